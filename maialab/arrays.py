@@ -1,0 +1,117 @@
+"""Arithmetic that takes plain floats and numpy arrays alike.
+
+The model is written once and serves one point or a million. numpy needs about a microsecond
+for any call, so these helpers keep plain floats away from it.
+
+Counts are floats too: they are exact up to 2^53, whereas numpy's default integer is 32 bits
+wide in a browser and overflows silently.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from maialab.errors import InputError
+
+Array: TypeAlias = npt.NDArray[Any]
+Real: TypeAlias = float | Array
+Mask: TypeAlias = bool | Array
+
+
+def maximum(a: Real, b: Real) -> Real:
+    """The larger of two values, element by element."""
+    return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
+
+
+def minimum(a: Real, b: Real) -> Real:
+    """The smaller of two values, element by element."""
+    return np.minimum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else min(a, b)
+
+
+def ceil(a: Real) -> Real:
+    """The next whole number up."""
+    return np.ceil(a) if isinstance(a, np.ndarray) else float(math.ceil(a))
+
+
+def floor(a: Real) -> Real:
+    """The next whole number down."""
+    return np.floor(a) if isinstance(a, np.ndarray) else float(math.floor(a))
+
+
+def where(condition: Mask, a: Real, b: Real) -> Real:
+    """`a` where the condition holds and `b` elsewhere."""
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, a, b)
+    return a if condition else b
+
+
+def anywhere(condition: Mask) -> bool:
+    """Whether a condition holds at any point."""
+    return bool(condition.any() if isinstance(condition, np.ndarray) else condition)
+
+
+def is_exactly(a: Real, value: float) -> bool:
+    """Whether `a` is this one plain number, so that work on it can be skipped."""
+    return not isinstance(a, np.ndarray) and a == value
+
+
+def times(a: Real, b: Real) -> Real:
+    """A product that does not walk an array to multiply it by zero or one."""
+    if not isinstance(a, np.ndarray):
+        a, b = b, a
+    if not isinstance(b, np.ndarray) and (b == 0 or b == 1):
+        return a if b else 0.0
+    return a * b
+
+
+def total(terms: Iterable[Real]) -> Real:
+    """A sum that adds its plain numbers first, and walks no array to add zero."""
+    plain = 0.0
+    result: Array | None = None
+    for term in terms:
+        if isinstance(term, np.ndarray):
+            result = term if result is None else result + term
+        else:
+            plain += term
+    if result is None:
+        return plain
+    return result + plain if plain else result
+
+
+def share(count: Real, parts: Real) -> Real:
+    """The largest part when whole things are dealt out as evenly as they can be.
+
+    >>> share(10, 4)
+    3.0
+    """
+    return count if is_exactly(parts, 1) else ceil(count / parts)
+
+
+def round_up(count: Real, multiple: Real) -> Real:
+    """`count` padded to a multiple.
+
+    >>> round_up(33, 32)
+    64.0
+    """
+    return times(share(count, multiple), multiple)
+
+
+def remainder(count: Real, parts: Real) -> Real:
+    """What is left when `count` is dealt into equal whole parts; faster than `%` on floats."""
+    return count - floor(count / parts) * parts
+
+
+def common_shape(values: dict[str, Any]) -> tuple[int, ...]:
+    """The shape that the named values broadcast to; an error that lists their shapes otherwise."""
+    shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+    try:
+        return np.broadcast_shapes(*shapes.values()) if shapes else ()
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise InputError(
+            f"These shapes do not broadcast together: {listed}. For a grid, give each its own axis, "
+            "as in values[:, None]."
+        ) from None

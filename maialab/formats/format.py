@@ -1,0 +1,52 @@
+"""What a number format costs to store."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from maialab.errors import InputError
+
+
+@dataclass(frozen=True)
+class Format:
+    """A way to store a tensor: narrow elements, and scales that blocks of them share.
+
+    Attributes:
+        name: What users call it, and what a system's `compute.formats` lists.
+        element_bits: Bits in one element.
+        datapath: The `compute.peak.*` rate of a chip that computes in this format.
+        block: Elements along a row that share a scale; 0 if there are no block scales.
+        scale_bits: Bits that each block adds.
+        tensor_scale_bits: Bits that the whole tensor adds.
+        block_rows: Rows that a block spans.
+    """
+
+    name: str
+    element_bits: float
+    datapath: str
+    block: int = 0
+    scale_bits: float = 0
+    tensor_scale_bits: int = 0
+    block_rows: int = 1
+
+    def __post_init__(self) -> None:
+        sizes = (self.block, self.scale_bits, self.tensor_scale_bits, self.block_rows - 1)
+        if not self.element_bits > 0 or min(sizes) < 0 or (self.scale_bits and not self.block):
+            raise InputError(f"Format {self.name!r} needs positive sizes, and a block if it has scale bits.")
+
+    @property
+    def bits_per_value(self) -> float:
+        """Bits per value with the block scales counted. A tensor's one scale is left out."""
+        return self.element_bits + (self.scale_bits / (self.block * self.block_rows) if self.block else 0)
+
+    def nbytes(self, shape: Sequence[int]) -> int:
+        """Bytes in a tensor of this shape. Blocks run along the last axis and never across a row's end.
+
+        >>> from maialab.formats import get_format
+        >>> get_format("mxfp4").nbytes((4096, 4096))
+        8912896
+        """
+        rows, length = math.prod(shape[:-1]), shape[-1]
+        blocks = math.ceil(rows / self.block_rows) * math.ceil(length / self.block) if self.block else 0
+        bits = rows * length * self.element_bits + blocks * self.scale_bits + self.tensor_scale_bits
+        return math.ceil(bits / 8)

@@ -1,0 +1,49 @@
+"""Names as people type them: any case, with or without spaces, dashes and dots."""
+
+import difflib
+from collections.abc import Iterable
+
+from maialab.errors import InputError, quoted
+
+
+def fold(name: str) -> str:
+    """The letters and digits of a name, in lower case.
+
+    >>> fold("Maia 300") == fold("maia-300")
+    True
+    """
+    return "".join(c for c in name.casefold() if c.isalnum())
+
+
+def find(name: object, choices: Iterable[str]) -> str | None:
+    """The choice that `name` spells, if there is one."""
+    if not isinstance(name, str):
+        return None
+    wanted = fold(name)
+    return next((choice for choice in choices if fold(choice) == wanted), None)
+
+
+def unknown(kind: str, name: object, choices: Iterable[str], hint: str = "") -> InputError:
+    """An error that offers the nearest choice, and all of them if they are few."""
+    folded = {fold(choice): choice for choice in choices}
+    nearest = difflib.get_close_matches(fold(str(name)[:200]), folded, n=1)
+    parts = [f"Unknown {kind} {quoted(name)}."]
+    if nearest:
+        parts.append(f"Did you mean {folded[nearest[0]]!r}?")
+    if 0 < len(folded) <= 30:
+        parts.append(f"Choose from: {', '.join(folded.values())}.")
+    return InputError(" ".join([*parts, hint]).strip())
+
+
+def choose(kind: str, name: object, choices: Iterable[str], hint: str = "") -> str:
+    """The choice that `name` spells; an error that names the nearest one otherwise."""
+    choices = list(choices)
+    found = find(name, choices)
+    if found is None:
+        raise unknown(kind, name, choices, hint)
+    return found
+
+
+def printable(text: str) -> str:
+    """A user's text with control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
