@@ -1,0 +1,95 @@
+"""Loading systems: the catalog's TOML files and readers' own, which can do all the same things."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from maialab import files, names
+from maialab.errors import InputError, quoted
+from maialab.hardware import entries
+from maialab.hardware.figure import Figure, Source
+from maialab.hardware.resolve import resolve
+from maialab.hardware.schema import KEYS, key_named
+from maialab.hardware.system import System
+
+_HERE = Path(__file__).parent
+_HEADER = ("version", "name", "title", "vendor", "base", "sources")
+_MAX_BASES = 16
+
+
+@cache
+def system_names() -> tuple[str, ...]:
+    """The catalog's systems, the Maia generations first."""
+    return tuple(files.read_toml(_HERE / "catalog.toml")["systems"])
+
+
+@cache
+def catalog_sources() -> Mapping[str, Source]:
+    """The documents that the catalog cites, by the short names that any file may use."""
+    return entries.read_sources(files.read_toml(_HERE / "catalog.toml")["sources"])
+
+
+def load_system(system: str | os.PathLike[str] | System) -> System:
+    """A system from the catalog, by a name such as "maia300", or from a TOML file."""
+    return system if isinstance(system, System) else _load(system, Path(), ())
+
+
+def _load(name: object, folder: Path, chain: tuple[Path, ...]) -> System:
+    if found := names.find(name, system_names()):
+        return _from_catalog(found)
+    path = files.existing(name, folder)
+    if path is None and files.looks_like_path(name):
+        raise InputError(f"There is no file {quoted(str(name))}.")
+    if path is None:
+        raise names.unknown("system", name, system_names(), "Or give the path of a TOML file.")
+    if path.resolve() in chain or len(chain) >= _MAX_BASES:
+        raise InputError(f"{path} is its own base, or more than {_MAX_BASES} files build on each other.")
+    system = _read(path, (*chain, path.resolve()))
+    return replace(system, files=(path, *system.files))
+
+
+@cache
+def _from_catalog(name: str) -> System:
+    return _read(_HERE / "systems" / f"{name}.toml", ())
+
+
+def _read(path: Path, chain: tuple[Path, ...]) -> System:
+    with files.naming(path):
+        table = files.read_toml(path)
+        entries.check_version(table)
+        base = None
+        if "base" in table:
+            with files.naming("base"):
+                base = _load(table["base"], path.parent, chain)
+        old = base.figures if base else {}
+        sources = {**catalog_sources(), **entries.read_sources(table.get("sources", {}))}
+        new: dict[str, Figure] = {}
+        for key, entry in _entries({k: v for k, v in table.items() if k not in _HEADER}):
+            with files.naming(key):
+                if key in new:
+                    raise InputError("it is given twice.")
+                figure = entries.read_figure(entry, KEYS[key], sources, Source(f"The file {path.name}"))
+            new[key] = replace(figure, sets=old[key].sets) if key in old and not figure.sets else figure
+        name = entries.text_of(table, "name", path.stem)
+        return System(
+            name,
+            entries.text_of(table, "title", name),
+            entries.text_of(table, "vendor", base.vendor if base else ""),
+            resolve(old, new),
+            base.files if base else (),
+        )
+
+
+def _entries(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Each figure in nested tables, under its dotted key."""
+    for name, entry in table.items():
+        path = prefix + name
+        if isinstance(entry, dict) and "value" not in entry and not names.find(path, KEYS):
+            yield from _entries(entry, path + ".")
+        elif "." not in path and not names.find(path, KEYS):
+            raise names.unknown("key", path, [*_HEADER, *KEYS])
+        else:
+            yield key_named(path), entry

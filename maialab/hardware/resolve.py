@@ -1,0 +1,116 @@
+"""From the figures that a file states to a complete, consistent set."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from maialab import units
+from maialab.arrays import anywhere, common_shape
+from maialab.errors import InputError
+from maialab.files import naming
+from maialab.formats import FORMATS
+from maialab.hardware import rules as computed
+from maialab.hardware.figure import Figure, Source
+from maialab.hardware.rules import Rule
+from maialab.hardware.schema import KEYS
+
+COMPUTED = Source("Computed")
+DEFAULT = Source("The default for a key that the file leaves out")
+
+# Vendors round their totals.
+_TOTAL_TOLERANCE = 0.01
+
+
+def resolve(old: Mapping[str, Figure], new: Mapping[str, Figure]) -> dict[str, Figure]:
+    """A system's figures once `new` ones are laid over `old` ones and the computed ones are brought up to date.
+
+    A new figure for a computed key is a total. If it `sets` an input, that input is solved to meet it;
+    otherwise it must agree with its parts.
+    """
+    figures = {**old, **new}
+    common_shape({key: figure.value for key, figure in figures.items()})
+    for key, spec in KEYS.items():
+        if key not in figures and spec.default is not None:
+            figures[key] = Figure(spec.default, spec.unit, "assumed", DEFAULT)
+    solved = [figure.sets for figure in new.values() if figure.sets]
+    rules = computed.rules_for([*figures, *solved])
+    for key in (key for key in KEYS if key in new and new[key].sets):
+        with naming(key):
+            if new[key].sets in new or solved.count(new[key].sets) > 1:
+                raise InputError(f"this total sets {new[key].sets}, which is given too. Give only one of them.")
+            figures[new[key].sets] = _solved(key, figures, rules, solved)
+    for key, rule in rules.items():
+        with naming(key):
+            figures[key] = _recomputed(rule, figures, rules, stated=key in new)
+    _check(figures)
+    return {key: figures[key] for key in KEYS if key in figures}
+
+
+def _doubts(keys: Iterable[str], figures: Mapping[str, Figure]) -> tuple[str, ...]:
+    """The estimates and assumptions among these figures and behind them."""
+    doubtful = (figures[key].rests_on or (key,) for key in keys if figures[key].uncertain)
+    return tuple(dict.fromkeys(key for group in doubtful for key in group))
+
+
+def _solved(key: str, figures: Mapping[str, Figure], rules: Mapping[str, Rule], pending: list[str]) -> Figure:
+    total, unknown = figures[key], figures[key].sets
+    inputs = computed.inputs_of(key, rules)
+    choices = [name for name in inputs if name in computed.SOLVABLE] if key in rules else []
+    if unknown not in choices:
+        raise InputError(f"it cannot set {unknown}. It can set: {', '.join(choices) or 'nothing'}.")
+    if waiting := [name for name in inputs if name in pending and name != unknown and name not in figures]:
+        raise InputError(f"it needs {waiting[0]}, which another total sets. State one of the two directly.")
+    values = {name: figure.value for name, figure in figures.items()}
+    with naming(f"the {unknown} that would give it"):
+        value = KEYS[unknown].read(computed.solve(key, total.value, unknown, values, rules))
+    others = [name for name in inputs if name != unknown]
+    return Figure(
+        value,
+        KEYS[unknown].unit,
+        "derived",
+        COMPUTED,
+        reason=f"Solved so that {key} has its stated value.",
+        rests_on=_doubts([key, *others], figures),
+    )
+
+
+def _recomputed(rule: Rule, figures: Mapping[str, Figure], rules: Mapping[str, Rule], *, stated: bool) -> Figure:
+    value = rule.apply({key: figures[key].value for key in rule.inputs})
+    unit = KEYS[rule.key].unit
+    before = figures.get(rule.key)
+    if before is not None and (stated or before.source not in (COMPUTED, DEFAULT)):
+        if _agree(value, before.value, 1e-12):
+            return before
+        if stated and _agree(value, before.value, _TOTAL_TOLERANCE) and not isinstance(before.value, np.ndarray):
+            return replace(before, value=value)
+    if stated:
+        now = "" if isinstance(value, np.ndarray) else f", which gives {units.show(value, unit, 4)}"
+        inputs = ", ".join(computed.inputs_of(rule.key, rules))
+        raise InputError(f"this is computed as {rule}{now}. Change one of these instead: {inputs}.")
+    return Figure(
+        value,
+        unit,
+        "derived",
+        COMPUTED,
+        reason=str(rule),
+        rests_on=_doubts(rule.inputs, figures),
+        sets=before.sets if before else "",
+    )
+
+
+def _agree(a: object, b: object, tolerance: float) -> bool:
+    x, y = np.asarray(a), np.asarray(b)
+    return bool(np.all(np.abs(x - y) <= tolerance * np.abs(y)))
+
+
+def _check(figures: Mapping[str, Figure]) -> None:
+    if missing := [key for key, spec in KEYS.items() if spec.required and key not in figures]:
+        raise InputError(f"these figures are missing: {', '.join(missing)}.")
+    for name in figures["compute.formats"].value:
+        if (key := f"compute.peak.{FORMATS[name].datapath}") not in figures:
+            raise InputError(f"compute.formats lists {name}, but there is no {key}.")
+    if anywhere(figures["fabric.switched_bandwidth"].value < 0):
+        raise InputError("the direct links (fabric.direct_ports or fabric.direct_bandwidth) exceed all the links.")
+    if anywhere(figures["fabric.direct_group"].value > figures["fabric.domain"].value):
+        raise InputError("fabric.direct_group is larger than fabric.domain, which includes it.")

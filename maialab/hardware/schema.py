@@ -1,0 +1,164 @@
+"""The keys of a system file: what each means, its unit, and its limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from maialab import names, units
+from maialab.errors import InputError, quoted
+from maialab.formats import get_format
+
+DATAPATHS = ("fp32", "bf16", "fp8", "fp6", "fp4", "int8", "int4", "mx9", "mx6", "mx4")
+
+# Wide enough for any machine, and narrow enough to catch `bandwidth = 18` with its unit forgotten.
+_LIMITS = {
+    "B": (1e3, 1e18),
+    "B/s": (1e6, 1e18),
+    "op/s": (1e6, 1e21),
+    "Hz": (1e6, 1e12),
+    "s": (0.0, 0.1),
+    "W": (0.1, 1e9),
+    "J/B": (0.0, 1e-6),
+    "J/op": (0.0, 1e-6),
+}
+
+
+@dataclass(frozen=True)
+class Key:
+    """What one key of a system file may hold."""
+
+    meaning: str
+    unit: str = ""
+    kind: Literal["real", "count", "text", "flag", "formats"] = "real"
+    limits: tuple[float, float] | None = None
+    required: bool = False
+    default: Any = None
+
+    @property
+    def numeric(self) -> bool:
+        """Whether it holds a number, and so may be an array."""
+        return self.kind in ("real", "count")
+
+    def read(self, value: object) -> Any:
+        """A user's value, checked and in the base unit."""
+        if self.kind == "formats":
+            if not isinstance(value, list | tuple):
+                raise InputError(f"expected a list of format names, not {quoted(value)}.")
+            return tuple(get_format(name).name for name in value)
+        if not self.numeric:
+            wanted, words = (bool, "true or false") if self.kind == "flag" else (str, "text")
+            if not isinstance(value, wanted):
+                raise InputError(f"expected {words}, not {quoted(value)}.")
+            return value
+        whole = self.kind == "count"
+        number = units.as_real(value, None if whole else self.unit)
+        least, most = self.limits or _LIMITS.get(self.unit, (1.0, 1e9) if whole else (1e-6, 1e15))
+        units.check_range(number, least, most, whole=whole, unit=self.unit)
+        if isinstance(number, np.ndarray):
+            number.flags.writeable = False
+        return number
+
+
+def _count(meaning: str, least: float = 1, **options: Any) -> Key:
+    return Key(meaning, kind="count", limits=(least, 1e9), **options)
+
+
+_SHARE = (0.0, 1.0)
+_LINK = (0.0, 1e18)
+
+KEYS: Mapping[str, Key] = {
+    "chip.process": Key("Manufacturing process", kind="text"),
+    "chip.area": Key("Silicon area, without HBM", "mm²"),
+    "chip.transistors": Key("Transistors"),
+    "chip.dies": _count("Dies in the package, without HBM"),
+    "chip.clusters": _count("Clusters of tiles"),
+    "chip.tiles": _count("Working tiles in the chip"),
+    "chip.clock": Key("Clock", "Hz"),
+    "cluster.tiles": _count("Working tiles in a cluster"),
+    "cluster.spare_tiles": _count("Tiles in a cluster that are built but switched off", 0),
+    "cluster.built_tiles": _count("Tiles in a cluster, spares included"),
+    "cluster.sram": Key("SRAM that a cluster's tiles share (CSRAM)", "B"),
+    "tile.sram": Key("SRAM in a tile (TSRAM)", "B"),
+    "tile.macs": Key("Multiply-adds per cycle in a tile's tensor unit, at relative speed 1"),
+    **{f"tile.speed.{path}": Key(f"Relative speed of the tensor unit in {path}") for path in DATAPATHS},
+    "tile.vector_lanes": _count("FP32 lanes in a tile's vector processor"),
+    "tile.vector_ops": Key("FP32 operations per cycle in a tile's vector processor"),
+    "tensor.rows": _count("Token rows that the tensor unit takes at once", default=1.0),
+    "tensor.columns": _count("Output columns that the tensor unit makes at once", default=1.0),
+    "tensor.depth": Key("Terms of each sum that the tensor unit takes at once", default=1.0),
+    "compute.formats": Key("Formats that the tensor unit computes in", kind="formats", default=("bf16",)),
+    **{
+        f"compute.peak.{path}": Key(f"Dense peak rate in {path}", "op/s", required=path == "bf16") for path in DATAPATHS
+    },
+    "compute.vector": Key("Peak FP32 rate of the vector units", "op/s", required=True),
+    "compute.softmax_ops": Key("Vector operations per attention score", default=8.0),
+    "compute.converts_in_dma": Key("Whether formats are converted free, in transit", kind="flag", default=False),
+    "sram.capacity": Key("On-chip SRAM", "B", limits=(0.0, 1e18), default=0.0),
+    "sram.bandwidth": Key("SRAM bandwidth", "B/s"),
+    "hbm.kind": Key("HBM generation", kind="text"),
+    "hbm.stacks": _count("HBM stacks"),
+    "hbm.capacity": Key("HBM capacity", "B", required=True),
+    "hbm.bandwidth": Key("HBM bandwidth", "B/s", required=True),
+    "numa.regions": _count("Regions with HBM of their own", default=1.0),
+    "numa.local_share": Key("Share of HBM bytes read by their own region", limits=_SHARE, default=1.0),
+    "numa.remote_speed": Key("Speed of a remote read, relative to a local one", limits=(1e-3, 1.0), default=1.0),
+    "host.bandwidth": Key("Link to the host, one way", "B/s"),
+    "power.tdp": Key("Power limit of the package (TDP)", "W", required=True),
+    "power.design": Key("Power that the package was designed for", "W"),
+    "power.idle_share": Key("Share of the TDP drawn whatever the work", limits=(0.0, 0.99), required=True),
+    "energy.hbm": Key("Energy to bring data from HBM to a tile", "J/B", required=True),
+    "energy.tensor": Key("Energy of an 8-bit tensor operation; it scales with width", "J/op", required=True),
+    "energy.vector": Key("Energy of a vector operation", "J/op", default=0.0),
+    "energy.link": Key("Energy in the packages to send data between chips", "J/B", default=0.0),
+    "fabric.ports": _count("Network ports"),
+    "fabric.port_bandwidth": Key("Bandwidth of a port, one way", "B/s"),
+    "fabric.bandwidth": Key("All of a chip's scale-up links, one way", "B/s", limits=_LINK, default=0.0),
+    "fabric.direct_group": _count("Chips that are wired straight to each other", default=1.0),
+    "fabric.direct_ports": _count("Ports wired straight to the group", 0),
+    "fabric.direct_bandwidth": Key("A chip's direct links, one way", "B/s", limits=_LINK, default=0.0),
+    "fabric.switched_bandwidth": Key("A chip's other scale-up links, one way", "B/s", limits=_LINK),
+    "fabric.domain": _count("Chips within one switch hop, or in one torus", default=1.0),
+    "fabric.torus_dimensions": _count("Dimensions of the torus; 0 for a switched domain", 0, default=0.0),
+    "fabric.planes": _count("Independent switch planes"),
+    "fabric.oversubscription": Key("Bandwidth into a rack's switches over that out of the rack", limits=(1, 1e3)),
+    "fabric.cross_bandwidth": Key(
+        "Bandwidth out of the domain per chip, all chips sending", "B/s", limits=_LINK, default=0.0
+    ),
+    "fabric.cross_peak": Key("Bandwidth out of the domain per chip, few chips sending", "B/s"),
+    "fabric.max_chips": _count("Chips in the largest fabric", default=1.0),
+    "fabric.direct_latency": Key("Memory to memory over a direct link", "s", default=0.0),
+    "fabric.switch_latency": Key("Memory to memory through one switch or torus hop", "s", default=0.0),
+    "fabric.cross_latency": Key("Memory to memory between domains", "s", default=0.0),
+    "fabric.collective_floor": Key("Least time for a collective that crosses a switch", "s", default=0.0),
+    "rack.chips": _count("Accelerators in a rack, or in the server or pod that is quoted", required=True),
+    "rack.power": Key("Provisioned power for those accelerators, hosts and switches", "W", required=True),
+    "rack.power_per_chip": Key("Provisioned power per accelerator", "W"),
+    "rack.tray_chips": _count("Accelerators in a tray"),
+    "rack.trays": Key("Accelerator trays"),
+    "rack.switches": _count("Switch chips in a rack"),
+    "rack.switch_trays": _count("Switch trays in a rack"),
+    "rack.feeds": _count("Power feeds"),
+    "rack.busbar": Key("Busbar voltage", "V"),
+    "rack.liquid_share": Key("Share of the heat that liquid removes", limits=_SHARE),
+    "measured.bandwidth_share": Key("Best share of HBM bandwidth in a memory-bound GEMM", limits=_SHARE),
+    "measured.peak_share": Key("Best share of the peak in a compute-bound GEMM", limits=_SHARE),
+}
+
+# The figures that a one-line summary of a system shows, by heading.
+SUMMARY = {
+    "BF16": "compute.peak.bf16",
+    "FP8": "compute.peak.fp8",
+    "FP4": "compute.peak.fp4",
+    "HBM": "hbm.capacity",
+    "Bandwidth": "hbm.bandwidth",
+    "TDP": "power.tdp",
+}
+
+
+def key_named(name: object) -> str:
+    """The key that `name` spells; an error that names the nearest one otherwise."""
+    if isinstance(name, str) and name in KEYS:
+        return name
+    return names.choose("key", name, KEYS, "`maialab systems --keys` lists them all.")

@@ -1,0 +1,101 @@
+"""Software profiles: the few constants that separate real software from the hardware's limit."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from maialab import files, names
+from maialab.errors import InputError, quoted
+from maialab.hardware import entries
+from maialab.hardware.schema import Key
+
+_PROFILES = Path(__file__).parent / "profiles"
+_EFFICIENCY = (0.01, 1.0)
+
+CONSTANTS: Mapping[str, Key] = {
+    "memory_efficiency": Key("Share of HBM bandwidth that a long read reaches", limits=_EFFICIENCY),
+    "compute_efficiency": Key("Share of the tensor and vector peaks that a kernel reaches", limits=_EFFICIENCY),
+    "link_efficiency": Key("Share of link bandwidth that a collective reaches", limits=_EFFICIENCY),
+    "knee": Key("Extra time at the ridge, where reading and computing overlap worst", limits=(0.0, 1.0)),
+    "kernel_latency": Key("Fixed time to start and drain one kernel or collective", "s"),
+    "latent_latency": Key("Further fixed time in each latent-attention layer", "s"),
+    "step_overhead": Key("Host time per step", "s", limits=(0.0, 1.0)),
+    "request_overhead": Key("Host time per step for each request", "s"),
+    "activation_passes": Key("Trips of a token's activations to or from HBM per layer", limits=(0.0, 1e3)),
+    "widening_ops": Key("Vector operations to widen one stored value", limits=(0.0, 1e3)),
+}
+
+
+@dataclass(frozen=True)
+class Software:
+    """A software profile. With no constants given it is ideal: only the hardware limits the step.
+
+    `CONSTANTS` says what each one means. `evidence` holds the figures of the fit behind them, if there was one.
+    """
+
+    name: str
+    memory_efficiency: float = 1.0
+    compute_efficiency: float = 1.0
+    link_efficiency: float = 1.0
+    knee: float = 0.0
+    kernel_latency: float = 0.0
+    latent_latency: float = 0.0
+    step_overhead: float = 0.0
+    request_overhead: float = 0.0
+    activation_passes: float = 0.0
+    widening_ops: float = 0.0
+    description: str = ""
+    evidence: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, key in CONSTANTS.items():
+            with files.naming(name):
+                value = key.read(getattr(self, name))
+                if not isinstance(value, float):
+                    raise InputError("expected one number.")
+            object.__setattr__(self, name, value)
+
+
+@cache
+def software_names() -> tuple[str, ...]:
+    """The profiles that come with maialab."""
+    return tuple(sorted(path.stem for path in _PROFILES.glob("*.toml")))
+
+
+def load_software(software: str | os.PathLike[str] | Software) -> Software:
+    """A software profile by name, "ideal" or "typical", or from a TOML file."""
+    if isinstance(software, Software):
+        return software
+    if found := names.find(software, software_names()):
+        return _shipped(found)
+    if path := files.existing(software):
+        return _read(path)
+    if files.looks_like_path(software):
+        raise InputError(f"There is no file {quoted(str(software))}.")
+    raise names.unknown("software profile", software, software_names(), "Or give the path of a TOML file.")
+
+
+@cache
+def _shipped(name: str) -> Software:
+    return _read(_PROFILES / f"{name}.toml")
+
+
+def _read(path: Path) -> Software:
+    with files.naming(path):
+        table = files.read_toml(path)
+        entries.check_fields(table, ("version", "name", "base", "description", "evidence", *CONSTANTS))
+        entries.check_version(table)
+        base = Software("")
+        if "base" in table:
+            base = _shipped(names.choose("base profile", table["base"], software_names()))
+        evidence = table.get("evidence", {})
+        if not isinstance(evidence, dict) or any(type(value) not in (int, float) for value in evidence.values()):
+            raise InputError("evidence: expected a table of numbers.")
+        return Software(
+            entries.text_of(table, "name", path.stem),
+            description=entries.text_of(table, "description"),
+            evidence=evidence,
+            **{name: table.get(name, getattr(base, name)) for name in CONSTANTS},
+        )

@@ -1,0 +1,126 @@
+"""A system: one accelerator, the fabric that joins many, and the rack that powers them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maialab.arrays import Real
+from maialab.errors import InputError, quoted
+from maialab.files import naming
+from maialab.formats import Format, get_format
+from maialab.hardware.figure import Figure, Source
+from maialab.hardware.resolve import resolve
+from maialab.hardware.schema import KEYS, key_named
+from maialab.tables import Table
+from maialab.units import as_count
+
+OVERRIDE = Source("An override")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class System:
+    """A machine as figures under the keys of its TOML file. Make one with `load_system`.
+
+    >>> from maialab import load_system
+    >>> maia = load_system("Maia 300")
+    >>> maia["hbm.bandwidth"], maia.figure("hbm.bandwidth").status
+    (18000000000000.0, 'published')
+
+    Attributes:
+        name: The catalog name, or the name in a reader's file.
+        title: The name to show.
+        vendor: Who makes it.
+        figures: Each figure with its provenance.
+        files: The readers' files that it was loaded from.
+    """
+
+    name: str
+    title: str
+    vendor: str
+    figures: Mapping[str, Figure]
+    files: tuple[Path, ...] = ()
+
+    @cached_property
+    def _values(self) -> dict[str, Any]:
+        return {key: figure.value for key, figure in self.figures.items()}
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Every figure's value in its base unit, in a new dictionary."""
+        return dict(self._values)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.figure(key).value
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.figures
+
+    def figure(self, key: str) -> Figure:
+        """One figure with its status, source and range."""
+        key = key_named(key)
+        if key not in self.figures:
+            raise InputError(f"{self.title} has no figure for {key}.")
+        return self.figures[key]
+
+    def computes_in(self, format: str | Format) -> bool:
+        """Whether the tensor unit takes this format as it is."""
+        return get_format(format).name in self._values["compute.formats"]
+
+    def peak(self, format: str | Format) -> Real:
+        """Dense operations per second in a format that the chip computes in. A multiply-add is two."""
+        format = get_format(format)
+        if not self.computes_in(format):
+            choices = ", ".join(self["compute.formats"])
+            raise InputError(f"{self.title} does not compute in {format.name}. It computes in: {choices}.")
+        return self[f"compute.peak.{format.datapath}"]
+
+    def ridge(self, format: str | Format) -> Real:
+        """The operations per HBM byte at which arithmetic and memory take equally long."""
+        return self.peak(format) / self["hbm.bandwidth"]
+
+    def replace(self, changes: Mapping[str, object]) -> "System":
+        """This system with some figures changed, and whatever depends on them recomputed.
+
+        A value is a number in the base unit, text such as "20 TB/s", or an array of either.
+        Arrays broadcast with each other and with the arguments of `decode_step`.
+        """
+        if not isinstance(changes, Mapping):
+            raise InputError(f"Expected a mapping such as {{'hbm.bandwidth': '20 TB/s'}}, not {quoted(changes)}.")
+        new = {}
+        for name, value in changes.items():
+            key = key_named(name)
+            with naming(key):
+                sets = self.figures[key].sets if key in self.figures else ""
+                new[key] = Figure(KEYS[key].read(value), KEYS[key].unit, "assumed", OVERRIDE, sets=sets)
+        return replace(self, figures=resolve(self.figures, new))
+
+    def draw(self, count: int, seed: int | np.random.Generator) -> "System":
+        """This system with each estimated and assumed figure drawn `count` times, evenly over its range.
+
+        Totals stay as they are: a draw with fewer working tiles gets a faster clock.
+        """
+        size = int(as_count("count", count, 1, 1e8))
+        generator = np.random.default_rng(seed)
+        new = {key: figure for key, figure in self.figures.items() if figure.sets}
+        solved = {figure.sets for figure in new.values()}
+        for key, figure in self.figures.items():
+            if figure.low is None or figure.high is None or key in solved:
+                continue
+            if KEYS[key].kind == "count":
+                values = generator.integers(int(figure.low), int(figure.high), size, np.int64, endpoint=True)
+                new[key] = replace(figure, value=KEYS[key].read(values))
+            else:
+                new[key] = replace(figure, value=KEYS[key].read(generator.uniform(figure.low, figure.high, size)))
+        return replace(self, figures=resolve(self.figures, new))
+
+    def table(self) -> Table:
+        """Every figure with its status and range."""
+        rows = [[key, str(figure), figure.standing, figure.span] for key, figure in self.figures.items()]
+        return Table(["Figure", "Value", "Status", "Range"], rows)
+
+    def __repr__(self) -> str:
+        return f"<System {self.title!r}: {len(self.figures)} figures>"
