@@ -1,0 +1,79 @@
+"""Which modules a `quantization_config` keeps wide.
+
+Tools list them in three ways: a path or part of one (`lm_head`, `model.layers.0.mlp`), a shell pattern
+(`model.layers.*.self_attn`), or a regular expression after `re:`.
+"""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from maialab.errors import InputError, UnsupportedModelError, quoted
+from maialab.workloads.blocks import VECTORS, Block, Experts
+
+MAX_PATTERNS = 2000
+
+# Multimodal checkpoints nest the text model in one of these ways.
+_NESTINGS = ("model.", "language_model.model.", "model.language_model.")
+
+B = TypeVar("B", bound=Block)
+
+
+class Exclusions:
+    """A config's list of excluded modules, ready to be asked about each block."""
+
+    def __init__(self, patterns: Sequence[str], renames: Sequence[tuple[str, str]]) -> None:
+        self._renames = renames
+        self._paths = {p for p in patterns if not p.startswith("re:") and not set(p) & set("*?[")}
+        shaped = sorted(set(patterns) - self._paths)
+        if len(shaped) > MAX_PATTERNS:
+            raise InputError(f"it lists more than {MAX_PATTERNS:,} patterns of excluded modules.")
+        self._expressions = [_expression(pattern) for pattern in shaped]
+
+    def mark(self, block: B, path: str) -> B:
+        """The block at `path`, with its excluded matrices marked as wide."""
+        # A tool that lists modules quantizes linear ones only, so norms and biases stay wide too.
+        wide = {VECTORS} | {matrix.name for matrix in block.matrices if self._has(path + matrix.name)}
+        if isinstance(block, Experts):
+            for matrix in block.expert_matrices:
+                parent, _, leaf = (path + matrix.name).rpartition(".")
+                first, last = (self._has(f"{parent}.{index}.{leaf}") for index in (0, block.count - 1))
+                if first != last:
+                    raise UnsupportedModelError(f"only some experts of {parent} stay wide, which is not modelled.")
+                if first or self._has(path + matrix.name):
+                    wide.add(matrix.name)
+        return replace(block, wide=frozenset(wide))
+
+    def _has(self, path: str) -> bool:
+        for old, new in self._renames:
+            path = re.sub(rf"\b{re.escape(old)}\b", new, path)
+        if path.startswith("model."):
+            spellings = [nesting + path.removeprefix("model.") for nesting in _NESTINGS]
+        else:
+            spellings = [path, "language_model." + path]
+        for spelling in spellings:
+            parts = spelling.split(".")
+            runs = (".".join(parts[i:j]) for j in range(len(parts) + 1) for i in range(j))
+            if not self._paths.isdisjoint(runs) or any(e.match(spelling) for e in self._expressions):
+                return True
+        return False
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    if len(pattern) > 500:
+        raise InputError(f"the pattern {quoted(pattern)} is longer than 500 characters.")
+    if not pattern.startswith("re:"):
+        # A shell pattern may name a parent of the module.
+        return re.compile(f"{fnmatch.translate(pattern)}|{fnmatch.translate(pattern + '.*')}")
+    text = pattern.removeprefix("re:")
+    # Repeated groups, or many repeats and choices, can keep the matcher busy for ever.
+    inner = text.removesuffix("$").removesuffix(".*")
+    repeats, choices = len(re.findall(r"[*+{]", inner)), len(re.findall(r"[(?]", inner))
+    if re.search(r"\)[*+{]", text) or repeats > 4 or choices > 8:
+        raise InputError(f"the pattern {quoted(pattern)} is too intricate. List the modules by name.")
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError) as error:
+        raise InputError(f"the pattern {quoted(pattern)} is not a regular expression ({error}).") from None
