@@ -1,0 +1,122 @@
+"""A chip's links, and how a group of chips sits on them.
+
+There are three levels. A few chips may be wired straight to each other (Maia's quads and pairs). A domain
+of them is one switch hop apart (a rack, or a GPU server). Domains are joined by something slower.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from maialab.arrays import Mask, Real, anywhere, ceil, floor, maximum, minimum, where
+
+# Stands in for a bandwidth of zero, so that a missing link divides safely. `reaches` rules such points out.
+NO_LINK = 1e-6
+
+
+@dataclass(frozen=True)
+class Links:
+    """One chip's links. Bandwidths are one-way, in bytes per second; latencies are in seconds.
+
+    Attributes:
+        group, domain, limit: Chips in a directly wired group, a domain, and the whole fabric.
+        per_peer: Bandwidth to each directly wired peer.
+        switched: Bandwidth into the domain's switches, or of all the links of a torus.
+        cross: Bandwidth out of the domain, with every chip sending.
+        shared: Whether traffic out of the domain uses the switched links first, not an adapter of its own.
+        torus: Dimensions of the torus that the domain is; 0 if it is switched.
+        floor: The least time for a collective that leaves the directly wired group.
+    """
+
+    group: Real
+    domain: Real
+    limit: Real
+    per_peer: Real
+    switched: Real
+    cross: Real
+    shared: bool
+    torus: Real
+    direct_latency: Real
+    switch_latency: Real
+    cross_latency: Real
+    floor: Real
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], efficiency: float = 1.0) -> "Links":
+        """The links in a system's `values`, of whose bandwidth software reaches a share."""
+        direct = values["fabric.direct_bandwidth"]
+        group = where(direct > 0, values["fabric.direct_group"], 1.0)
+        cross = minimum(values["fabric.cross_bandwidth"], values.get("fabric.cross_peak", np.inf))
+        return cls(
+            group=group,
+            domain=values["fabric.domain"],
+            limit=values["fabric.max_chips"],
+            per_peer=efficiency * direct / maximum(group - 1, 1.0),
+            switched=maximum(efficiency * values["fabric.switched_bandwidth"], NO_LINK),
+            cross=maximum(efficiency * cross, NO_LINK),
+            shared="fabric.oversubscription" in values,
+            torus=values["fabric.torus_dimensions"],
+            direct_latency=values["fabric.direct_latency"],
+            switch_latency=values["fabric.switch_latency"],
+            cross_latency=values["fabric.cross_latency"],
+            floor=values["fabric.collective_floor"],
+        )
+
+    def reaches(self, chips: Real) -> Mask:
+        """Whether the fabric can join this many chips."""
+        in_domain = (minimum(chips, self.domain) <= self.group) | (self.switched > NO_LINK)
+        return (chips <= self.limit) & in_domain & ((chips <= self.domain) | (self.cross > NO_LINK))
+
+    def place(self, chips: Real, stride: Real = 1.0) -> "Placement":
+        """A group of chips whose members are `stride` apart, spread evenly over as few domains as hold it."""
+        local = chips / ceil(chips / maximum(floor(self.domain / stride), 1.0))
+        wired = local / ceil(local / maximum(floor(self.group / stride), 1.0))
+        switched, diameter = self.switched, self._diameter(local)
+        if anywhere(self.torus > 0):
+            # A slice too small to wrap around uses only some of each chip's links.
+            used = np.clip(np.log2(local), 1, 2 * maximum(self.torus, 1.0)) / (2 * maximum(self.torus, 1.0))
+            switched = switched * where(self.torus > 0, used, 1.0)
+        latencies = (
+            (wired > 1) * self.direct_latency,
+            (local > wired) * self.switch_latency * diameter,
+            (chips > local) * self.cross_latency,
+        )
+        return Placement(self, chips, local, wired, switched, maximum(diameter / 2, 1.0), latencies)
+
+    def _diameter(self, chips: Real) -> Real:
+        if not anywhere(self.torus > 0):
+            return 1.0
+        dimensions = maximum(self.torus, 1.0)
+        across = where(np.log2(chips) <= dimensions, np.log2(chips), dimensions * chips ** (1 / dimensions) / 2)
+        return where(self.torus > 0, across, 1.0)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A group of chips, as one member sees it.
+
+    Attributes:
+        chips, local, wired: Members in all, in its domain, and in its directly wired group; each counts itself.
+        switched: The switched or torus bandwidth that it can use.
+        hops: Links that a byte crosses on its way to an arbitrary member of the domain.
+        latencies: Of each of the three levels; zero for a level that the group does not use.
+    """
+
+    links: Links
+    chips: Real
+    local: Real
+    wired: Real
+    switched: Real
+    hops: Real
+    latencies: tuple[Real, Real, Real]
+
+    def seconds(self, in_domain: Real, past_group: Real, past_domain: Real) -> Real:
+        """Time to send bytes to other members of the domain, of which some are not wired peers, and beyond it.
+
+        The levels work side by side, and spare switched bandwidth helps the direct links.
+        """
+        uplink = past_domain if self.links.shared else 0.0
+        all_ports = (in_domain + uplink) / (self.links.per_peer * (self.wired - 1) + self.switched)
+        return maximum(maximum(all_ports, (past_group + uplink) / self.switched), past_domain / self.links.cross)

@@ -1,0 +1,208 @@
+"""The result of a step."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from maialab import units
+from maialab.arrays import Array, Real
+from maialab.hardware import System
+from maialab.inference.evaluation import BOTTLENECKS, COUNTS, OPERATIONS, Evaluation
+from maialab.inference.layout import REASONS
+from maialab.tables import Table
+from maialab.workloads import Model
+
+Measure = Callable[[Evaluation], Mapping[str, Real]]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What one kind of operation adds up to over all layers, on a microbatch's way through the fullest chips.
+
+    Attributes:
+        weight_bytes, kv_bytes, activation_bytes: Bytes that cross the HBM interface.
+        tensor_ops, useful_ops: Tensor operations with and without padding.
+        link_bytes: Bytes sent to other chips.
+        time: Seconds, the kernels' fixed time included.
+    """
+
+    weight_bytes: Any
+    kv_bytes: Any
+    activation_bytes: Any
+    tensor_ops: Any
+    useful_ops: Any
+    vector_ops: Any
+    link_bytes: Any
+    kernels: Any
+    time: Any
+
+
+class Step:
+    """One decode step or prefill at every point of a sweep.
+
+    Each field has the shape that the arguments broadcast to, and is a numpy scalar if they were all plain
+    numbers. Where a point does not fit, its times, rates and energies are NaN. Fields other than
+    `time`, `energy` and `fits` are computed on first use.
+
+    Attributes:
+        time: Seconds between one request's tokens; for a prefill, until the batch's first tokens.
+        energy: Joules for the whole batch in the replica's accelerator packages, idle power included.
+        fits: Whether the point is possible.
+        software: The name of the software profile.
+    """
+
+    FIELDS = (
+        "time",
+        "tokens_per_s",
+        "tokens_per_s_per_chip",
+        "tokens_per_s_per_mw",
+        "energy",
+        "energy_per_token",
+        "power_per_chip",
+        "fits",
+        "reason",
+        "bottleneck",
+        "chips",
+        "weight_bytes_per_chip",
+        "kv_bytes_per_chip",
+        "memory_per_chip",
+        "max_batch",
+    )
+
+    def __init__(
+        self,
+        model: Model,
+        system: System,
+        software: str,
+        inputs: Mapping[str, Any],
+        run: Callable[[Measure], dict[str, Array]],
+    ) -> None:
+        self.model, self.system, self.software = model, system, software
+        self._inputs, self._run = inputs, run
+        headline = run(Evaluation.headline)
+        self.shape: tuple[int, ...] = headline["time"].shape
+        self._reason = headline["reason"].astype(np.uint8)
+        self.time: Any = headline["time"][()]
+        self.energy: Any = headline["energy"][()]
+        self.fits: Any = self._reason == 0
+
+    def _fields(self, measure: Measure) -> dict[str, Any]:
+        return {name: array[()] for name, array in self._run(measure).items()}
+
+    @cached_property
+    def chips(self) -> Any:
+        """Chips in the replica."""
+        return np.broadcast_to(self._inputs["tp"] * self._inputs["pp"], self.shape).astype(np.int64)[()]
+
+    @cached_property
+    def tokens_per_s(self) -> Any:
+        """Tokens per second from the replica: output tokens in decode, prompt tokens in a prefill."""
+        return self._inputs["batch"] * self._inputs["new"] / self.time
+
+    @cached_property
+    def tokens_per_s_per_chip(self) -> Any:
+        """The same, per chip."""
+        return self.tokens_per_s / self.chips
+
+    @cached_property
+    def tokens_per_s_per_mw(self) -> Any:
+        """The same, per megawatt of provisioned rack power, without the hall's overhead."""
+        return self.tokens_per_s_per_chip * 1e6 / self._inputs["rack.power_per_chip"]
+
+    @cached_property
+    def energy_per_token(self) -> Any:
+        """Joules in the accelerator packages per token."""
+        return self.energy / (self._inputs["batch"] * self._inputs["new"])
+
+    @cached_property
+    def power_per_chip(self) -> Any:
+        """Mean watts in a package during the step. It never exceeds the TDP."""
+        return self.energy / (self.time * self.chips)
+
+    @cached_property
+    def reason(self) -> Any:
+        """Why a point does not fit, as a key of `REASONS`; "" where it does."""
+        return np.array(list(REASONS))[self._reason]
+
+    @cached_property
+    def bottleneck(self) -> Any:
+        """What limits the step most, as a key of `BOTTLENECKS`; "" where it does not fit."""
+        return np.array(["", *BOTTLENECKS])[self._run(Evaluation.bottleneck)["bottleneck"].astype(np.uint8)]
+
+    @cached_property
+    def breakdown(self) -> Mapping[str, Any]:
+        """Seconds under each key of `BREAKDOWN`. They add up to `time`."""
+        return self._fields(Evaluation.breakdown)
+
+    @cached_property
+    def operations(self) -> Mapping[str, Operation]:
+        """The counts and time of each kind in `OPERATIONS`.
+
+        The times add up to `time` without the breakdown's `host`, `pipeline` and `power`.
+        """
+        counts = self._fields(Evaluation.operations)
+        return {kind: Operation(**{name: counts[f"{kind}.{name}"] for name in COUNTS}) for kind in OPERATIONS}
+
+    @cached_property
+    def _memory(self) -> dict[str, Any]:
+        return self._fields(Evaluation.memory)
+
+    @property
+    def weight_bytes_per_chip(self) -> Any:
+        """Bytes of weights on the fullest chip."""
+        return self._memory["weights"]
+
+    @property
+    def kv_bytes_per_chip(self) -> Any:
+        """Bytes of cache and state on the fullest chip."""
+        return self._memory["kv"]
+
+    @property
+    def memory_per_chip(self) -> Any:
+        """Those two and the activations in flight: what must fit in `hbm.capacity`."""
+        return self._memory["total"]
+
+    @property
+    def max_batch(self) -> Any:
+        """The largest batch that memory allows at this context and layout."""
+        return self._memory["max_batch"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain Python values for JSON, with None for NaN."""
+        return {
+            "model": self.model.name,
+            "system": self.system.name,
+            "software": self.software,
+            **{name: plain(getattr(self, name)) for name in self.FIELDS},
+            "breakdown": {name: plain(seconds) for name, seconds in self.breakdown.items()},
+        }
+
+    def _table(self) -> Table:
+        header = [f"{self.model.name} on {self.system.title}", f"{self.software} software"]
+        if self.shape:
+            return Table(header, [["points", str(self.shape)], ["that fit", f"{int(self.fits.sum()):,}"]])
+        if not self.fits:
+            return Table(header, [["does not fit", REASONS[self.reason]]])
+        rows = [
+            ["time", units.show(self.time, "s")],
+            ["tokens per second", units.number(self.tokens_per_s)],
+            ["energy per token", units.show(self.energy_per_token, "J")],
+            ["memory per chip", units.show(self.memory_per_chip, "B")],
+            ["bottleneck", str(self.bottleneck)],
+        ]
+        return Table(header, rows)
+
+    def __repr__(self) -> str:
+        return repr(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table()._repr_html_()
+
+
+def plain(value: Any) -> Any:
+    """A numpy value as Python numbers or nested lists, with None for NaN."""
+    array = np.asarray(value)
+    return np.where(np.isnan(array), None, array).tolist() if array.dtype.kind == "f" else array.tolist()  # type: ignore[call-overload]
