@@ -1,0 +1,46 @@
+"""The `maialab` command."""
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import maialab
+from maialab.cli import catalogs, step, sweep
+from maialab.errors import InputError
+from maialab.names import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (step.decode, step.prefill, sweep.sweep, catalogs.systems, catalogs.models):
+    app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"maialab {maialab.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """What a language model's step costs on Maia and other accelerators.
+
+    Try: maialab decode --model llama-3.1-70b --system maia300 --batch 32 --context 8k
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line. Bad input prints one message and exits with status 2."""
+    for stream in (sys.stdout, sys.stderr):
+        # Windows gives redirected output a code page that lacks some of the characters.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(arguments, prog_name="maialab")
+    except InputError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,44 @@
+"""Printing. Names from users' files pass through here as text, never as markup or control codes."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from maialab.names import printable
+
+# Output that goes to a file or a pipe has no edge to wrap at.
+_PIPED_WIDTH = 160
+
+
+def _console() -> Console:
+    console = Console(highlight=False)
+    return console if console.is_terminal else Console(highlight=False, width=_PIPED_WIDTH)
+
+
+def say(text: str = "", style: str = "") -> None:
+    """Print a paragraph."""
+    console = _console()
+    console.print(Text(printable(text), style), soft_wrap=not console.is_terminal)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Iterable[int] = ()) -> None:
+    """Print a table after a blank line. Columns in `numbers` are set to the right; a blank header is hidden."""
+    grid = Table(box=box.SIMPLE_HEAD if any(header) else None, show_header=any(header), show_edge=False)
+    right = set(numbers)
+    for index, title in enumerate(header):
+        grid.add_column(Text(title), justify="right" if index in right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    console = _console()
+    with console.capture() as captured:
+        console.print(grid)
+    print("", *(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def as_json(data: object) -> str:
+    """One JSON object, with nothing in it that a strict parser would refuse."""
+    return json.dumps(data, indent=2, allow_nan=False)

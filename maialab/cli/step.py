@@ -1,0 +1,126 @@
+"""`maialab decode` and `maialab prefill`."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+
+import maialab
+from maialab.cli import output
+from maialab.cli.options import Json, StepOptions, figure_value, tokens, with_step_options
+from maialab.hardware.resolve import DEFAULT
+from maialab.inference import BREAKDOWN, REASONS, Step
+from maialab.inference.layout import DEGREES
+from maialab.units import number, parse_count, show
+
+
+@with_step_options
+def decode(
+    options: StepOptions, context: Annotated[str, tokens("Tokens cached per request.")], as_json: Json = False
+) -> None:
+    """The time, throughput, energy and memory of one decode step."""
+    _report(maialab.decode_step, options, {"context": context}, as_json)
+
+
+@with_step_options
+def prefill(
+    options: StepOptions,
+    prompt: Annotated[str, tokens("New tokens per request.")],
+    context: Annotated[str, tokens("Tokens of a prefix that is cached already.")] = "0",
+    as_json: Json = False,
+) -> None:
+    """The same for reading a batch of prompts, up to their first tokens."""
+    _report(maialab.prefill, options, {"prompt": prompt, "context": context}, as_json)
+
+
+def _report(function: Callable[..., Step], options: StepOptions, lengths: dict[str, str], as_json: bool) -> None:
+    model, system = maialab.load_model(options.model), maialab.load_system(options.system)
+    system = system.replace({key: figure_value(key, text) for key, text in options.changes().items()})
+    run = partial(function, model, system, **options.keywords(), **lengths)
+    step = run()
+    typed = {"batch": options.batch, **lengths, **{name: getattr(options, name) for name in DEGREES}}
+    counts = {name: int(parse_count(text)) for name, text in typed.items()}
+    notes = list(_notes(step, options, sum(counts[name] for name in lengths)))
+    if as_json:
+        print(output.as_json(step.to_dict() | counts | {"notes": notes}))
+        return
+    layout = [f"{name} {counts[name]}" for name in DEGREES if counts[name] > 1]
+    chips = f"{step.chips:,} chips ({', '.join(layout)})" if step.chips > 1 else "1 chip"
+    output.say(f"{model.name} on {system.title}, {chips}, {step.software} software", "bold")
+    load = ", ".join(f"{name} {counts[name]:,}" for name in ("batch", *lengths))
+    output.say(f"{load}; weights {options.weights or model.checkpoint}, KV cache {options.kv}")
+    if step.fits:
+        _results(step, decoding="prompt" not in lengths, ideal=run(software="ideal"))
+    else:
+        _misfit(step, run, counts)
+    output.say()
+    for note in notes:
+        output.say(note, "dim")
+
+
+def _memory_rows(step: Step) -> list[list[str]]:
+    parts = f"weights {show(step.weight_bytes_per_chip, 'B')}, KV cache {show(step.kv_bytes_per_chip, 'B')}"
+    return [
+        [
+            "Memory per chip",
+            f"{show(step.memory_per_chip, 'B')} of {show(step.system['hbm.capacity'], 'B')}",
+            parts,
+        ],
+        ["Largest batch", number(step.max_batch), "that memory allows"],
+    ]
+
+
+def _results(step: Step, *, decoding: bool, ideal: Step) -> None:
+    limit = f"the hardware's limit is {show(ideal.time, 's')}" if ideal.time != step.time else ""
+    rate = "tokens/s" if decoding else "prompt tokens/s"
+    rows = [
+        ["Time per token" if decoding else "Time to first token", show(step.time, "s"), limit],
+        *([["Per user", f"{number(1 / step.time)} {rate}", ""]] if decoding else []),
+        [
+            "Throughput",
+            f"{number(step.tokens_per_s)} {rate}",
+            f"{number(step.tokens_per_s_per_chip)} per chip",
+        ],
+        ["Per megawatt", f"{number(step.tokens_per_s_per_mw)} {rate}", "of provisioned rack power"],
+        ["Energy per token", show(step.energy_per_token, "J"), f"{show(step.power_per_chip, 'W')} per chip"],
+        *_memory_rows(step),
+        ["Bottleneck", str(step.bottleneck), ""],
+    ]
+    output.table(["", "", ""], rows)
+    parts = sorted(step.breakdown.items(), key=lambda part: -part[1])
+    rows = [[name, show(t, "s"), f"{t / step.time:.1%}", BREAKDOWN[name]] for name, t in parts if t > step.time * 5e-4]
+    output.table(["Breakdown", "Time", "Share", ""], rows, numbers=(1, 2))
+
+
+def _misfit(step: Step, run: Callable[..., Step], counts: dict[str, int]) -> None:
+    output.say()
+    output.say(f"Does not fit ({step.reason}): {REASONS[step.reason]}.", "bold red")
+    if step.reason == "memory":
+        output.table(["", "", ""], _memory_rows(step))
+    # The smallest replica that would do, among those that change only tp, and then only tp and pp.
+    sizes = np.arange(1, 257)
+    for others in ({}, {"pp": np.arange(1, 33)[:, None]}):
+        trial: Any = run(tp=sizes, **others)
+        if trial.fits.any():
+            best = np.unravel_index(np.where(trial.fits, trial.chips, np.inf).argmin(), trial.shape)
+            pp = best[0] + 1 if others else counts["pp"]
+            output.say()
+            output.say(f"It fits with --tp {sizes[best[-1]]}{f' --pp {pp}' if others else ''}.")
+            return
+
+
+def _notes(step: Step, options: StepOptions, length: int) -> Iterator[str]:
+    model, system = step.model, step.system
+    if 0 < model.max_context < length:
+        yield f"The context is longer than the {model.max_context:,} tokens that the model's config declares."
+    yield from model.notes
+    stated = [figure for figure in system.figures.values() if figure.source != DEFAULT]
+    doubtful = sum(figure.status in ("estimated", "assumed") for figure in stated)
+    yield (
+        f"A model, not a measurement: {doubtful} figures of {system.title} are assumed or estimated "
+        f"(see `maialab systems {shlex.quote(options.system) if system.files else system.name}`)."
+    )
+    if description := maialab.load_software(options.software).description:
+        yield f"Software profile {step.software}: {description}"

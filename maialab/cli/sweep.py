@@ -1,0 +1,167 @@
+"""`maialab sweep`."""
+
+import csv
+import io
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import numpy as np
+from typer import Option
+
+from maialab import files, names, units
+from maialab.arrays import Array
+from maialab.cli import output
+from maialab.cli.grid import Grid
+from maialab.cli.options import Json, StepOptions, tokens, with_step_options
+from maialab.course.charts import Axis, Lines, Series
+from maialab.errors import InputError
+from maialab.hardware.schema import KEYS
+from maialab.inference.result import plain
+
+_SHOWN_ROWS = 64
+_MAX_LINES = 16
+_ROWS_AT_ONCE = 10_000
+
+# What a plot can show: the axis label, and the unit's size.
+_PLOTTED = {
+    "time": ("Time per token (ms)", 1e-3),
+    "tokens_per_s": ("Throughput (tokens/s)", 1.0),
+    "tokens_per_s_per_chip": ("Throughput per chip (tokens/s)", 1.0),
+    "tokens_per_s_per_mw": ("Throughput per megawatt (tokens/s)", 1.0),
+    "energy_per_token": ("Energy per token (J)", 1.0),
+    "memory_per_chip": ("Memory per chip (GB)", 1e9),
+}
+_COUNT_LABELS = {"batch": "Batch (requests)", "context": "Context (tokens)"}
+
+
+@with_step_options
+def sweep(
+    options: StepOptions,
+    context: Annotated[str, tokens("Tokens cached per request.")],
+    as_json: Json = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, in base units.")] = False,
+    out: Annotated[Path | None, Option("--output", "-o", help="Write a .csv or .json file.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw a .png, .svg or .pdf file.")] = None,
+    x: Annotated[str | None, Option("--x", help="The plot's x axis. Default: the longest sweep.")] = None,
+    y: Annotated[str, Option("--y", help=f"The plot's y axis: {', '.join(_PLOTTED)}.")] = "time",
+) -> None:
+    """Decode steps at every combination of some values.
+
+    Names take lists: --system maia200,maia300. Counts and --set take lists and ranges:
+    1,8,32 or 1:64 or 8:64:8 (steps of 8) or 1:256:x2 (doubling).
+    """
+    if as_json and as_csv:
+        raise InputError("Choose one of --json and --csv.")
+    grid = Grid.of(options, context)
+    _check_target(out, (".csv", ".json"), grid)
+    _check_target(plot, (".png", ".svg", ".pdf"), grid)
+    columns = grid.evaluate()
+    if plot:
+        from maialab.views import save  # matplotlib is slow to import
+
+        save(_chart(grid, columns, x, names.choose("--y", y, _PLOTTED)), plot)
+    if out:
+        with files.whole_file(out) as file, io.TextIOWrapper(file, encoding="utf-8", newline="") as text:
+            (_write_csv if out.suffix.lower() == ".csv" else _write_json)(columns, text)
+    if as_json or as_csv:
+        (_write_csv if as_csv else _write_json)(columns, sys.stdout)
+        return
+    _print(grid, columns)
+    for path in filter(None, (out, plot)):
+        output.say(f"Wrote {path}")
+
+
+def _check_target(path: Path | None, endings: tuple[str, ...], grid: Grid) -> None:
+    if path is None:
+        return
+    if path.suffix.lower() not in endings:
+        raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
+    if not files.existing(path.parent):
+        raise InputError(f"{path}: the folder {path.parent} does not exist.")
+    if files.existing(path) and any(path.samefile(source) for source in grid.files):
+        raise InputError(f"{path} is an input of this sweep, and is not written over.")
+
+
+def _rows(columns: dict[str, Array]) -> Iterator[tuple[Any, ...]]:
+    for start in range(0, len(columns["time"]), _ROWS_AT_ONCE):
+        yield from zip(*(plain(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()), strict=True)
+
+
+def _write_json(columns: dict[str, Array], file: TextIO) -> None:
+    file.write('{"rows": [')
+    for index, row in enumerate(_rows(columns)):
+        file.write((",\n" if index else "\n") + json.dumps(dict(zip(columns, row, strict=True)), allow_nan=False))
+    file.write("\n]}\n")
+
+
+def _write_csv(columns: dict[str, Array], file: TextIO) -> None:
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        # A spreadsheet would run a name that starts like a formula.
+        return "'" * value.lstrip().startswith(tuple("=+-@")) + names.printable(value)
+
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(map(cell, row) for row in _rows(columns))
+
+
+def _label(name: str, value: Any) -> str:
+    return value if isinstance(value, str) else units.show(value, KEYS[name].unit if name in KEYS else "")
+
+
+def _title(grid: Grid, columns: dict[str, Array]) -> str:
+    """What is the same at every point."""
+    same = {name: _label(name, columns[name][0]) for name, length in grid.lengths.items() if length == 1}
+    shown = {name: text for name, text in same.items() if text != "default" and (text != "1" or name == "batch")}
+    return ", ".join(text if name in ("model", "system") else f"{name} {text}" for name, text in shown.items())
+
+
+def _print(grid: Grid, columns: dict[str, Array]) -> None:
+    swept = [name for name, length in grid.lengths.items() if length > 1]
+    count = len(columns["time"])
+    rows = []
+    for index in range(min(count, _SHOWN_ROWS)):
+        row = {name: column[index] for name, column in columns.items()}
+        results = [units.show(row["time"], "s"), units.number(row["tokens_per_s"])]
+        results += [
+            units.number(row["tokens_per_s_per_mw"]),
+            row["bottleneck"] or f"does not fit ({row['reason']})",
+        ]
+        rows.append([_label(name, row[name]) for name in swept] + results)
+    output.say(_title(grid, columns), "bold")
+    header = [*swept, "Time", "Tokens/s", "Tokens/s/MW", "Bottleneck"]
+    output.table(header, rows, numbers=range(len(header) - 1))
+    if count > _SHOWN_ROWS:
+        output.say(f"These are the first {_SHOWN_ROWS} of {count:,} rows. --csv, --json and --output give all.")
+
+
+def _chart(grid: Grid, columns: dict[str, Array], x: str | None, y: str) -> Lines:
+    lengths = grid.lengths
+    candidates = [name for name in grid.axes if lengths[name] > 1]
+    if not candidates:
+        raise InputError("A plot needs a number to sweep, as in --batch 1:256:x2.")
+    x = names.choose("--x", x, candidates) if x else max(candidates, key=lengths.__getitem__)
+    others = [name for name, length in lengths.items() if length > 1 and name != x]
+    rows = np.arange(len(columns[x])).reshape(*lengths.values())
+    lines = np.moveaxis(rows, list(lengths).index(x), -1).reshape(-1, lengths[x])[:, np.argsort(grid.axes[x])]
+    if len(lines) > _MAX_LINES:
+        raise InputError(f"The plot would have {len(lines):,} lines; the limit is {_MAX_LINES}. Sweep less at once.")
+    if not columns["fits"].any():
+        raise InputError(f"No point fits ({', '.join(np.unique(columns['reason']))}), so there is nothing to plot.")
+    x_label, x_size = _COUNT_LABELS.get(x, x), 1.0
+    if x in KEYS and KEYS[x].unit and (top := grid.axes[x].max()):
+        prefixed = units.show(top, KEYS[x].unit).split()[-1]
+        x_label, x_size = f"{x} ({prefixed})", units.size_of(prefixed, KEYS[x].unit)
+    y_label, y_size = _PLOTTED[y]
+    series = []
+    for line in lines:
+        name = ", ".join(f"{n} " * (n in grid.axes) + _label(n, columns[n][line[0]]) for n in others)
+        name += "" if columns["fits"][line].any() else " (never fits)"
+        style = "marked" if lengths[x] <= 32 else "line"
+        series.append(Series(names.printable(name), columns[x][line] / x_size, columns[y][line] / y_size, style))
+    x_axis, y_axis = Axis.suiting(x_label, columns[x]), Axis.suiting(y_label, columns[y])
+    return Lines(x_axis, y_axis, series, title=names.printable(_title(grid, columns)))

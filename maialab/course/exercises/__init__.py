@@ -1,0 +1,23 @@
+"""Checkers for the book's exercises, one module per chapter."""
+
+from maialab import names
+from maialab.course.exercises import decode_anatomy, token_cost
+from maialab.course.exercises.verdict import Verdict
+from maialab.errors import InputError
+
+CHECKERS = token_cost.CHECKERS | decode_anatomy.CHECKERS
+
+
+def check(exercise: str, answer: object) -> Verdict:
+    """The verdict on an answer. `None` stands for an exercise that has not been tried."""
+    if str(exercise) not in CHECKERS:
+        raise names.unknown("exercise", exercise, CHECKERS)
+    if answer is None:
+        return Verdict.untried()
+    try:
+        return CHECKERS[str(exercise)](answer)
+    except InputError as error:
+        return Verdict(False, str(error))
+
+
+__all__ = ["CHECKERS", "Verdict", "check"]

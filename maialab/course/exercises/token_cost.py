@@ -1,0 +1,153 @@
+"""The checkers of chapter 1."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from maialab.course.charts import Axis, Lines, Series
+from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.formats import get_format
+from maialab.hardware import load_system
+from maialab.inference import REASONS, Step, decode_step
+from maialab.units import number
+from maialab.workloads import load_model
+
+# The brief of exercise 1.5.
+CONTEXT, SPEED, CHIPS, MARGIN = 32768, 80, (1, 2, 4, 8, 16), 0.03
+
+# Reported from Microsoft's Maia 200 paper (arXiv:2608.24664), with no batch size in any report of it.
+QWEN_TOKENS_PER_S, QWEN_CONTEXT = 2434, 16384
+
+
+def one_user(answer: object) -> Verdict:
+    """Tokens per second for one user of Llama-3.1-8B in BF16 on an H100."""
+    chip, parameters = load_system("h100"), load_model("llama-3.1-8b").parameters
+    rate = chip["hbm.bandwidth"] / (2 * parameters)
+    slips = {
+        "That counts one byte per weight. BF16 takes two.": 2 * rate,
+        "That is how fast the arithmetic could go. Which of the two times is longer?": float(chip.peak("bf16"))
+        / (2 * parameters),
+        "That is the time in milliseconds. How many such steps fit in a second?": 1e3 / rate,
+        "That is the time in seconds. How many such steps fit in a second?": 1 / rate,
+        "That doubles the bytes twice. Two operations per weight do not mean two readings.": rate / 2,
+    }
+    return judge_number(answer, rate, 0.08, slips, "No software can beat that without reading fewer bytes per token.")
+
+
+def narrow_weights(answer: object) -> Verdict:
+    """Maia 300's critical batch with MXFP4 weights and FP8 arithmetic."""
+    maia, size = load_system("maia300"), get_format("mxfp4").bits_per_value / 8
+    fp8, fp4 = float(maia.ridge("fp8")), float(maia.ridge("mxfp4"))
+    slips = {
+        "That counts four bits per weight. The scales are read too.": fp8 / 4,
+        "That uses the FP4 peak. The wider operand, FP8, sets the rate.": fp4 * size / 2,
+        "That is the answer for FP8 weights. Fewer bytes per weight change the intensity.": fp8 / 2,
+    }
+    return judge_number(answer, fp8 * size / 2, 0.02, slips, "Narrower weights reach the ridge at a smaller batch.")
+
+
+def undisclosed_rate(answer: object) -> Verdict:
+    """Maia 300's critical batch in BF16, if BF16 runs at the top of its assumed range."""
+    maia = load_system("maia300")
+    fastest = maia.replace({"tile.speed.bf16": maia.figure("tile.speed.bf16").high})
+    ridge = float(fastest.ridge("bf16"))
+    slips = {
+        "That is the catalog's assumption, or the right peak with one byte per weight. BF16 takes two.": ridge / 2,
+        "That uses the FP8 peak with two-byte weights. BF16 arithmetic is slower.": float(maia.ridge("fp8")),
+    }
+    return judge_number(answer, ridge, 0.02, slips, "One undisclosed ratio moves this answer by a factor of two.")
+
+
+def _largest_batch(
+    limit: float, weights: float, cache: float, ops: float, bandwidth: float, peak: float, capacity: float
+) -> int:
+    return max(
+        0,
+        math.floor(min((limit * bandwidth - weights) / cache, limit * peak / ops, (capacity - weights) / cache)),
+    )
+
+
+def largest_batch(answer: object) -> Verdict:
+    """A function for the largest batch within a time limit."""
+    usual = {
+        "limit": 0.01,
+        "weights": 70e9,
+        "cache": 1.3e9,
+        "ops": 140e9,
+        "bandwidth": 16e12,
+        "peak": 6e15,
+        "capacity": 300e9,
+    }
+    cases = [
+        (
+            usual,
+            "The step reads the weights once and one cache per request, and a batch is a whole number: round down.",
+        ),
+        (usual | {"cache": 3e7}, "With so small a cache, the arithmetic takes longer than the reading."),
+        (usual | {"limit": 0.05}, "There is time for more requests than there is room for."),
+        (usual | {"limit": 0.002}, "The weights alone take too long, so no batch will do: return 0."),
+        (usual | {"capacity": 64e9}, "The weights alone do not fit: return 0."),
+    ]
+    return judge_function(answer, _largest_batch, cases, "Bandwidth, arithmetic and capacity each set a ceiling.")
+
+
+def serve(chips: object, batch: object) -> Step:
+    """The step of exercise 1.5."""
+    return decode_step("llama-3.1-70b", "maia300", batch, CONTEXT, tp=chips, weights="fp8", kv="fp8")
+
+
+def cheapest_plan(answer: object) -> Verdict:
+    """The chips and batch with the most tokens per megawatt at a required speed."""
+    plan = as_settings(answer, ("chips", "batch"))
+    if plan["chips"] not in CHIPS:
+        return Verdict(False, f"Choose the chips from {CHIPS}.")
+    step, options = serve(**plan), serve(np.array(CHIPS)[:, None], np.arange(1, 513))
+    if not step.fits:
+        return Verdict(
+            False, f"It does not fit: {REASONS[step.reason]}. The largest batch is {number(step.max_batch)}."
+        )
+    best = options.tokens_per_s_per_mw[options.time <= 1 / SPEED].max()
+    speed, share = 1 / step.time, step.tokens_per_s_per_mw / best
+    series = [
+        Series(f"{chips} chip{'s' * (chips > 1)}", 1 / time, rate / 1e6)
+        for chips, time, rate in zip(CHIPS, options.time, options.tokens_per_s_per_mw, strict=True)
+    ]
+    series += [
+        Series("Required speed", SPEED, [0, 1.5 * best / 1e6], "dotted", "grey"),
+        Series("Your plan", speed, step.tokens_per_s_per_mw / 1e6, "points", "grey"),
+    ]
+    chart = Lines(Axis("Speed for each user (tokens/s)"), Axis("Million tokens/s per megawatt"), series)
+    if speed < SPEED:
+        return Verdict(False, f"Each user gets {number(speed, 4)} tokens/s, short of {SPEED}.", chart)
+    return Verdict(
+        bool(share >= 1 - MARGIN),
+        f"It is fast enough, and reaches {share:.0%} of the best throughput per megawatt.",
+        chart,
+    )
+
+
+def hidden_batch(answer: object) -> Verdict:
+    """The smallest batch at which one Maia 200 could reach the reported rate on Qwen2.5-7B."""
+    model, bandwidth = load_model("qwen2.5-7b"), load_system("maia200")["hbm.bandwidth"]
+    weights, cache = model.weight_bytes("bf16"), model.kv_bytes(QWEN_CONTEXT)
+    slips = {
+        "One request cannot do it: divide the bandwidth by the bytes of one step.": 1,
+        "That leaves out the caches. Each request adds one to every step.": math.ceil(
+            QWEN_TOKENS_PER_S * weights / bandwidth
+        ),
+    }
+    batch = math.ceil(weights / (bandwidth / QWEN_TOKENS_PER_S - cache))
+    return judge_number(
+        answer, batch, 0, slips, "The figure is possible, but not as one user's speed on one chip in BF16."
+    )
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "1.1": one_user,
+    "1.2": narrow_weights,
+    "1.3": undisclosed_rate,
+    "1.4": largest_batch,
+    "1.5": cheapest_plan,
+    "1.6": hidden_batch,
+}

@@ -1,0 +1,20 @@
+"""The book's explorers, one module per page."""
+
+import json
+
+from maialab import names
+from maialab.course.explorer import Explorer
+from maialab.course.explorers import decode_anatomy, landing, token_cost
+
+EXPLORERS = {explorer.name: explorer for page in (landing, token_cost, decode_anatomy) for explorer in page.EXPLORERS}
+
+
+def get_explorer(name: str) -> Explorer:
+    """The explorer with this name."""
+    return EXPLORERS[names.choose("explorer", name, EXPLORERS)]
+
+
+def respond(request: str) -> str:
+    """The browser's entry point: an explorer's name and its controls' positions in, its view out, as JSON."""
+    asked = json.loads(request)
+    return json.dumps(get_explorer(asked["name"]).at(asked["positions"]).to_dict(), allow_nan=False)

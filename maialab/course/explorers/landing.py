@@ -1,0 +1,42 @@
+"""The landing page's explorer."""
+
+from maialab import units
+from maialab.course.common import time_bars
+from maialab.course.explorer import Explorer, View, choice, linear, logarithmic, toggle
+from maialab.hardware import load_system
+from maialab.inference import decode_step
+
+
+def decode_time(batch: int, context: int, bandwidth: float, chips: int, four_bits: bool) -> View:
+    """Llama-3.1-70B's decode step on Maia 300, at the hardware's limit and under typical software."""
+    maia = load_system("maia300")
+    system = maia.replace({"hbm.bandwidth": maia["hbm.bandwidth"] * bandwidth})
+    weights = "mxfp4" if four_bits else "fp8"
+    ideal, typical = (
+        decode_step("llama-3.1-70b", system, batch, context, tp=chips, weights=weights, kv="fp8", software=software)
+        for software in ("ideal", "typical")
+    )
+    readout = {
+        "At the hardware's limit†": units.show(ideal.time, "s"),
+        "With typical software†": units.show(typical.time, "s"),
+        "HBM bandwidth": units.show(system["hbm.bandwidth"], "B/s"),
+        "Memory per chip": f"{units.show(ideal.memory_per_chip, 'B')} of {units.show(maia['hbm.capacity'], 'B')}",
+    }
+    note = "† Modelled, not measured. Typical software is fitted to GPUs; several Maia 300 figures are assumed."
+    return View(time_bars({"Hardware's limit": ideal, "Typical software": typical}), readout, note)
+
+
+EXPLORERS = [
+    Explorer(
+        "decode-time",
+        "Two stacked bars show where the time of one Llama-3.1-70B token goes on Maia 300.",
+        [
+            logarithmic("batch", "Requests at once", 1, 512, default=32),
+            logarithmic("context", "Tokens of context", 256, 131072, default=8192),
+            linear("bandwidth", "Bandwidth against Maia 300", 0.25, 2, 0.05, default=1, unit="×"),
+            choice("chips", "Chips", {n: str(n) for n in (1, 2, 4, 8, 16)}, default=1),
+            toggle("four_bits", "Four-bit weights", default=False),
+        ],
+        decode_time,
+    )
+]

@@ -1,0 +1,47 @@
+"""A surface for boxes, arrows and labels."""
+
+from typing import Any
+
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from maialab.course.charts import COLORS
+from maialab.views.plots import INK, WIDTH
+
+Point = tuple[float, float]
+
+
+class Diagram:
+    """A drawing 100 units wide, with y running down."""
+
+    def __init__(self, height: float) -> None:
+        self.figure = Figure((WIDTH, WIDTH * height / 100), facecolor="white")
+        self._axes = self.figure.add_axes((0, 0, 1, 1), xlim=(0, 100), ylim=(height, 0))
+        self._axes.set_axis_off()
+        self._texts: list[str] = []
+
+    def box(
+        self, x: float, y: float, width: float, height: float, color: str, fill: float = 0.25, text: str = ""
+    ) -> None:
+        """A box by its top left corner, with `fill` of its colour inside, and a label in the middle."""
+        red, green, blue = (1 - fill * (1 - part) for part in to_rgb(COLORS[color]))
+        edge = "white" if fill == 1 else COLORS[color]
+        self._axes.add_patch(Rectangle((x, y), width, height, facecolor=(red, green, blue), edgecolor=edge, lw=0.8))
+        if text:
+            self.text(x + width / 2, y + height / 2, text, color="white" if fill == 1 else INK)
+
+    def text(self, x: float, y: float, text: str, align: str = "center", **style: Any) -> None:
+        """A label."""
+        self._texts.append(text.replace("\n", " "))
+        style = {"size": 10, "color": INK} | style
+        self._axes.text(x, y, text, ha=align, va="center", parse_math=False, **style)
+
+    def arrow(self, start: Point, end: Point, *, head: bool = True, color: str = "grey") -> None:
+        """An arrow, or a plain line."""
+        style = {"arrowstyle": "-|>" if head else "-", "color": COLORS[color], "shrinkA": 0, "shrinkB": 0}
+        self._axes.annotate("", end, start, arrowprops=style)
+
+    def summary(self) -> str:
+        """Its labels, which hold its numbers."""
+        return "; ".join(dict.fromkeys(self._texts))

@@ -1,0 +1,122 @@
+"""Charts drawn with matplotlib. No global state is touched, so a reader's own plots keep their style."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis as DrawnAxis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from PIL import Image
+
+from maialab import files, units
+from maialab.course.charts import Chart
+
+WIDTH = 7.2  # inches
+DPI = 160
+INK = "#222222"
+
+STYLE: Any = {
+    "font.size": 10.5,
+    "text.color": INK,
+    "text.parse_math": False,
+    "axes.edgecolor": "#888888",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e4e4e4",
+    "legend.frameon": False,
+    "legend.columnspacing": 1.4,
+    "figure.facecolor": "white",
+    "axes.facecolor": "white",
+}
+
+_LINE_STYLES: dict[str, dict[str, Any]] = {
+    "line": {},
+    "dashed": {"linestyle": "--"},
+    "dotted": {"linestyle": ":"},
+    "marked": {"marker": "o", "markersize": 4},
+    "points": {"linestyle": "none", "marker": "o", "markersize": 7, "markeredgecolor": "white", "zorder": 5},
+}
+
+
+def draw(chart: Chart) -> Figure:
+    """A chart as a matplotlib figure."""
+    data = chart.to_dict()
+    with mpl.rc_context(STYLE):
+        height = 4.1 if data["kind"] == "lines" else 1.3 + 0.42 * len(data["rows"])
+        figure = Figure((WIDTH, height), layout="constrained")
+        axes = figure.subplots()
+        named = (_lines if data["kind"] == "lines" else _bars)(axes, data)
+        if named:
+            handles, labels = zip(*named, strict=True)
+            columns = max(1, min(len(labels), 72 // (max(map(len, labels)) + 5)))
+            # The same number of rows, evenly filled.
+            columns = math.ceil(len(labels) / math.ceil(len(labels) / columns))
+            figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+            figure.set_figheight(height + 0.2 * (math.ceil(len(labels) / columns) - 1))
+    return figure
+
+
+def _lines(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
+    named = []
+    for series in data["series"]:
+        x, y = (np.array(series[name], float) for name in "xy")
+        (line,) = axes.plot(x, y, color=series["color"], linewidth=2, **_LINE_STYLES[series["style"]])
+        named += [(line, series["name"])] if series["name"] else []
+    axes.set(xscale="log" if data["x"]["log"] else "linear", yscale="log" if data["y"]["log"] else "linear")
+    axes.set_xlim(data["x"]["limits"])
+    axes.set_ylim(data["y"]["limits"] or (None if data["y"]["log"] else 0))
+    _label(axes.xaxis, data["x"])
+    _label(axes.yaxis, data["y"])
+    axes.grid()
+    if data["title"]:
+        axes.set_title(data["title"], fontsize=10.5, wrap=True)
+    return named
+
+
+def _bars(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
+    rows, ends = np.arange(len(data["rows"])), np.zeros(len(data["rows"]))
+    named = []
+    for part in data["parts"]:
+        bars = axes.barh(rows, part["values"], 0.66, ends, color=part["color"], edgecolor="white", linewidth=0.6)
+        named.append((bars, part["name"]))
+        ends = ends + part["values"]
+    for row, end, label in zip(rows, ends, data["labels"], strict=True):
+        axes.annotate(label, (end, row), (5, 0), textcoords="offset points", va="center")
+    axes.set_yticks(rows, data["rows"])
+    axes.tick_params(axis="y", length=0)
+    axes.invert_yaxis()
+    axes.set_xlim(data["x"]["limits"] or (0, 1.2 * ends.max() or 1))
+    _label(axes.xaxis, data["x"])
+    axes.grid(axis="x")
+    return named if len(named) > 1 else []
+
+
+def _label(axis: DrawnAxis, data: dict[str, Any]) -> None:
+    axis.set_label_text(data["label"])
+    axis.set_major_formatter(FuncFormatter(lambda value, _: units.number(round(value, 12), 4)))
+    if data["log"]:
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 600 * low else (1,)))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def png(figure: Figure) -> bytes:
+    """A figure as a small PNG: one with a palette, since notebooks keep their images."""
+    raw, small = io.BytesIO(), io.BytesIO()
+    with mpl.rc_context(STYLE):
+        figure.savefig(raw, format="png", dpi=DPI, pil_kwargs={"compress_level": 0})
+    image = Image.open(raw).convert("RGB")
+    image.quantize(96, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(small, "png", optimize=True)
+    return small.getvalue()
+
+
+def save(chart: Chart, path: str | Path) -> None:
+    """Draw a chart to a file, whole or not at all. The name's ending chooses PNG, SVG or PDF."""
+    with files.whole_file(Path(path)) as file, mpl.rc_context(STYLE):
+        draw(chart).savefig(file, format=Path(path).suffix.removeprefix(".").lower(), dpi=DPI)

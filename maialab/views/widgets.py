@@ -1,0 +1,67 @@
+"""An explorer as ipywidgets."""
+
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from maialab.course.explorer import Control, Explorer, View
+from maialab.course.explorers import get_explorer
+from maialab.views.notebook import SHOWN_WIDTH, bundle
+from maialab.views.plots import draw, png
+
+_WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
+
+
+class ExplorerWidget:
+    """Controls above a readout and a picture. Where no kernel runs, it shows as a still of the default view.
+
+    It redraws an `Image` from observers. `interact` and `Output` would be shorter, but they stall notebooks
+    that are run unattended.
+    """
+
+    def __init__(self, explorer: Explorer) -> None:
+        self.explorer = explorer
+        self.controls = {control.name: _widget(control) for control in explorer.controls}
+        self.readout = widgets.HTML()
+        self.image = widgets.Image(format="png", layout={"width": f"{SHOWN_WIDTH}px", "max_width": "100%"})
+        self.box = widgets.VBox([*self.controls.values(), self.readout, self.image])
+        for widget in self.controls.values():
+            widget.observe(self._redraw, names="value")
+        self._redraw()
+
+    def _view(self) -> View:
+        return self.explorer.view(**{name: widget.value for name, widget in self.controls.items()})
+
+    def _redraw(self, change: object = None) -> None:
+        try:
+            view = self._view()
+            self.image.value = png(draw(view.chart))
+        except Exception as error:  # An observer's traceback would go to a log that the reader never sees.
+            self.readout.value = f'<p role="alert">This setting could not be drawn: {escape(str(error))}</p>'
+            return
+        results = " &emsp; ".join(f"{escape(name)}: <b>{escape(text)}</b>" for name, text in view.readout.items())
+        self.readout.value = f'<div class="maia-readout">{results}</div><small>{escape(view.note)}</small>'
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        view = self._view()
+        summary = "\n".join([*(f"{name}: {text}" for name, text in view.readout.items()), view.chart.summary()])
+        record = {"alt": self.explorer.description, "explorer": self.explorer.name}
+        data, metadata = bundle(draw(view.chart), summary, record)
+        return data | {_WIDGET_MIME: self.box._repr_mimebundle_()[_WIDGET_MIME]}, metadata
+
+
+def _widget(control: Control) -> Any:
+    shared = {"description": control.label, "value": control.default, "style": {"description_width": "200px"}}
+    if control.kind == "toggle":
+        return widgets.Checkbox(**shared, layout={"width": "520px"})
+    options = list(zip(control.texts, control.values, strict=True))
+    if control.kind == "choice":
+        return widgets.Dropdown(options=options, **shared, layout={"width": "400px"})
+    # A redraw takes too long to follow a drag.
+    return widgets.SelectionSlider(options=options, continuous_update=False, **shared, layout={"width": "580px"})
+
+
+def explore(explorer: str | Explorer) -> ExplorerWidget:
+    """One of the book's explorers by name, or one of your own. Leave it as a cell's last line to show it."""
+    return ExplorerWidget(explorer if isinstance(explorer, Explorer) else get_explorer(explorer))
