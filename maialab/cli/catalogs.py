@@ -41,7 +41,7 @@ def systems(
 
 
 def _marked(figure: Figure | None) -> str:
-    return "- " if figure is None else show(figure.value, figure.unit) + ("†" if figure.uncertain else " ")
+    return "- " if figure is None else figure.text() + ("†" if figure.uncertain else " ")
 
 
 def _keys(as_json: bool) -> None:

@@ -38,7 +38,7 @@ def time_bars(steps: Mapping[str, Step]) -> Bars:
     return Bars(
         Axis("Time per token (ms)"),
         list(steps),
-        {name: times for name, times in parts.items() if times.max() >= longest / 1000},
+        {name: times for name, times in parts.items() if times.max() >= longest / 300},
         [f"{units.number(s.time * 1e3)} ms" if s.fits else f"does not fit ({s.reason})" for s in steps.values()],
         {name: color for name, (color, _) in TIME_PARTS.items()},
     )
@@ -63,5 +63,5 @@ def byte_bars(steps: Mapping[str, Step]) -> Bars:
         list(steps),
         {name: [count[name] / 1e9 for count in counts] for name in counts[0]},
         [f"{units.number(sum(count.values()) / 1e9)} GB" for count in counts],
-        {"Dense weights": "blue", "Routed experts": "sky", "KV cache": "orange"},
+        {"Dense weights": "blue", "Routed experts": "green", "KV cache": "orange"},
     )

@@ -53,7 +53,7 @@ class Prose:
         for name, key in keys.items():
             figure = system.figure(key)
             doubt = ": ".join(filter(None, [figure.standing.capitalize(), figure.span])) if figure.uncertain else ""
-            self._declare(name, units.show(figure.value, figure.unit), doubt)
+            self._declare(name, figure.text(), doubt)
 
     @staticmethod
     def claim(holds: object, sentence: str) -> None:

@@ -1,6 +1,6 @@
 """One figure of a machine, with where it came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Figure:
         reason: Why this value and range, or how to read it.
         rests_on: For a derived figure, the estimated and assumed figures that went into it.
         sets: For a published total, the input that is solved to meet it.
+        stated: For a published total, the source's own rounded number. `value` is the sum of the parts.
     """
 
     value: Any
@@ -49,6 +50,7 @@ class Figure:
     reason: str = ""
     rests_on: tuple[str, ...] = ()
     sets: str = ""
+    stated: float | None = None
 
     @property
     def uncertain(self) -> bool:
@@ -65,9 +67,13 @@ class Figure:
         """The range as text, or "" if there is none."""
         if self.low is None or self.high is None:
             return ""
-        return f"{units.show(self.low, self.unit)} to {units.show(self.high, self.unit)}"
+        return " to ".join(replace(self, value=end).text() for end in (self.low, self.high))
 
     def __str__(self) -> str:
+        return self.text(3 if self.uncertain else 5)
+
+    def text(self, digits: int = 3) -> str:
+        """The value with its unit, as its source states it."""
         if isinstance(self.value, bool):
             return "yes" if self.value else "no"
         if isinstance(self.value, tuple):
@@ -76,5 +82,7 @@ class Figure:
             return f"an array of shape {self.value.shape}"
         if isinstance(self.value, str):
             return self.value
-        digits = 3 if self.uncertain else 4
-        return units.show(self.value, self.unit, digits)
+        value = self.value if self.stated is None else self.stated
+        if not self.unit and value >= 1e9:
+            return f"{units.number(value / 1e9, digits)} billion"
+        return units.show(value, self.unit, digits)

@@ -83,7 +83,7 @@ def _recomputed(rule: Rule, figures: Mapping[str, Figure], rules: Mapping[str, R
         if _agree(value, before.value, 1e-12):
             return before
         if stated and _agree(value, before.value, _TOTAL_TOLERANCE) and not isinstance(before.value, np.ndarray):
-            return replace(before, value=value)
+            return replace(before, value=value, stated=before.value)
     if stated:
         now = "" if isinstance(value, np.ndarray) else f", which gives {units.show(value, unit, 4)}"
         inputs = ", ".join(computed.inputs_of(rule.key, rules))

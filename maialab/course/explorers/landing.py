@@ -33,7 +33,7 @@ EXPLORERS = [
         [
             logarithmic("batch", "Requests at once", 1, 512, default=32),
             logarithmic("context", "Tokens of context", 256, 131072, default=8192),
-            linear("bandwidth", "Bandwidth against Maia 300", 0.25, 2, 0.05, default=1, unit="×"),
+            linear("bandwidth", "Scale the bandwidth", 0.25, 2, 0.05, default=1, unit="×"),
             choice("chips", "Chips", {n: str(n) for n in (1, 2, 4, 8, 16)}, default=1),
             toggle("four_bits", "Four-bit weights", default=False),
         ],

@@ -63,7 +63,7 @@ def frontier(context: int, speed: int, chips: int, typical: bool) -> View:
         if (fast := per_user >= speed).any():
             best = int(np.where(fast, per_mw, 0).argmax())
             series.append(Series("", per_user[best], per_mw[best], "points", color))
-            readout[f"{system.title}†"] = f"{units.number(per_mw[best])} million at batch {batch[best]:,}"
+            readout[f"{system.title}†"] = f"{units.number(per_mw[best])} M at batch {batch[best]:,}"
     series.append(Series("Required speed", speed, [0.001, 100], "dotted", "red"))
     chart = Lines(
         Axis("Speed for each user (tokens/s)", log=True, limits=(10, 2000)),
@@ -85,8 +85,8 @@ EXPLORERS = [
         "Two rooflines on logarithmic axes, with the current decode step marked on each.",
         [
             logarithmic("batch", "Batch", 1, 2048, default=16),
-            linear("bandwidth", "Bandwidth against Maia 200", 1, 4, 0.05, default=1, unit="×"),
-            linear("arithmetic", "Arithmetic against Maia 200", 1, 4, 0.05, default=2, unit="×"),
+            linear("bandwidth", "Scale the bandwidth", 1, 4, 0.05, default=1, unit="×"),
+            linear("arithmetic", "Scale the arithmetic", 1, 4, 0.05, default=2, unit="×"),
             choice("format", "Number format", {"bf16": "BF16", "fp8": "FP8", "mxfp4": "MXFP4"}, default="fp8"),
         ],
         roofline,

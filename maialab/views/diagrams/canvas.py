@@ -39,7 +39,13 @@ class Diagram:
 
     def arrow(self, start: Point, end: Point, *, head: bool = True, color: str = "grey") -> None:
         """An arrow, or a plain line."""
-        style = {"arrowstyle": "-|>" if head else "-", "color": COLORS[color], "shrinkA": 0, "shrinkB": 0}
+        style = {
+            "arrowstyle": "-|>" if head else "-",
+            "color": COLORS[color],
+            "lw": 1 if head else 0.6,
+            "shrinkA": 0,
+            "shrinkB": 0,
+        }
         self._axes.annotate("", end, start, arrowprops=style)
 
     def summary(self) -> str:

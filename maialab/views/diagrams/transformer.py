@@ -75,14 +75,11 @@ def attention_kinds(kinds: Mapping[str, Attention | LatentAttention]) -> Diagram
         diagram.text(99, y, f"{block.cached_values:,} values per token and layer", "right")
         diagram.text(17, y + 4, f"{block.heads} queries", "right")
         diagram.text(17, y + 12, f"{entries} KV heads" if isinstance(block, Attention) else "1 latent", "right")
+        centres = [19 + 80 * (entry + 0.5) / entries for entry in range(entries)]
         for head in range(block.heads):
-            x, entry = 19 + 80 * head / block.heads, head * entries // block.heads
-            diagram.arrow(
-                (x + 40 / block.heads, y + 5),
-                (59 - width / 2 + width * (entry + 0.5) / entries, y + 10.5),
-                head=False,
-            )
+            x = 19 + 80 * head / block.heads
+            diagram.arrow((x + 40 / block.heads, y + 5), (centres[head * entries // block.heads], y + 10.5), head=False)
             diagram.box(x, y + 3, 80 / block.heads, 2, "green", 1)
-        for entry in range(entries):
-            diagram.box(59 - width / 2 + width * entry / entries, y + 10.5, width / entries, 3, "orange", 1)
+        for centre in centres:
+            diagram.box(centre - width / entries / 2, y + 10.5, width / entries, 3, "orange", 1)
     return diagram

@@ -1,0 +1,33 @@
+title: Inside an Inference Accelerator
+author: The maialab authors
+copyright: "2026"
+only_build_toc_files: true
+exclude_patterns: [".*", _build, build, node_modules, "**.ipynb_checkpoints"]
+
+# The site is built from the notebooks' stored outputs. `make refresh` updates those.
+execute:
+  execute_notebooks: "off"
+
+parse:
+  myst_enable_extensions: [dollarmath]
+
+html:
+  home_page_in_navbar: true
+  extra_footer: An independent teaching model, built from public information. It is not Microsoft's SDK.
+
+launch_buttons:
+  binderhub_url: ""
+  colab_url: ""
+
+sphinx:
+  local_extensions:
+    maialab_book: web
+  recursive_update: true
+  config:
+    language: en
+    html_context:
+      default_mode: auto
+    html_theme_options:
+      navbar_persistent: []
+    # Explorers have an element of their own, so the widget manager is not loaded.
+    nb_ipywidgets_js: {}

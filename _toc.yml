@@ -1,0 +1,11 @@
+format: jb-book
+root: chapters/index
+parts:
+  - caption: The cost of a token
+    chapters:
+      - file: chapters/01-what-a-token-costs
+      - file: chapters/02-inside-a-decode-step
+  - caption: Appendices
+    chapters:
+      - file: chapters/hardware
+      - file: chapters/symbols

@@ -1,0 +1,135 @@
+"""Run the notebooks, and bring their stored outputs and the numbers in their prose up to date.
+
+    python tools/refresh.py [--check] [NOTEBOOK ...]
+
+With --check nothing is written, and the exit status is 1 if anything is stale.
+"""
+
+import argparse
+import base64
+import copy
+import io
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import numpy as np
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
+from PIL import Image
+
+from maialab import files
+from maialab.course.prose import MARK
+
+CHAPTERS = Path(__file__).parent.parent / "chapters"
+METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python", "pygments_lexer": "ipython3"},
+}
+_WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
+_DUMP_MARKS = "print(__import__('json').dumps(prose.marks if 'prose' in globals() else {}))"
+
+# What JupyterLab and Colab fold, by cell tag.
+_FOLDED = {
+    "solution": {"jupyter": {"source_hidden": True, "outputs_hidden": True}, "cellView": "form"},
+    "checks": {"jupyter": {"source_hidden": True}, "cellView": "form"},
+}
+
+
+class ProseError(Exception):
+    """The marks in a notebook's text and the values that its code declares do not match."""
+
+
+def refreshed(stored: Any, folder: Path) -> Any:
+    """A copy of a notebook, run from the top, with its prose rewritten from the values that it declares."""
+    notebook = copy.deepcopy(stored)
+    notebook.cells.append(nbformat.v4.new_code_cell(_DUMP_MARKS))
+    options = {"record_timing": False, "store_widget_state": False, "coalesce_streams": True}
+    NotebookClient(notebook, timeout=300, kernel_name="python3", **options).execute(cwd=str(folder))  # type: ignore[arg-type]
+    marks = json.loads(notebook.cells.pop().outputs[0].text)
+    notebook.metadata = nbformat.from_dict(METADATA)
+    for cell, old in zip(notebook.cells, stored.cells, strict=True):
+        tags = cell.metadata.get("tags", [])
+        cell.metadata = nbformat.from_dict({"tags": tags} if tags else {})
+        if cell.cell_type == "code":
+            cell.metadata.update(next((_FOLDED[tag] for tag in tags if tag in _FOLDED), {}))
+            _settle_outputs(cell.outputs, old.outputs)
+    rewrite_prose([cell for cell in notebook.cells if cell.cell_type == "markdown"], marks)
+    return notebook
+
+
+def rewrite_prose(cells: list[Any], marks: dict[str, str]) -> None:
+    """Replace each mark by its declared value. An author may type a new one as {{name}}."""
+    for cell in cells:
+        cell.source = re.sub(r"\{\{([a-z]\w+)\}\}", r'<span data-value="\1"></span>', cell.source)
+    used = {name for cell in cells for name in MARK.findall(cell.source)}
+    if missing := sorted(used - set(marks)):
+        raise ProseError(f"the text quotes values that no cell declares: {', '.join(missing)}")
+    if unused := sorted(set(marks) - used):
+        raise ProseError(f"cells declare values that the text does not quote: {', '.join(unused)}")
+    for cell in cells:
+        cell.source = MARK.sub(lambda match: marks[match[1]], cell.source)
+
+
+def _settle_outputs(outputs: list[Any], before: list[Any]) -> None:
+    """Drop what differs on every run, and keep the stored bytes of an image that looks the same."""
+    for output in outputs:
+        output.get("data", {}).pop(_WIDGET_MIME, None)
+    for output, old in zip(outputs, before, strict=False):
+        new_image, old_image = (entry.get("data", {}).get("image/png") for entry in (output, old))
+        if new_image and old_image and look_alike(new_image, old_image):
+            output.data["image/png"] = old_image
+
+
+def look_alike(a: str, b: str) -> bool:
+    """Whether two base64 PNGs differ by no more than compression and anti-aliasing do between machines."""
+    x, y = (np.asarray(Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB"), np.int16) for png in (a, b))
+    return x.shape == y.shape and int((np.abs(x - y).max(axis=-1) > 48).sum()) <= 10
+
+
+def differences(stored: Any, fresh: Any) -> list[str]:
+    """What is stale, in words."""
+    found = ["the notebook's metadata"] if stored.metadata != fresh.metadata else []
+    for index, (old, new) in enumerate(zip(stored.cells, fresh.cells, strict=True), 1):
+        if old.source != new.source:
+            was = {match[1]: match[0] for match in MARK.finditer(old.source)}
+            changed = [match for match in MARK.finditer(new.source) if was.get(match[1]) != match[0]]
+            found += [f"cell {index}: {was.get(m[1], m[1])} should be {m[0]}" for m in changed] or [f"cell {index}"]
+        elif old != new:
+            found.append(f"cell {index}: its {'outputs' if old.get('outputs') != new.get('outputs') else 'metadata'}")
+    return found
+
+
+def main() -> int:
+    """Refresh or check each notebook."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("notebooks", nargs="*", type=Path)
+    parser.add_argument("--check", action="store_true", help="write nothing; fail if anything is stale")
+    arguments = parser.parse_args()
+    failed = False
+    for path in arguments.notebooks or sorted(CHAPTERS.glob("*.ipynb")):
+        stored = nbformat.reads(files.read_text(path), as_version=4)
+        try:
+            fresh = refreshed(stored, path.parent)
+        except (CellExecutionError, ProseError) as error:
+            print(f"{path.name}: {error}")
+            failed = True
+            continue
+        stale = differences(stored, fresh)
+        if stale and arguments.check:
+            print(f"{path.name} is stale; run `make refresh`.", *stale, sep="\n  ")
+            failed = True
+        elif stale:
+            with files.whole_file(path) as file:
+                file.write(nbformat.writes(fresh).encode() + b"\n")
+            print(f"{path.name}: {len(stale)} changes written")
+        else:
+            print(f"{path.name}: up to date")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,139 @@
+"""The project's tasks, for any platform: `python tools/tasks.py read` is `make read`.
+
+It needs only the standard library, and makes the environment in .venv on first use.
+"""
+
+import argparse
+import hashlib
+import http.server
+import os
+import subprocess
+import sys
+import threading
+import venv
+import webbrowser
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SITE = ROOT / "_build" / "html"
+ENVIRONMENT = ROOT / ".venv"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+
+
+def run(program: str, *arguments: str, **variables: str) -> None:
+    """Run one of the environment's programs, and stop if it fails."""
+    print(f"\n$ {' '.join([program, *arguments])}", flush=True)
+    path = os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", "")])
+    settings = os.environ | {"PATH": path, "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    if status := subprocess.run([PROGRAMS / program, *arguments], cwd=ROOT, env=settings | variables).returncode:
+        sys.exit(status)
+
+
+def install(requirements: str = "requirements.txt") -> None:
+    """Make the environment, unless it is up to date."""
+    described = b"".join(
+        path.read_bytes() for path in (*sorted(ROOT.glob("requirements*.txt")), ROOT / "pyproject.toml")
+    )
+    digest = hashlib.sha256(described + bytes(ROOT)).hexdigest()
+    stamp = ENVIRONMENT / f"installed-{requirements}"
+    if stamp.is_file() and stamp.read_text(encoding="utf-8") == digest:
+        return
+    if not any(PROGRAMS.glob("pip*")):
+        print("Making the environment in .venv. The first time takes a few minutes.", flush=True)
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    run("python", "-m", "pip", "install", "--quiet", "--requirement", requirements)
+    stamp.write_text(digest, encoding="utf-8")
+
+
+def html() -> None:
+    """Build the book into _build/html."""
+    install()
+    run("jupyter-book", "build", "--warningiserror", "--keep-going", ".")
+
+
+class SiteHandler(http.server.SimpleHTTPRequestHandler):
+    """Serves the site quietly, with the types that browsers insist on and Windows may not know."""
+
+    extensions_map = {".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}  # noqa: RUF012
+
+    def log_message(self, format: str, *arguments: object) -> None:
+        """Log nothing."""
+
+
+def serve(folder: Path, port: int) -> http.server.ThreadingHTTPServer:
+    """A server for this computer only, on a port or, if that is taken, on any free one."""
+    handler = partial(SiteHandler, directory=str(folder))
+    try:
+        return http.server.ThreadingHTTPServer(("127.0.0.1", port), handler)
+    except OSError:
+        return http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+
+
+def read() -> None:
+    """Build the book, serve it on localhost (port 8000, or PORT) and open it."""
+    html()
+    with serve(SITE, int(os.environ.get("PORT") or 8000)) as server:
+        address = f"http://localhost:{server.server_port}/"
+        print(f"\nThe book is at {address}  (Ctrl+C stops the server)", flush=True)
+        # Opening may block until the browser quits, and a text browser would take over the terminal.
+        if sys.platform in ("win32", "darwin") or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+        server.serve_forever()
+
+
+def lab() -> None:
+    """Open the notebooks in JupyterLab."""
+    install()
+    as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    run("jupyter", "lab", *as_root, "chapters/index.ipynb")
+
+
+def refresh() -> None:
+    """Run the notebooks, and update their outputs and the numbers in their prose."""
+    install()
+    run("python", "tools/refresh.py")
+
+
+def _check_code() -> None:
+    install("requirements-dev.txt")
+    run("ruff", "check", ".")
+    run("ruff", "format", "--check", ".")
+    run("mypy")
+    run("lint-imports")
+
+
+def quick() -> None:
+    """Run the linters, type checks, import rules, doctests and fast unit tests."""
+    _check_code()
+    run("pytest", "-q", "-m", "not browser and not slow")
+
+
+def test() -> None:
+    """Run everything: those, the notebooks, the stale-number check, the build and the browser tests."""
+    _check_code()
+    run("pytest", "-q", "-m", "not browser")
+    run("pytest", "-q", "--nbval", "--nbval-current-env", "--nbval-cell-timeout=300", "chapters")
+    run("python", "tools/refresh.py", "--check")
+    run("jupyter-book", "build", "--all", "--warningiserror", "--keep-going", ".")
+    run("pytest", "-q", "-m", "browser", MAIALAB_SITE=str(SITE))
+
+
+def main() -> None:
+    """Run the task that the command line names."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("This project needs Python 3.11 or later. With make, name one: make read PYTHON=python3.12")
+    tasks: list[Callable[[], None]] = [read, html, lab, refresh, quick, test]
+    parser = argparse.ArgumentParser(description=__doc__)
+    choices = parser.add_subparsers(required=True, metavar="TASK")
+    for task in tasks:
+        choices.add_parser(task.__name__, help=task.__doc__).set_defaults(task=task)
+    try:
+        parser.parse_args().task()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

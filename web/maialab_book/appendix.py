@@ -1,0 +1,62 @@
+"""The hardware appendix, made from the catalog each time the book is built."""
+
+from collections.abc import Iterable
+from html import escape
+
+from maialab import load_system, system_names
+from maialab.hardware import Figure, Source, System
+from maialab.hardware.catalog import catalog_sources
+from maialab.hardware.resolve import COMPUTED, DEFAULT
+from maialab.hardware.schema import KEYS, SUMMARY
+
+MARKER = "<!-- hardware tables -->"
+
+
+def hardware_tables() -> str:
+    """Markdown for a summary, a table for each system, and the sources."""
+    systems = [load_system(name) for name in system_names()]
+    sources = list(catalog_sources().values())
+    rows = [
+        [f'<a href="#system-{s.name}">{escape(s.title)}</a>', *(_brief(s.figures.get(key)) for key in SUMMARY.values())]
+        for s in systems
+    ]
+    parts = ["## Side by side", _table(["Per chip", *SUMMARY], rows, "maia-summary")]
+    for system in systems:
+        parts += [f"(system-{system.name})=\n## {system.title}", _system(system, sources)]
+    cited = "".join(f'<li id="source-{index}">{_citation(source)}</li>' for index, source in enumerate(sources, 1))
+    return "\n\n".join([*parts, "## Sources", f"<ol>{cited}</ol>"])
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[str]], kind: str) -> str:
+    head = "".join(f"<th>{cell}</th>" for cell in header)
+    body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
+    table = f'<table class="maia-table {kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    return f'<div class="maia-scroll">{table}</div>'
+
+
+def _marked(text: str, figure: Figure) -> str:
+    return f'<span class="assumed">{escape(text)}†</span>' if figure.uncertain else escape(text)
+
+
+def _brief(figure: Figure | None) -> str:
+    return "–" if figure is None else _marked(figure.text(), figure)
+
+
+def _system(system: System, sources: list[Source]) -> str:
+    rows = []
+    for key, figure in system.figures.items():
+        if figure.source == DEFAULT:
+            continue
+        basis = escape(figure.reason)
+        if figure.source != COMPUTED:
+            index = sources.index(figure.source) + 1
+            reported = ", as reported" * bool(figure.source.via)
+            basis += f' <a href="#source-{index}" title="{escape(str(figure.source))}">[{index}{reported}]</a>'
+        status = "<br>".join(filter(None, [figure.standing, figure.span and f"<small>{figure.span}</small>"]))
+        rows.append([f"{escape(KEYS[key].meaning)}<br><code>{key}</code>", _marked(str(figure), figure), status, basis])
+    return _table(["Figure", "Value", "Status and range", "Basis and source"], rows, "maia-figures")
+
+
+def _citation(source: Source) -> str:
+    link = f' <a href="{escape(source.url)}">{escape(source.url)}</a>' if source.url else ""
+    return f"{escape(str(source))}.{link}"
