@@ -12,6 +12,7 @@ parse:
   myst_enable_extensions: [dollarmath]
 
 html:
+  favicon: web/static/favicon.svg
   home_page_in_navbar: true
   extra_footer: An independent teaching model, built from public information. It is not Microsoft's SDK.
 

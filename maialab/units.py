@@ -12,6 +12,7 @@ operations, watts, joules. GB is 10^9 bytes and GiB is 2^30.
 import math
 import re
 from decimal import Decimal
+from numbers import Number
 
 import numpy as np
 
@@ -116,6 +117,8 @@ def parse_count(text: str) -> float:
     >>> parse_count("8k"), parse_count("12,288")
     (8192.0, 12288.0)
     """
+    if "," in text and not _GROUPED.fullmatch(text.strip()):
+        raise InputError(f"{quoted(text)} is not one count. For several, use an array or `maialab sweep`.")
     number, suffix = _split(text, whole=True)
     if suffix.lower() not in _COUNT_SUFFIXES:
         raise InputError(f"{quoted(text)} is not a count. Write it like 32, 8k or 1M.")
@@ -136,6 +139,8 @@ def as_real(value: object, unit: str | None) -> Real:
             return float(value)  # type: ignore[arg-type]
         array = np.asarray(value)
         if array.dtype.kind in "UO":
+            if any(not isinstance(item, str | Number) for item in array.flat):
+                raise InputError(f"{quoted(value)} is not a number.")
             array = np.array([read(str(item)) for item in array.flat]).reshape(array.shape)
     except InputError:
         raise

@@ -26,15 +26,18 @@ from maialab.hardware.software import CONSTANTS
 PROFILE = Path(maialab.__file__).parent / "hardware" / "profiles" / "typical.toml"
 DEGREES = ("tp", "pp", "ep", "attention_dp")
 
-# Decode steps say little about the tensor units, so their efficiency is not fitted. It is the median of ten
-# best measured GEMMs on NVIDIA and AMD GPUs in Stas Bekman's Machine Learning Engineering (51% to 87% of peak).
-PINNED = {"compute_efficiency": 0.73}
+# Decode steps say little about large products or large messages, so these two come from kernel measurements.
+PINNED = {
+    # The median of ten best measured GEMMs in Stas Bekman's Machine Learning Engineering: 51% to 87% of peak.
+    "compute_efficiency": 0.73,
+    # The median time above the wire's, over twelve 64 MiB all-reduces by engines on 2 to 8 NVIDIA GPUs, in the
+    # tables of aiconfigurator-core 0.12.0: 56 to 214 microseconds.
+    "bulk_latency": 103e-6,
+}
 
 # What each other constant can plausibly be. Without bounds the fit drifts to values that explain nothing.
 BOUNDS = {
     "memory_efficiency": (0.6, 0.95),
-    # Engines' all-reduces of a few megabytes reach about 40% of NVLink's rate, and the largest over 90%.
-    "link_efficiency": (0.4, 0.95),
     "knee": (0.0, 0.5),
     "kernel_latency": (1e-6, 8e-6),
     "latent_latency": (0.0, 200e-6),
@@ -51,7 +54,7 @@ HEADER = """\
 # Data: {rows} median gaps between tokens from SemiAnalysis's InferenceMAX, October 2025 (Apache-2.0), taken
 # from the unofficial copy at github.com/denosys/InferenceMAX, commit f429381. They cover vLLM and SGLang
 # on five NVIDIA and AMD GPUs, at most 8 chips, batch 64 and about 8,000 tokens of context.
-# compute_efficiency is pinned to published GEMM measurements, not fitted.
+# compute_efficiency and bulk_latency are pinned to published kernel measurements, which the tool cites.
 # No independent measurement of Maia exists: applying this profile to it is an assumption.
 
 version = 1
@@ -157,6 +160,9 @@ def main() -> None:
     evidence = {
         "rows": len(fitted),
         "ideal_error": report("ideal", log_errors(groups, maialab.load_software("ideal"))),
+        "at_bounds": sum(getattr(typical, name) in bounds for name, bounds in BOUNDS.items()),
+        "largest_batch": int(max(group.columns["batch"].max() for group in groups)),
+        "most_chips": int(max(group.columns["tp"].max() for group in groups)),
         "fitted_error": report("typical, on the rows it was fit to", fitted),
     }
     for name in sorted({group.model.name for group in groups}):
@@ -167,10 +173,12 @@ def main() -> None:
         for label in sorted(set(labels)):
             kept, left = ([g for g, own in zip(groups, labels, strict=True) if (own == label) == x] for x in (0, 1))
             held_out.append(log_errors(left, fit(kept)))
-        evidence[f"{kind}_left_out_error"] = report(f"each {kind} left out in turn", np.concatenate(held_out))
+        logs = np.concatenate(held_out)
+        evidence[f"{kind}_left_out_error"] = report(f"each {kind} left out in turn", logs)
+        evidence[f"{kind}_left_out_p90"] = round(float(np.quantile(np.abs(np.expm1(logs)), 0.9)), 3)
     if arguments.write:
         lines = [f"\n# {key.meaning}\n{name} = {getattr(typical, name)!r}\n" for name, key in CONSTANTS.items()]
-        lines += ["\n# Errors are medians of |predicted / measured - 1|.\n[evidence]\n"]
+        lines += ["\n# Errors are |predicted / measured - 1|: the median, or the 90th percentile.\n[evidence]\n"]
         lines += [f"{name} = {value}\n" for name, value in evidence.items()]
         with files.whole_file(PROFILE) as file:
             file.write((HEADER.format(rows=len(fitted)) + "".join(lines)).encode())

@@ -29,7 +29,7 @@ def _about(
 ) -> None:
     """What a language model's step costs on Maia and other accelerators.
 
-    Try: maialab decode --model llama-3.1-70b --system maia300 --batch 32 --context 8k
+    Try: maialab decode --model llama-3.1-70b --system maia300 --batch 32 --context 8k --weights fp8 --kv fp8
     """
 
 

@@ -37,7 +37,10 @@ def systems(
         rows = [[s.name, *(_marked(s.figures.get(key)) for key in SUMMARY.values())] for s in catalog]
         output.table(["Name", *SUMMARY], rows, numbers=range(1, 7))
         output.say()
-        output.say("Per chip, dense. † is assumed or estimated. `maialab systems NAME` gives the sources.", "dim")
+        output.say(
+            "Per chip, with no credit for sparsity. † is assumed. `maialab systems NAME` gives the sources.",
+            "dim",
+        )
 
 
 def _marked(figure: Figure | None) -> str:

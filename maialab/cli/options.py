@@ -25,7 +25,7 @@ class StepOptions:
     model: Annotated[str, _option("Work", "NAME|PATH", "A name from `maialab models`, a config.json or its folder.")]
     system: Annotated[str, _option("Machine", "NAME|PATH", "A name from `maialab systems`, or a TOML file.")]
     batch: Annotated[str, _option("Work", "N", "Requests in the whole replica.")] = "1"
-    tp: Annotated[str, _option("Layout", "N", "Chips in a pipeline stage.")] = "1"
+    tp: Annotated[str, _option("Layout", "N", "Chips that share each layer; all of them, unless --pp is set.")] = "1"
     pp: Annotated[str, _option("Layout", "N", "Pipeline stages.")] = "1"
     ep: Annotated[str, _option("Layout", "N", "Groups of a stage's chips that experts spread over.")] = "1"
     attention_dp: Annotated[str, _option("Layout", "N", "Groups of a stage's chips that requests spread over.")] = "1"

@@ -76,7 +76,7 @@ def _results(step: Step, *, decoding: bool, ideal: Step) -> None:
     limit = f"the hardware's limit is {show(ideal.time, 's')}" if ideal.time != step.time else ""
     rate = "tokens/s" if decoding else "prompt tokens/s"
     rows = [
-        ["Time per token" if decoding else "Time to first token", show(step.time, "s"), limit],
+        ["Time per step" if decoding else "Time to first token", show(step.time, "s"), limit],
         *([["Per user", f"{number(1 / step.time)} {rate}", ""]] if decoding else []),
         [
             "Throughput",

@@ -27,7 +27,7 @@ _ROWS_AT_ONCE = 10_000
 
 # What a plot can show: the axis label, and the unit's size.
 _PLOTTED = {
-    "time": ("Time per token (ms)", 1e-3),
+    "time": ("Time per step (ms)", 1e-3),
     "tokens_per_s": ("Throughput (tokens/s)", 1.0),
     "tokens_per_s_per_chip": ("Throughput per chip (tokens/s)", 1.0),
     "tokens_per_s_per_mw": ("Throughput per megawatt (tokens/s)", 1.0),

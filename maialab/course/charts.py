@@ -102,6 +102,7 @@ class Bars:
         parts: For each part, its length in each row. A row of NaN has no bar.
         labels: Text at the end of each bar; the totals if it is left out.
         colors: Colour names by part.
+        marks: Named values, each drawn as a line across all the rows.
     """
 
     axis: Axis
@@ -109,6 +110,7 @@ class Bars:
     parts: Mapping[str, npt.ArrayLike]
     labels: Sequence[str] = ()
     colors: Mapping[str, str] = field(default_factory=dict)
+    marks: Mapping[str, float] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The chart for JSON, with every colour and label chosen."""
@@ -125,6 +127,7 @@ class Bars:
             "rows": list(self.rows),
             "parts": parts,
             "labels": labels,
+            "marks": dict(self.marks),
         }
 
     def summary(self) -> str:

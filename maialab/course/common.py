@@ -36,7 +36,7 @@ def time_bars(steps: Mapping[str, Step]) -> Bars:
     }
     longest = np.sum(list(parts.values()), axis=0).max()
     return Bars(
-        Axis("Time per token (ms)"),
+        Axis("Time per step (ms)"),
         list(steps),
         {name: times for name, times in parts.items() if times.max() >= longest / 300},
         [f"{units.number(s.time * 1e3)} ms" if s.fits else f"does not fit ({s.reason})" for s in steps.values()],

@@ -4,6 +4,9 @@ Two patterns make up all of them. In an *exchange*, each chip sends a slice of t
 other: one step, but slow links carry many bytes. In a *cascade*, slices are combined level by level,
 so that little crosses the slow links, at the price of one step per level.
 
+Real libraries also have two ways of sending. One starts at once, but pairs every word with a flag that says
+it has arrived, and so gets half the bandwidth. The other gets all of it, after `bulk_latency`.
+
 The size of a collective is the whole buffer on each chip, as in nccl-tests.
 """
 
@@ -56,10 +59,19 @@ def _cascade(group: Placement) -> Algorithm:
 
 
 def _cost(group: Placement, algorithms: list[Algorithm], passes: int = 1) -> Cost:
-    if not any(isinstance(term, np.ndarray) for algorithm in algorithms for term in algorithm):
-        algorithms = _undominated(algorithms)
     floor = where(group.chips > group.wired, group.links.floor, 0.0)
-    return Cost(tuple(algorithms), floor, passes * (1 - 1 / group.chips), minimum(group.chips - 1, 1.0))
+    return Cost(
+        _protocols(group.links, algorithms), floor, passes * (1 - 1 / group.chips), minimum(group.chips - 1, 1.0)
+    )
+
+
+def _protocols(links: Links, algorithms: list[Algorithm]) -> tuple[Algorithm, ...]:
+    """Each algorithm under both ways of sending."""
+    if links.bulk_latency:
+        eager = [(latency, 2 * per_byte) for latency, per_byte in algorithms]
+        algorithms = eager + [(latency + links.bulk_latency, per_byte) for latency, per_byte in algorithms]
+    varies = any(isinstance(term, np.ndarray) for algorithm in algorithms for term in algorithm)
+    return tuple(algorithms if varies else _undominated(algorithms))
 
 
 def _undominated(algorithms: list[Algorithm]) -> list[Algorithm]:
@@ -105,4 +117,4 @@ def send(links: Links, span: Real) -> Cost:
     one_way = links.switched / maximum(2 * links.torus, 1.0)
     bandwidth = where(wired, links.per_peer + links.switched, where(local, one_way, links.cross))
     latency = where(wired, links.direct_latency, where(local, links.switch_latency, links.cross_latency))
-    return Cost(((latency, 1 / bandwidth),), sent=1.0, launches=1.0)
+    return Cost(_protocols(links, [(latency, 1 / bandwidth)]), sent=1.0, launches=1.0)

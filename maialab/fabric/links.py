@@ -28,6 +28,7 @@ class Links:
         shared: Whether traffic out of the domain uses the switched links first, not an adapter of its own.
         torus: Dimensions of the torus that the domain is; 0 if it is switched.
         floor: The least time for a collective that leaves the directly wired group.
+        bulk_latency: What software takes to set up a transfer at full bandwidth.
     """
 
     group: Real
@@ -42,26 +43,29 @@ class Links:
     switch_latency: Real
     cross_latency: Real
     floor: Real
+    bulk_latency: float
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], efficiency: float = 1.0) -> "Links":
-        """The links in a system's `values`, of whose bandwidth software reaches a share."""
+    def of(cls, values: Mapping[str, Any], bulk_latency: float = 0.0) -> "Links":
+        """The links in a system's `values`."""
         direct = values["fabric.direct_bandwidth"]
         group = where(direct > 0, values["fabric.direct_group"], 1.0)
+        # Other replicas fill the rest of a rack, so the higher rate for a few senders is only ever a cap.
         cross = minimum(values["fabric.cross_bandwidth"], values.get("fabric.cross_peak", np.inf))
         return cls(
             group=group,
             domain=values["fabric.domain"],
             limit=values["fabric.max_chips"],
-            per_peer=efficiency * direct / maximum(group - 1, 1.0),
-            switched=maximum(efficiency * values["fabric.switched_bandwidth"], NO_LINK),
-            cross=maximum(efficiency * cross, NO_LINK),
+            per_peer=direct / maximum(group - 1, 1.0),
+            switched=maximum(values["fabric.switched_bandwidth"], NO_LINK),
+            cross=maximum(cross, NO_LINK),
             shared="fabric.oversubscription" in values,
             torus=values["fabric.torus_dimensions"],
             direct_latency=values["fabric.direct_latency"],
             switch_latency=values["fabric.switch_latency"],
             cross_latency=values["fabric.cross_latency"],
             floor=values["fabric.collective_floor"],
+            bulk_latency=bulk_latency,
         )
 
     def reaches(self, chips: Real) -> Mask:

@@ -35,6 +35,7 @@ class Key:
     limits: tuple[float, float] | None = None
     required: bool = False
     default: Any = None
+    doubles: bool = False  # whether plausible values are doublings of each other
 
     @property
     def numeric(self) -> bool:
@@ -59,6 +60,14 @@ class Key:
         if isinstance(number, np.ndarray):
             number.flags.writeable = False
         return number
+
+    def draw(self, generator: np.random.Generator, low: float, high: float, size: int) -> Any:
+        """Values spread evenly over a range, of the kind that this key holds."""
+        if self.doubles:
+            return self.read(low * 2.0 ** generator.integers(int(np.log2(high / low)), size=size, endpoint=True))
+        if self.kind == "count":
+            return self.read(generator.integers(int(low), int(high), size, np.int64, endpoint=True))
+        return self.read(generator.uniform(low, high, size))
 
 
 def _count(meaning: str, least: float = 1, **options: Any) -> Key:
@@ -85,9 +94,9 @@ KEYS: Mapping[str, Key] = {
     **{f"tile.speed.{path}": Key(f"Relative speed of the tensor unit in {path}") for path in DATAPATHS},
     "tile.vector_lanes": _count("FP32 lanes in a tile's vector processor"),
     "tile.vector_ops": Key("FP32 operations per cycle in a tile's vector processor"),
-    "tensor.rows": _count("Token rows that the tensor unit takes at once", default=1.0),
-    "tensor.columns": _count("Output columns that the tensor unit makes at once", default=1.0),
-    "tensor.depth": Key("Terms of each sum that the tensor unit takes at once", default=1.0),
+    "tensor.rows": _count("Token rows that the tensor unit takes at once", default=1.0, doubles=True),
+    "tensor.columns": _count("Output columns that the tensor unit makes at once", default=1.0, doubles=True),
+    "tensor.depth": Key("Terms of each sum that the tensor unit takes at once", default=1.0, doubles=True),
     "compute.formats": Key("Formats that the tensor unit computes in", kind="formats", default=("bf16",)),
     **{
         f"compute.peak.{path}": Key(f"Dense peak rate in {path}", "op/s", required=path == "bf16") for path in DATAPATHS

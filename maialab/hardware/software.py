@@ -17,10 +17,10 @@ _EFFICIENCY = (0.01, 1.0)
 CONSTANTS: Mapping[str, Key] = {
     "memory_efficiency": Key("Share of HBM bandwidth that a long read reaches", limits=_EFFICIENCY),
     "compute_efficiency": Key("Share of the tensor and vector peaks that a kernel reaches", limits=_EFFICIENCY),
-    "link_efficiency": Key("Share of link bandwidth that a collective reaches", limits=_EFFICIENCY),
     "knee": Key("Extra time at the ridge, where reading and computing overlap worst", limits=(0.0, 1.0)),
     "kernel_latency": Key("Fixed time to start and drain one kernel or collective", "s"),
     "latent_latency": Key("Further fixed time in each latent-attention layer", "s"),
+    "bulk_latency": Key("Time to start a transfer at full link bandwidth; without it, half is reached", "s"),
     "step_overhead": Key("Host time per step", "s", limits=(0.0, 1.0)),
     "request_overhead": Key("Host time per step for each request", "s"),
     "activation_passes": Key("Trips of a token's activations to or from HBM per layer", limits=(0.0, 1e3)),
@@ -38,10 +38,10 @@ class Software:
     name: str
     memory_efficiency: float = 1.0
     compute_efficiency: float = 1.0
-    link_efficiency: float = 1.0
     knee: float = 0.0
     kernel_latency: float = 0.0
     latent_latency: float = 0.0
+    bulk_latency: float = 0.0
     step_overhead: float = 0.0
     request_overhead: float = 0.0
     activation_passes: float = 0.0

@@ -110,11 +110,7 @@ class System:
         for key, figure in self.figures.items():
             if figure.low is None or figure.high is None or key in solved:
                 continue
-            if KEYS[key].kind == "count":
-                values = generator.integers(int(figure.low), int(figure.high), size, np.int64, endpoint=True)
-                new[key] = replace(figure, value=KEYS[key].read(values))
-            else:
-                new[key] = replace(figure, value=KEYS[key].read(generator.uniform(figure.low, figure.high, size)))
+            new[key] = replace(figure, value=KEYS[key].draw(generator, figure.low, figure.high, size))
         return replace(self, figures=resolve(self.figures, new))
 
     def table(self) -> Table:

@@ -57,5 +57,6 @@ class ExpertsShard(Shard):
             times_taken.append(cost.time(tokens * self._input_bytes) + cost.time(tokens * self.token_bytes))
             sent.append(tokens * (cost.sent * (self._input_bytes + self.token_bytes)))
         used = where(self._apart, 1.0, 0.0)
-        time, fewest = minimum(*times_taken), where(times_taken[0] <= times_taken[1], *sent)
-        return Transfer(times(time, used), times(fewest, used), 2 * used, load.stage_fill)
+        # At the latency floor the two tie, and the one that sends less is used.
+        first = (times_taken[0] < times_taken[1]) | ((times_taken[0] == times_taken[1]) & (sent[0] < sent[1]))
+        return Transfer(times(minimum(*times_taken), used), times(where(first, *sent), used), 2 * used, load.stage_fill)

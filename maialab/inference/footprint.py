@@ -11,8 +11,9 @@ from maialab.inference.work import Load
 class Footprint:
     """Bytes on the fullest chip: weights, the cache of all its requests, and the activations in flight.
 
-    Activations are the residual stream going into a block and coming out. An engine's own reserve is not
-    counted; lower `hbm.capacity` to allow for it.
+    Activations are the residual stream going into a block and coming out. A block's wider intermediates are
+    taken to be made a slice of the tokens at a time, in an engine's own reserve, which is not counted: lower
+    `hbm.capacity` to allow for it.
     """
 
     def __init__(self, replica: Replica, load: Load) -> None:

@@ -1,7 +1,7 @@
 """The fullest chip's part of an attention block."""
 
 from maialab.arrays import Real, floor, is_exactly, maximum, minimum, round_up, share, where
-from maialab.fabric import Cost, all_reduce
+from maialab.fabric import Cost, all_gather, all_reduce
 from maialab.formats import FORMATS
 from maialab.inference.precision import ACTIVATION_BYTES, datapath
 from maialab.inference.shards import Shard
@@ -43,6 +43,7 @@ class CachingShard(Shard):
         self._latency = 0.0
         # Chips that hold parts of one context merge their heads' partial outputs.
         self._merge = all_reduce(setting.links, layout.cp, stride=layout.head_chips)
+        self._rejoin = all_gather(setting.links, layout.cp, stride=layout.head_chips)
         self._merge_bytes = self._heads * value_size * ACTIVATION_BYTES
         if setting.model.parallel_blocks:
             self.reduce = Cost()
@@ -55,12 +56,17 @@ class CachingShard(Shard):
         return self._kept(context) * self._entry_bytes
 
     def count(self, load: Load) -> tuple[list[Work], list[Transfer]]:
-        projections = self.matmuls.works("projections", load, load.tokens, load.rows)
-        written = self.elementwise(load, kernels=2, kv_bytes=self._entry_bytes / self.setting.layout.cp)
-        sends = self.summed(load)
-        if not is_exactly(self._merge.launches, 0):
-            sends += transfers(self._merge, load.tokens * self._merge_bytes, load)
-        return [*projections, written], sends
+        parts, tokens, rows, sends = self.setting.layout.cp, load.tokens, load.rows, []
+        if not is_exactly(parts, 1):
+            sends += transfers(self._merge, tokens * self._merge_bytes, load)
+            if not load.decoding:
+                # In decode every part projects the few new tokens itself. A prompt is shared out and rejoined.
+                sends += transfers(self._rejoin, tokens * self.token_bytes, load)
+                tokens = share(tokens, parts)
+                rows = round_up(tokens, self.setting.values["tensor.rows"])
+        projections = self.matmuls.works("projections", load, tokens, rows)
+        written = self.elementwise(load, kernels=2, kv_bytes=self._entry_bytes / parts)
+        return [*projections, written], sends + transfers(self.reduce, tokens * self.token_bytes, load)
 
     def attend(self, load: Load) -> list[Work]:
         work = self._decode(load) if load.decoding else self._prefill(load)

@@ -127,6 +127,10 @@ class Spread:
         self._lead = 4.91 * (quantile**0.14 - (1 - quantile) ** 0.14)
         self._tail = maximum(self._lead**2 - 1, 0.0) / 6
 
+    def _excess(self, mean: Real) -> Real:
+        """The Cornish-Fisher terms for a Poisson count with this mean, past the normal one."""
+        return self._tail * (1 - self._lead / (12 * np.sqrt(mean)))
+
     def counts(self, tokens: Real) -> tuple[Real, Real, Real, Real]:
         """Experts touched and visits made in the fullest group, and the mean group's relative to each."""
         chances, held = self._chances, self.held
@@ -136,11 +140,11 @@ class Spread:
             return held * touched_share, visits, 1.0, 1.0
         part = held / chances.slots
         missed, mean = 1 - touched_share, held * touched_share
-        touched = minimum(mean + self._lead * np.sqrt(mean * missed) + self._tail * missed, held)
+        touched = minimum(mean + self._lead * np.sqrt(mean * missed) + self._excess(mean) * missed, held)
         variance = visits * (part * (1 - part)) + tokens**2 * (held * chances.variance * (1 - part))
         others = (chances.chosen - chances.hottest) / max(chances.slots - 1, 1)
         with_hottest = tokens * (chances.hottest + (held - 1) * others)
-        busiest = maximum(visits * part + self._lead * np.sqrt(variance) + self._tail, with_hottest)
+        busiest = maximum(visits * part + self._lead * np.sqrt(variance) + self._excess(visits * part), with_hottest)
         most = tokens * minimum(held, chances.chosen)
         touched = maximum(minimum(touched, most), 1.0)
         busiest = maximum(minimum(busiest, most), touched)

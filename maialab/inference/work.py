@@ -35,7 +35,7 @@ class Setting:
     @cached_property
     def links(self) -> Links:
         """A chip's links, as fast as this software drives them."""
-        return Links.of(self.values, self.software.link_efficiency)
+        return Links.of(self.values, self.software.bulk_latency)
 
 
 class Load:

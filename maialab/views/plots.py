@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,7 @@ def _lines(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
     _label(axes.yaxis, data["y"])
     axes.grid()
     if data["title"]:
-        axes.set_title(data["title"], fontsize=10.5, wrap=True)
+        axes.set_title(textwrap.fill(data["title"], 80), fontsize=10.5)
     return named
 
 
@@ -88,13 +89,16 @@ def _bars(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
         ends = ends + part["values"]
     for row, end, label in zip(rows, ends, data["labels"], strict=True):
         axes.annotate(label, (end, row), (5, 0), textcoords="offset points", va="center")
+    marks = []
+    for name, value in data["marks"].items():
+        marks.append((axes.axvline(value, color=INK, linestyle="--", linewidth=1.2), name))
     axes.set_yticks(rows, data["rows"])
     axes.tick_params(axis="y", length=0)
     axes.invert_yaxis()
     axes.set_xlim(data["x"]["limits"] or (0, 1.2 * ends.max() or 1))
     _label(axes.xaxis, data["x"])
     axes.grid(axis="x")
-    return named if len(named) > 1 else []
+    return (named if len(named) > 1 else []) + marks
 
 
 def _label(axis: DrawnAxis, data: dict[str, Any]) -> None:

@@ -54,7 +54,9 @@ def _system(system: System, sources: list[Source]) -> str:
             basis += f' <a href="#source-{index}" title="{escape(str(figure.source))}">[{index}{reported}]</a>'
         status = "<br>".join(filter(None, [figure.standing, figure.span and f"<small>{figure.span}</small>"]))
         rows.append([f"{escape(KEYS[key].meaning)}<br><code>{key}</code>", _marked(str(figure), figure), status, basis])
-    return _table(["Figure", "Value", "Status and range", "Basis and source"], rows, "maia-figures")
+    table = _table(["Figure", "Value", "Status and range", "Basis and source"], rows, "maia-figures")
+    # Systems that are described down to the tile are the book's subject. The rest start folded.
+    return f"<details{' open' * ('chip.tiles' in system)}><summary>{len(rows)} figures</summary>{table}</details>"
 
 
 def _citation(source: Source) -> str:

@@ -46,12 +46,13 @@
     const marks = [
       Plot.barX(pieces, { y: "row", x1: "from", x2: "to", fill, title, insetTop: 20, insetBottom: 4 }),
       Plot.text(chart.rows, { y: (row) => row, text: caption, frameAnchor: "left", dx: 2, dy: -15, fontWeight: 600 }),
+      Plot.ruleX(Object.values(chart.marks), { strokeDasharray: DASHES.dashed }),
     ];
     const y = { domain: chart.rows, axis: null, padding: 0 };
     return {
       options: { height: 46 + 50 * chart.rows.length, marginLeft: 10, marginTop: 4, y, marks },
       x: scale(chart.x, ends.map((end) => end * 1.05), width),
-      key: chart.parts,
+      key: [...chart.parts, ...Object.keys(chart.marks).map((name) => ({ name, style: "dashed" }))],
     };
   }
 

@@ -16,7 +16,7 @@ from maialab.workloads.blocks import Attention, Block, Experts
 
 # The briefs of exercises 2.2, 2.3, 2.5 and 2.6.
 CONTEXT, COVERAGE, CLAIM_BATCH = 8192, 0.9, 64
-PLAN_CHIPS, PLAN_BATCH, PLAN_CONTEXT, MARGIN = 16, 16, 131072, 0.05
+PLAN_CHIPS, PLAN_BATCH, PLAN_CONTEXT, MARGIN = 16, 16, 131072, 0.1
 
 
 def _block(model: str, kind: type[Block]) -> Any:
@@ -79,7 +79,7 @@ def windowed_cache(answer: object) -> Verdict:
     cases: list[tuple[dict[str, Any], str]] = [
         (
             {"context": 1000, "windows": [None, None, None], "entry": 64},
-            "A layer with no window keeps every token.",
+            "A layer with no window keeps every token, at `entry` bytes each.",
         ),
         (
             {"context": 1000, "windows": [128, None], "entry": 64},
@@ -117,9 +117,13 @@ def fast_layout(answer: object) -> Verdict:
     step, budget = lay_out(**as_settings(answer, ("ep", "attention_dp", "cp"))), time_budget()
     if not step.fits:
         return Verdict(False, f"It is impossible with tp = {PLAN_CHIPS}: {REASONS[step.reason]}.")
-    message = f"A step takes {show(step.time, 's')}, against a budget of {show(budget, 's')}."
+    message = f"A step takes {show(step.time, 's', 4)}, against a budget of {show(budget, 's')}."
     if step.time > budget:
-        message += " See which part of the bar is longest, and which degree would shrink it."
+        message += (
+            " Every chip still reads too much of the cache."
+            if step.kv_bytes_per_chip > step.model.kv_bytes(PLAN_CONTEXT, "fp8") * PLAN_BATCH / 8
+            else " The cache is well divided. But each cut adds exchanges, and whole experts fall unevenly."
+        )
     return Verdict(bool(step.time <= budget), message, time_bars({"Your layout": step}))
 
 

@@ -9,11 +9,12 @@ from maialab.course.charts import Axis, Lines, Series
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
 from maialab.formats import get_format
 from maialab.hardware import load_system
-from maialab.inference import REASONS, Step, decode_step
+from maialab.inference import Step, decode_step
 from maialab.units import number
 from maialab.workloads import load_model
 
-# The brief of exercise 1.5.
+# The briefs of exercises 1.3 and 1.5.
+PROMPT = 8192
 CONTEXT, SPEED, CHIPS, MARGIN = 32768, 80, (1, 2, 4, 8, 16), 0.03
 
 # Reported from Microsoft's Maia 200 paper (arXiv:2608.24664), with no batch size in any report of it.
@@ -32,7 +33,7 @@ def one_user(answer: object) -> Verdict:
         "That is the time in seconds. How many such steps fit in a second?": 1 / rate,
         "That doubles the bytes twice. Two operations per weight do not mean two readings.": rate / 2,
     }
-    return judge_number(answer, rate, 0.08, slips, "No software can beat that without reading fewer bytes per token.")
+    return judge_number(answer, rate, 0.08, slips, "To go much faster, software must read fewer bytes per token.")
 
 
 def narrow_weights(answer: object) -> Verdict:
@@ -48,15 +49,15 @@ def narrow_weights(answer: object) -> Verdict:
 
 
 def undisclosed_rate(answer: object) -> Verdict:
-    """Maia 300's critical batch in BF16, if BF16 runs at the top of its assumed range."""
-    maia = load_system("maia300")
-    fastest = maia.replace({"tile.speed.bf16": maia.figure("tile.speed.bf16").high})
-    ridge = float(fastest.ridge("bf16"))
+    """Milliseconds for a BF16 prefill on Maia 300, if BF16 runs at half the FP8 rate."""
+    maia, parameters = load_system("maia300"), load_model("llama-3.1-70b").parameters
+    time = 1e3 * 2 * parameters * PROMPT / float(maia.peak("fp8") / 2)
     slips = {
-        "That is the catalog's assumption, or the right peak with one byte per weight. BF16 takes two.": ridge / 2,
-        "That uses the FP8 peak with two-byte weights. BF16 arithmetic is slower.": float(maia.ridge("fp8")),
+        "That is the time at a quarter of the FP8 rate. Now make it a half.": 2 * time,
+        "That is the time at the full FP8 rate, or with one operation per weight.": time / 2,
+        "That is the time to read the weights. Which time is longer?": 2e3 * parameters / maia["hbm.bandwidth"],
     }
-    return judge_number(answer, ridge, 0.02, slips, "One undisclosed ratio moves this answer by a factor of two.")
+    return judge_number(answer, time, 0.02, slips, "One undisclosed ratio moves this answer by a factor of two.")
 
 
 def _largest_batch(
@@ -82,7 +83,7 @@ def largest_batch(answer: object) -> Verdict:
     cases = [
         (
             usual,
-            "The step reads the weights once and one cache per request, and a batch is a whole number: round down.",
+            "A step reads the weights and every cache. Arithmetic overlaps it: do not add times. Then round down.",
         ),
         (usual | {"cache": 3e7}, "With so small a cache, the arithmetic takes longer than the reading."),
         (usual | {"limit": 0.05}, "There is time for more requests than there is room for."),
@@ -104,9 +105,7 @@ def cheapest_plan(answer: object) -> Verdict:
         return Verdict(False, f"Choose the chips from {CHIPS}.")
     step, options = serve(**plan), serve(np.array(CHIPS)[:, None], np.arange(1, 513))
     if not step.fits:
-        return Verdict(
-            False, f"It does not fit: {REASONS[step.reason]}. The largest batch is {number(step.max_batch)}."
-        )
+        return Verdict(False, f"It does not fit in memory, where the largest batch is {number(step.max_batch)}.")
     best = options.tokens_per_s_per_mw[options.time <= 1 / SPEED].max()
     speed, share = 1 / step.time, step.tokens_per_s_per_mw / best
     series = [
@@ -120,11 +119,11 @@ def cheapest_plan(answer: object) -> Verdict:
     chart = Lines(Axis("Speed for each user (tokens/s)"), Axis("Million tokens/s per megawatt"), series)
     if speed < SPEED:
         return Verdict(False, f"Each user gets {number(speed, 4)} tokens/s, short of {SPEED}.", chart)
-    return Verdict(
-        bool(share >= 1 - MARGIN),
-        f"It is fast enough, and reaches {share:.0%} of the best throughput per megawatt.",
-        chart,
-    )
+    message = f"It is fast enough, and reaches {share:.1%} of the best throughput per megawatt."
+    if share < 1 - MARGIN:
+        could_grow = serve(plan["chips"], plan["batch"] + 1).time <= 1 / SPEED
+        message += " There is time for a larger batch." if could_grow else " Try another number of chips."
+    return Verdict(bool(share >= 1 - MARGIN), message, chart)
 
 
 def hidden_batch(answer: object) -> Verdict:

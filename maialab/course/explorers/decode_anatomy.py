@@ -37,7 +37,7 @@ def traffic(batch: int, context: int, kv: str) -> View:
         for name, title in MODEL_TITLES.items()
     }
     readout = {title: f"{units.show(sum(bytes_read(s).values()) / batch, 'B')} per token" for title, s in steps.items()}
-    return View(byte_bars(steps), readout, "FP8 weights, but for those that a config keeps wide. Even routing.")
+    return View(byte_bars(steps), readout, "Weights are FP8, except that gpt-oss-120b keeps its dense ones in BF16.")
 
 
 EXPLORERS = [

@@ -19,10 +19,13 @@ def decode_time(batch: int, context: int, bandwidth: float, chips: int, four_bit
     readout = {
         "At the hardware's limit†": units.show(ideal.time, "s"),
         "With typical software†": units.show(typical.time, "s"),
-        "HBM bandwidth": units.show(system["hbm.bandwidth"], "B/s"),
+        "Memory bandwidth": units.show(system["hbm.bandwidth"], "B/s"),
         "Memory per chip": f"{units.show(ideal.memory_per_chip, 'B')} of {units.show(maia['hbm.capacity'], 'B')}",
     }
-    note = "† Modelled, not measured. Typical software is fitted to GPUs; several Maia 300 figures are assumed."
+    note = (
+        "† Modelled, not measured: several Maia 300 figures are assumed, and typical software is fitted to GPUs. "
+        f"The weights are in {weights.upper()} and the cache in FP8."
+    )
     return View(time_bars({"Hardware's limit": ideal, "Typical software": typical}), readout, note)
 
 

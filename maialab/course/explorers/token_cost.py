@@ -39,7 +39,8 @@ def roofline(batch: int, bandwidth: float, arithmetic: float, format: str) -> Vi
         "Step on Maia 200": units.show(before, "s"),
         "Step on your chip": units.show(after, "s"),
         "Speed-up": f"{before / after:.2f}×",
-        "Your chip is": "memory-bound" if moved / new[0] >= operations / new[1] else "compute-bound",
+        "Your critical batch": units.number(new[1] / new[0] * moved / (2 * parameters)),
+        "Your step is": "memory-bound" if moved / new[0] >= operations / new[1] else "compute-bound",
     }
     return View(Lines(INTENSITY, RATE, series), readout, "The plain roofline: weights only, published figures only.")
 
@@ -48,7 +49,7 @@ def frontier(context: int, speed: int, chips: int, typical: bool) -> View:
     """Speed per user against throughput per megawatt, as the batch grows, on each Maia."""
     batch = np.arange(1, 4097)
     software = "typical" if typical else "ideal"
-    series, readout = [], {}
+    series, readout, thrift = [], {}, {}
     for name, color in MAIA_COLORS.items():
         system = load_system(name)
         step = decode_step("llama-3.1-70b", system, batch, context, tp=chips, software=software, **eight_bits(name))
@@ -62,8 +63,11 @@ def frontier(context: int, speed: int, chips: int, typical: bool) -> View:
         readout[f"{system.title}†"] = "too slow" if fitting else "does not fit"
         if (fast := per_user >= speed).any():
             best = int(np.where(fast, per_mw, 0).argmax())
+            thrift[name] = per_mw[best]
             series.append(Series("", per_user[best], per_mw[best], "points", color))
             readout[f"{system.title}†"] = f"{units.number(per_mw[best])} M at batch {batch[best]:,}"
+    both = {"maia200", "maia300"} <= set(thrift)
+    readout["Maia 300 over 200†"] = f"{thrift['maia300'] / thrift['maia200']:.1f}×" if both else "–"
     series.append(Series("Required speed", speed, [0.001, 100], "dotted", "red"))
     chart = Lines(
         Axis("Speed for each user (tokens/s)", log=True, limits=(10, 2000)),
@@ -86,7 +90,7 @@ EXPLORERS = [
         [
             logarithmic("batch", "Batch", 1, 2048, default=16),
             linear("bandwidth", "Scale the bandwidth", 1, 4, 0.05, default=1, unit="×"),
-            linear("arithmetic", "Scale the arithmetic", 1, 4, 0.05, default=2, unit="×"),
+            linear("arithmetic", "Scale the arithmetic", 1, 4, 0.05, default=1, unit="×"),
             choice("format", "Number format", {"bf16": "BF16", "fp8": "FP8", "mxfp4": "MXFP4"}, default="fp8"),
         ],
         roofline,

@@ -1,7 +1,8 @@
 """Diagrams of mechanisms, drawn from the model's data."""
 
 from maialab.views.diagrams.canvas import Diagram
+from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
 from maialab.views.diagrams.transformer import attention_kinds, layer, phases
 
-__all__ = ["Diagram", "attention_kinds", "chips", "layer", "phases", "streaming"]
+__all__ = ["Diagram", "attention_kinds", "chips", "layer", "layouts", "phases", "streaming"]

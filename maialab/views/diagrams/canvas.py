@@ -34,8 +34,7 @@ class Diagram:
     def text(self, x: float, y: float, text: str, align: str = "center", **style: Any) -> None:
         """A label."""
         self._texts.append(text.replace("\n", " "))
-        style = {"size": 10, "color": INK} | style
-        self._axes.text(x, y, text, ha=align, va="center", parse_math=False, **style)
+        self._axes.text(x, y, text, {"size": 10, "color": INK} | style, ha=align, va="center", parse_math=False)
 
     def arrow(self, start: Point, end: Point, *, head: bool = True, color: str = "grey") -> None:
         """An arrow, or a plain line."""

@@ -72,7 +72,7 @@ def attention_kinds(kinds: Mapping[str, Attention | LatentAttention]) -> Diagram
         y, entries = 3 + 18 * row, block.kv_heads if isinstance(block, Attention) else 1
         width = 80 * block.cached_values / widest
         diagram.text(1, y, title, "left", weight="bold")
-        diagram.text(99, y, f"{block.cached_values:,} values per token and layer", "right")
+        diagram.text(99, y, f"{block.cached_values:,} numbers per token and layer", "right")
         diagram.text(17, y + 4, f"{block.heads} queries", "right")
         diagram.text(17, y + 12, f"{entries} KV heads" if isinstance(block, Attention) else "1 latent", "right")
         centres = [19 + 80 * (entry + 0.5) / entries for entry in range(entries)]
