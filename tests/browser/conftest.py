@@ -1,0 +1,71 @@
+import os
+import shutil
+import subprocess
+import sysconfig
+import threading
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests import toys
+from tools import tasks
+
+PATIENCE = 120_000  # milliseconds
+expect.set_options(timeout=PATIENCE)
+
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("MAIALAB_REQUIRE_BROWSER") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    found = os.environ.get("MAIALAB_CHROMIUM") or next(filter(None, map(shutil.which, _BROWSERS)), None)
+    if not found:
+        unavailable("Chromium was not found on PATH, and MAIALAB_CHROMIUM is not set")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found, args=_QUIET)
+
+
+@pytest.fixture(scope="session")
+def site_folder(browser, tmp_path_factory):
+    """The site that MAIALAB_SITE names, or else a new build."""
+    if not (folder := os.environ.get("MAIALAB_SITE")):
+        target = tmp_path_factory.mktemp("book")
+        program = shutil.which("jupyter-book", path=sysconfig.get_path("scripts"))
+        subprocess.run([program, "build", "-W", "--path-output", target, toys.ROOT], check=True)
+        folder = target / "_build/html"
+    if not Path(folder, "_static/live").is_dir():
+        unavailable("the site was built without its live explorers, for want of npm or a network")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def site(site_folder):
+    """The site's address. It is served under a sub-path, as it would be on most hosts."""
+    with tasks.serve(site_folder.parent, 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/{site_folder.name}/"
+        server.shutdown()
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which a request to any other host is stopped, and fails the test."""
+    context = browser.new_context(viewport={"width": 1280, "height": 720})
+    context.set_default_timeout(PATIENCE)
+    outside = []
+
+    def stop(route):
+        outside.append(route.request.url)
+        route.abort()
+
+    context.route(lambda url: urlsplit(url).hostname not in (None, "127.0.0.1"), stop)
+    yield context.new_page()
+    context.close()
+    assert not outside

@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def extra_data():
+    """A folder with `configs/` (real config.json files and expected.csv) and `measured/` (serving.csv)."""
+    if not os.environ.get("MAIALAB_EXTRA_DATA"):
+        pytest.skip("MAIALAB_EXTRA_DATA is not set")
+    return Path(os.environ["MAIALAB_EXTRA_DATA"])
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text, encoding="utf-8"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return write

@@ -1,0 +1,142 @@
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+import maialab
+from maialab.cli import main
+from maialab.inference import Step
+from tests import toys
+
+LLAMA = ["--model", "Llama 3.1 70B", "--system", "maia-300", "--context", "8k"]
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as exit:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert exit.value.code == status, err
+        assert not (out if status else err)
+        return err if status else out
+
+    return run
+
+
+def test_decode_json_is_the_librarys_result(run):
+    options = {"batch": 32, "tp": 8, "attention_dp": 2, "cp": 2, "pp": 2, "weights": "fp8", "kv": "mxfp4"}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    data = json.loads(run("decode", *LLAMA, *flags, "--set", "hbm.bandwidth=9 TB/s", "--json"))
+    system = maialab.load_system("maia300").replace({"hbm.bandwidth": 9e12})
+    step = maialab.decode_step("llama-3.1-70b", system, context=8192, **options)
+    assert {name: data[name] for name in Step.FIELDS} == {name: getattr(step, name) for name in Step.FIELDS}
+    assert (data["software"], data["context"]) == ("typical", 8192)
+    assert sum(data["breakdown"].values()) == pytest.approx(data["time"])
+
+
+def test_decode_reports_on_a_real_folder_and_a_readers_chip(run, write):
+    folder = write("tiny/config.json", json.dumps(toys.CONFIG | {"max_position_embeddings": 64})).parent
+    text = run("decode", "--model", folder, "--system", toys.CHIP_FILE, "--context", "100", "--software", "ideal")
+    for expected in ("tiny on Toy, 1 chip, ideal software", "629 µs", "longer than the 64 tokens", "not a measurement"):
+        assert expected in text
+
+
+def test_a_point_that_does_not_fit_says_what_would(run):
+    arguments = ["decode", "--model", "llama-3.1-70b", "--system", "h100", "--context", "8k"]
+    text = run(*arguments)
+    assert "Does not fit (memory)" in text and "It fits with --tp 2." in text
+    assert json.loads(run(*arguments, "--json"))["time"] is None
+    assert json.loads(run(*arguments, "--tp", "2", "--json"))["fits"] is True
+
+
+def test_prefill(run):
+    data = json.loads(run("prefill", *LLAMA, "--prompt", "1k", "--json"))
+    assert data["time"] == maialab.prefill("llama-3.1-70b", "maia300", 1, 1024, context=8192).time
+    assert "Time to first token" in run("prefill", *LLAMA, "--prompt", "1k")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["decode", *LLAMA, "--batch", "0"], "batch: must be"),
+        (["decode", *LLAMA, "--weights", "fp9"], "Unknown format 'fp9'"),
+        (["decode", *LLAMA, "--set", "hbm.bandwidth"], "KEY=VALUE"),
+        (["decode", *LLAMA, "--set", "hbm.bandwith=1TB/s"], "Did you mean 'hbm.bandwidth'"),
+        (["models", "lama-3.1-70b"], "Did you mean 'llama-3.1-70b'"),
+        (["models", "no/such/config.json"], "no file or folder"),
+        (["systems", "."], "a folder"),
+        (["sweep", *LLAMA, "--batch", "9:1"], "not a rising range"),
+        (["sweep", *LLAMA, "--batch", "1:9:0"], "not a rising range"),
+        (["sweep", *LLAMA, "--batch", "1,024"], "commas separate values"),
+        (["sweep", *LLAMA, "--batch", "1:100:x1.5"], "whole number"),
+        (["sweep", *LLAMA, "--batch", "1:1e9"], "limit"),
+        (["sweep", *LLAMA, "--batch", "1:2000", "--tp", "1:2000"], "4,000,000 rows"),
+        (["sweep", *LLAMA, "--output", "out.xlsx"], "must end in .csv or .json"),
+        (["sweep", *LLAMA, "--output", "no/such/out.csv"], "does not exist"),
+        (["sweep", *LLAMA, "--plot", "out.png"], "needs a number to sweep"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(run, arguments, message):
+    error = run(*arguments, status=2)
+    assert error.startswith("Error: ") and message in error and error.count("\n") == 1
+
+
+def test_a_sweep_as_csv_json_and_a_plot(run, tmp_path):
+    axes = ["--batch", "1:1024:x32", "--system", "h200,maia300", "--set", "hbm.bandwidth=5TB/s:10TB/s:5TB/s"]
+    arguments = ["sweep", *LLAMA, *axes, "--weights", "fp8"]
+    rows = json.loads(run(*arguments, "--json"))["rows"]
+    assert len(rows) == 12 and {row["fits"] for row in rows} == {True, False}
+    for row in rows:
+        system = maialab.load_system(row["system"]).replace({"hbm.bandwidth": row["hbm.bandwidth"]})
+        step = maialab.decode_step("llama-3.1-70b", system, row["batch"], 8192, weights="fp8")
+        assert row["time"] == (pytest.approx(step.time) if step.fits else None)
+    text = run(*arguments, "-o", tmp_path / "out.csv", "--plot", tmp_path / "out.png")
+    assert "does not fit (memory)" in text
+    saved = (tmp_path / "out.csv").read_text(encoding="utf-8")
+    assert saved == run(*arguments, "--csv")
+    assert [float(r["time"]) if r["time"] else None for r in csv.DictReader(io.StringIO(saved))] == [
+        r["time"] for r in rows
+    ]
+    with Image.open(tmp_path / "out.png") as image:
+        assert (0, 0x72, 0xB2) in {color for _, color in image.convert("RGB").getcolors(2**24)}
+
+
+def test_a_sweep_never_writes_over_its_input(run, write):
+    config = write("tiny/config.json", json.dumps(toys.CONFIG))
+    assert "is an input" in run("sweep", *LLAMA, "--model", config.parent, "-o", config, status=2)
+    assert json.loads(config.read_text(encoding="utf-8")) == toys.CONFIG
+
+
+def test_names_from_files_stay_text(run, write, tmp_path):
+    chip = write("chip.toml", 'base = "maia300"\nname = "=1+1 [red]$\\\\x$ \\u001b[2J"')
+    arguments = [*LLAMA, "--system", chip]
+    for text in (run("decode", *arguments), run("systems", chip), run("sweep", *arguments)):
+        assert "[red]" in text and "\x1b" not in text
+    plotted = run("sweep", *arguments, "--batch", "1,2", "--csv", "--plot", tmp_path / "out.svg")
+    assert next(csv.DictReader(io.StringIO(plotted)))["system"].startswith("'=1+1")
+
+
+def test_the_catalogs(run):
+    assert all(name in run("systems") for name in maialab.system_names())
+    assert all(name in run("models") for name in maialab.model_names())
+    shown = run("systems", "Maia 300")
+    assert "derived from assumptions" in shown and "https://azure.microsoft.com" in shown and "as reported by" in shown
+    figure = json.loads(run("systems", "maia300", "--json"))["figures"]["fabric.direct_ports"]
+    assert (figure["status"], figure["low"], figure["high"]) == ("assumed", 12, 20)
+    assert "https://huggingface.co/deepseek-ai/DeepSeek-V3" in run("models", "deepseek-v3")
+    assert json.loads(run("models", "deepseek-v3", "--json"))["parameters"] == 671_026_404_352
+    assert len(json.loads(run("models", "--json"))["models"]) >= 12
+    assert len(json.loads(run("systems", "--json"))["systems"]) == 15
+    assert "hbm.bandwidth" in run("systems", "--keys")
+
+
+def test_output_survives_a_narrow_code_page():
+    command = [sys.executable, "-m", "maialab", "systems"]
+    done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "†" in done.stdout.decode()

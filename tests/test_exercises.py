@@ -1,0 +1,104 @@
+"""Each checker accepts an answer worked out by hand, and names the slip behind a plausible wrong one."""
+
+import json
+import math
+
+import pytest
+
+from maialab.course.exercises import CHECKERS, check
+from tests import toys
+
+
+def batch_rule(*, arithmetic=True, room=True, rounding=math.floor, least=0):
+    def rule(limit, weights, cache, ops, bandwidth, peak, capacity):
+        ceilings = [(limit * bandwidth - weights) / cache]
+        ceilings += [limit * peak / ops] * arithmetic + [(capacity - weights) / cache] * room
+        return max(least, rounding(min(ceilings)))
+
+    return rule
+
+
+def cache_rule(kept):
+    return lambda context, windows, entry: entry * sum(context if w is None else kept(context, w) for w in windows)
+
+
+def layout(ep, attention_dp, cp):
+    return {"ep": ep, "attention_dp": attention_dp, "cp": cp}
+
+
+RIGHT = {
+    "1.1": 3350 / 16,
+    "1.2": 102,
+    "1.3": 335,
+    "1.4": batch_rule(),
+    "1.5": {"chips": 4, "batch": 40},
+    "1.6": 8,
+    "2.1": 262_144,
+    "2.2": 20,
+    "2.3": 73,
+    "2.4": cache_rule(min),
+    "2.5": layout(1, 8, 1),
+    "2.6": (17 + 0.87 * 654) / 37.6,
+}
+WRONG = [
+    ("1.1", 417, "BF16 takes two"),
+    ("1.1", 61_600, "arithmetic"),
+    ("1.1", 4.8, "milliseconds"),
+    ("1.1", 0.209, "units"),
+    ("1.1", 300, "too high"),
+    ("1.1", "209", "one number"),
+    ("1.2", 96, "scales"),
+    ("1.2", 204, "wider operand"),
+    ("1.3", 168, "full FP8 rate"),
+    ("1.3", 670, "a quarter"),
+    ("1.3", 7.8, "read the weights"),
+    ("1.4", batch_rule(arithmetic=False), "arithmetic takes longer"),
+    ("1.4", batch_rule(room=False), "room"),
+    ("1.4", batch_rule(rounding=math.ceil), "round down"),
+    ("1.4", batch_rule(least=-999), "return 0"),
+    ("1.4", lambda: 0, "TypeError"),
+    ("1.4", 69, "function itself"),
+    ("1.5", {"chips": 1, "batch": 500}, "does not fit"),
+    ("1.5", {"chips": 4, "batch": 100}, "short of 80"),
+    ("1.5", {"chips": 4, "batch": 2}, "larger batch"),
+    ("1.5", {"chips": 1, "batch": 5}, "another number of chips"),
+    ("1.6", 7.7, "whole number"),
+    ("1.5", {"chips": 4, "batch": 0}, "batch: must be"),
+    ("1.5", {"tp": 4}, "keys chips, batch"),
+    ("1.6", 1, "One request cannot"),
+    ("1.6", 6, "leaves out the caches"),
+    ("2.1", 163_840, "head size"),
+    ("2.1", 2_097_152, "query heads"),
+    ("2.1", 131_072, "factor of two"),
+    ("2.2", 26, "weights are there too"),
+    ("2.2", 162, "with grouping"),
+    ("2.3", 29, "no two tokens"),
+    ("2.3", 72, "Round up"),
+    ("2.4", cache_rule(lambda context, window: 0), "not nothing"),
+    ("2.4", cache_rule(lambda context, window: context), "keeps its window"),
+    ("2.4", cache_rule(lambda context, window: window), "not yet full"),
+    ("2.5", layout(1, 1, 1), "too much of the cache"),
+    ("2.5", layout(16, 16, 1), "unevenly"),
+    ("2.5", layout(1, 8, 8), "must each divide"),
+    ("2.6", 1, "one token"),
+    ("2.6", 17.9, "every expert"),
+]
+
+
+@pytest.mark.parametrize("exercise", CHECKERS)
+def test_right_answers_pass_and_no_answer_is_neither(exercise):
+    assert check(exercise, RIGHT[exercise]).right is True
+    assert check(exercise, None).right is None
+    assert sum(wrong[0] == exercise for wrong in WRONG) >= 2
+
+
+@pytest.mark.parametrize(("exercise", "answer", "hint"), WRONG)
+def test_wrong_answers_are_told_why(exercise, answer, hint):
+    verdict = check(exercise, answer)
+    assert verdict.right is False
+    assert hint in verdict.message
+
+
+def test_the_book_uses_every_checker():
+    text = "".join(json.dumps(json.loads(p.read_bytes())) for p in (toys.ROOT / "chapters").glob("*.ipynb"))
+    assert all(f"Exercise {exercise}." in text for exercise in CHECKERS)

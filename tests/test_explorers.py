@@ -1,0 +1,60 @@
+import itertools
+import json
+import subprocess
+import sys
+
+import pytest
+
+from maialab import InputError
+from maialab.course.explorer import Explorer, linear
+from maialab.course.explorers import EXPLORERS, respond
+from maialab.views import draw, explore
+
+PNG = b"\x89PNG"
+
+
+@pytest.mark.parametrize("explorer", EXPLORERS.values(), ids=EXPLORERS)
+def test_every_corner_of_the_controls_gives_a_view(explorer):
+    ends = [range(len(c.values)) if c.kind == "choice" else (0, len(c.values) - 1) for c in explorer.controls]
+    for positions in itertools.product(*ends):
+        view = json.loads(respond(json.dumps({"name": explorer.name, "positions": positions})))
+        assert view["readout"] and "nan" not in str(view["readout"])
+    assert draw(explorer.at(positions).chart).axes[0].get_xlabel() == view["chart"]["x"]["label"]
+
+
+@pytest.mark.parametrize("explorer", EXPLORERS.values(), ids=EXPLORERS)
+def test_every_widget_changes_the_picture(explorer):
+    widget = explore(explorer.name)
+    for control in explorer.controls:
+        before = bytes(widget.image.value)
+        widget.controls[control.name].value = control.values[control.position(control.default) - 1]
+        assert before.startswith(PNG) and bytes(widget.image.value) != before, control.name
+    settings = {name: control.value for name, control in widget.controls.items()}
+    assert all(text in widget.readout.value for text in explorer.view(**settings).readout.values())
+
+
+def test_a_failure_is_shown_in_the_widget():
+    def fragile(size):
+        return EXPLORERS["roofline"].view(batch=size)
+
+    widget = explore(Explorer("mine", "A test.", [linear("size", "Size", 4, 6, 1, default=4)], fragile))
+    widget.controls["size"].value = 5
+    assert "could not be drawn: batch cannot be 5" in widget.readout.value
+    widget.controls["size"].value = 6
+    assert "could not be drawn" not in widget.readout.value
+
+
+def test_unknown_names_are_refused():
+    with pytest.raises(InputError, match="Did you mean 'roofline'"):
+        explore("rooflines")
+    with pytest.raises(InputError, match="Unknown control"):
+        EXPLORERS["roofline"].view(colour=1)
+
+
+def test_the_course_imports_nothing_but_numpy():
+    code = (
+        "import sys, numpy.random; before = set(sys.modules);"
+        "import maialab.course.explorers, maialab.course.exercises;"
+        "print({m.partition('.')[0] for m in set(sys.modules) - before} - set(sys.stdlib_module_names) - {'numpy'})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").strip() == "{'maialab'}"
