@@ -81,6 +81,7 @@ def test_every_exercise_has_a_folded_solution_that_passes_its_checker(path):
     assert all(cell.source.startswith("<details") for cell in cells(path, "markdown", "solution"))
     for cell in solutions:
         assert cell.metadata.jupyter == {"source_hidden": True, "outputs_hidden": True}
+        assert cell.source.startswith("# The solution"), "JupyterLab shows a folded cell's first line"
         assert cell.outputs[0].text.startswith("Right.")
 
 

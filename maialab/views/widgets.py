@@ -40,7 +40,10 @@ class ExplorerWidget:
         except Exception as error:  # An observer's traceback would go to a log that the reader never sees.
             self.readout.value = f'<p role="alert">This setting could not be drawn: {escape(str(error))}</p>'
             return
-        results = " &emsp; ".join(f"{escape(name)}: <b>{escape(text)}</b>" for name, text in view.readout.items())
+        results = " &emsp; ".join(
+            f'<span style="white-space: nowrap">{escape(name)}: <b>{escape(text)}</b></span>'
+            for name, text in view.readout.items()
+        )
         self.readout.value = f'<div class="maia-readout">{results}</div><small>{escape(view.note)}</small>'
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:

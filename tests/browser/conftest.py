@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests import toys
 from tools import tasks
 
-PATIENCE = 120_000  # milliseconds
+PATIENCE = 60_000  # milliseconds
 expect.set_options(timeout=PATIENCE)
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")

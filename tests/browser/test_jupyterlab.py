@@ -61,9 +61,10 @@ def test_a_slider_moves_the_picture_in_jupyterlab(page, lab):
 def test_solutions_are_folded_in_jupyterlab(page, lab):
     page.set_viewport_size({"width": 1280, "height": 20_000})
     page.goto(lab.format("01-what-a-token-costs.ipynb"))
-    expect(page.get_by_text("Exercise 1.2.")).to_be_visible()
-    expect(page.get_by_text("The peak was a distraction")).to_be_hidden()
+    expect(page.locator("strong", has_text="Exercise 1.2.")).to_be_visible()
+    answer = page.get_by_text("The peak was a distraction").filter(visible=True)
+    expect(answer).to_have_count(0)
     expect(page.get_by_text("2 * small.parameters").filter(visible=True)).to_have_count(0)
     expect(page.get_by_text("To go much faster").filter(visible=True)).to_have_count(0)
     page.locator("details.solution summary").first.click()
-    expect(page.get_by_text("The peak was a distraction")).to_be_visible()
+    expect(answer).to_have_count(1)
