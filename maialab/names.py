@@ -1,18 +1,21 @@
 """Names as people type them: any case, with or without spaces, dashes and dots."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from maialab.errors import InputError, quoted
 
 
+@lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """The letters and digits of a name, in lower case.
 
     >>> fold("Maia 300") == fold("maia-300")
     True
     """
-    return "".join(c for c in name.casefold() if c.isalnum())
+    return "".join(c for c in unicodedata.normalize("NFKC", name).casefold() if c.isalnum())
 
 
 def find(name: object, choices: Iterable[str]) -> str | None:
@@ -26,7 +29,9 @@ def find(name: object, choices: Iterable[str]) -> str | None:
 def unknown(kind: str, name: object, choices: Iterable[str], hint: str = "") -> InputError:
     """An error that offers the nearest choice, and all of them if they are few."""
     folded = {fold(choice): choice for choice in choices}
-    nearest = difflib.get_close_matches(fold(str(name)[:200]), folded, n=1)
+    typed = fold(str(name)[:200])
+    longer = [choice for choice in folded if typed and choice.startswith(typed)]
+    nearest = difflib.get_close_matches(typed, longer or folded, n=1, cutoff=0 if longer else 0.6)
     parts = [f"Unknown {kind} {quoted(name)}."]
     if nearest:
         parts.append(f"Did you mean {folded[nearest[0]]!r}?")

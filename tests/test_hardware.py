@@ -181,6 +181,8 @@ def test_missing_figures_loops_and_unknown_names(write):
         load_system(write("loop.toml", 'base = "loop.toml"'))
     with pytest.raises(InputError, match="Did you mean 'maia300'"):
         load_system("maya 300")
+    with pytest.raises(InputError, match="Did you mean 'gb200-nvl72'"):
+        load_system("GB200")
     with pytest.raises(InputError, match="no file"):
         load_system("absent.toml")
     with pytest.raises(InputError, match="does not compute in mxfp4"):

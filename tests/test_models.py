@@ -205,6 +205,7 @@ def test_what_is_not_modelled_is_refused_by_name(changes, named):
         ({"layer_types": ["full_attention"]}, "1 entries for 4 layers"),
         (toys.SPARSE | {"num_experts_per_tok": 9}, "num_experts_per_tok"),
         ({"quantization_config": {"quant_method": "fp8", "ignore": ["re:(.*)*x"]}}, "too intricate"),
+        ({"quantization_config": {"quant_method": "fp8", "ignore": [f"re:{n}" for n in range(33)]}}, "the limit"),
     ],
 )
 def test_malformed_configs_name_the_key(changes, message):

@@ -135,6 +135,10 @@ def test_context_parallelism_cuts_a_cache_that_heads_cannot():
     assert cut.operations["collectives"].kernels == plain.operations["collectives"].kernels + 4
 
 
+def test_a_dense_model_has_no_experts_to_spread():
+    assert step(tp=2, ep=2).time == step(tp=2).time
+
+
 def test_experts_divide_unevenly():
     whole = step(SPARSE, tp=3, ep=3, attention_dp=3).weight_bytes_per_chip
     assert whole == step(SPARSE).weight_bytes_per_chip - 2 * 4 * (8 - 3) * FFN

@@ -35,7 +35,7 @@ def systems(
             print(output.as_json({"systems": [_system_record(system) for system in catalog]}))
             return
         rows = [[s.name, *(_marked(s.figures.get(key)) for key in SUMMARY.values())] for s in catalog]
-        output.table(["Name", *SUMMARY], rows, numbers=range(1, 7))
+        output.table(["Name", *SUMMARY], rows, numbers=range(1, 7), gap=0)
         output.say()
         output.say(
             "Per chip, with no credit for sparsity. † is assumed. `maialab systems NAME` gives the sources.",
@@ -62,13 +62,14 @@ def _system_record(system: System) -> dict[str, Any]:
 
 def _show_system(system: System) -> None:
     cited = list(dict.fromkeys(f.source for f in system.figures.values() if f.source not in (COMPUTED, DEFAULT)))
-    rows = []
-    for key, figure in system.figures.items():
-        origin = f"[{cited.index(figure.source) + 1}]" if figure.source in cited else ""
-        note = " ".join(filter(None, [origin, figure.span and f"{figure.span}.", figure.reason]))
-        rows.append([key, str(figure), "default" if figure.source == DEFAULT else figure.standing, note])
     output.say(" by ".join(filter(None, [system.title, system.vendor])), "bold")
-    output.table(["Figure", "Value", "Status", "Source, range and reason"], rows)
+    output.say()
+    for key, figure in system.figures.items():
+        standing = "default" if figure.source == DEFAULT else ", ".join(filter(None, [figure.standing, figure.span]))
+        origin = f"[{cited.index(figure.source) + 1}]" if figure.source in cited else ""
+        output.say(f"{key:<26} {figure!s:<13} {standing} {origin}".rstrip())
+        if figure.reason:
+            output.aside(figure.reason)
     output.say()
     for index, source in enumerate(cited, 1):
         output.say(f"[{index}] {source}. {source.url}".rstrip())

@@ -25,9 +25,10 @@ def say(text: str = "", style: str = "") -> None:
     console.print(Text(printable(text), style), soft_wrap=not console.is_terminal)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Iterable[int] = ()) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Iterable[int] = (), gap: int = 1) -> None:
     """Print a table after a blank line. Columns in `numbers` are set to the right; a blank header is hidden."""
     grid = Table(box=box.SIMPLE_HEAD if any(header) else None, show_header=any(header), show_edge=False)
+    grid.padding = (0, 0, 0, gap) if any(header) else (0, 1)
     right = set(numbers)
     for index, title in enumerate(header):
         grid.add_column(Text(title), justify="right" if index in right else "left", overflow="fold")
@@ -37,6 +38,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Iter
     with console.capture() as captured:
         console.print(grid)
     print("", *(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def aside(text: str) -> None:
+    """Print an indented paragraph that belongs to the line above it."""
+    console = _console()
+    for line in Text(printable(text), "dim").wrap(console, console.width - 6):
+        line.rstrip()
+        console.print(Text(" " * 4) + line)
 
 
 def as_json(data: object) -> str:

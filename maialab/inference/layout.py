@@ -78,6 +78,6 @@ class Layout:
         return {
             "degrees": (chips * self.attention_dp * self.cp != self.tp) | (self.expert_chips * self.ep != self.tp),
             "heads": heads,
-            "experts": self.ep > max(expert_slots, 1),
+            "experts": self.ep > expert_slots if expert_slots else False,
             "layers": self.pp > len(model.layers),
         }

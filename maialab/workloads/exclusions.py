@@ -13,7 +13,9 @@ from typing import TypeVar
 from maialab.errors import InputError, UnsupportedModelError, quoted
 from maialab.workloads.blocks import VECTORS, Block, Experts
 
-MAX_PATTERNS = 2000
+# Every pattern is tried on every module, and a regular expression may be slow.
+MAX_PATTERNS_TIMES_LAYERS = 50_000
+MAX_EXPRESSIONS = 32
 
 # Multimodal checkpoints nest the text model in one of these ways.
 _NESTINGS = ("model.", "language_model.model.", "model.language_model.")
@@ -24,12 +26,13 @@ B = TypeVar("B", bound=Block)
 class Exclusions:
     """A config's list of excluded modules, ready to be asked about each block."""
 
-    def __init__(self, patterns: Sequence[str], renames: Sequence[tuple[str, str]]) -> None:
+    def __init__(self, patterns: Sequence[str], renames: Sequence[tuple[str, str]], layers: int) -> None:
         self._renames = renames
         self._paths = {p for p in patterns if not p.startswith("re:") and not set(p) & set("*?[")}
         shaped = sorted(set(patterns) - self._paths)
-        if len(shaped) > MAX_PATTERNS:
-            raise InputError(f"it lists more than {MAX_PATTERNS:,} patterns of excluded modules.")
+        most = MAX_PATTERNS_TIMES_LAYERS // layers
+        if len(shaped) > most or sum(pattern.startswith("re:") for pattern in shaped) > MAX_EXPRESSIONS:
+            raise InputError(f"the limit is {most:,} patterns of excluded modules, {MAX_EXPRESSIONS} of them `re:`.")
         self._expressions = [_expression(pattern) for pattern in shaped]
 
     def mark(self, block: B, path: str) -> B:
@@ -71,7 +74,7 @@ def _expression(pattern: str) -> re.Pattern[str]:
     # Repeated groups, or many repeats and choices, can keep the matcher busy for ever.
     inner = text.removesuffix("$").removesuffix(".*")
     repeats, choices = len(re.findall(r"[*+{]", inner)), len(re.findall(r"[(?]", inner))
-    if re.search(r"\)[*+{]", text) or repeats > 4 or choices > 8:
+    if re.search(r"\)[*+{]", text) or repeats > 3 or choices > 8:
         raise InputError(f"the pattern {quoted(pattern)} is too intricate. List the modules by name.")
     try:
         return re.compile(text)

@@ -96,7 +96,7 @@ def _quantized(model: Model, scheme: Config, family: Family) -> Model:
     patterns = quantization.excluded_patterns(scheme)
     if not patterns:
         return replace(model, checkpoint=checkpoint)
-    exclusions = Exclusions(patterns, family.renames)
+    exclusions = Exclusions(patterns, family.renames, len(model.layers))
     embedding, output = exclusions.mark(model.embedding, "model."), exclusions.mark(model.head, "")
     if output.tied:
         wide = embedding.wide | output.wide
