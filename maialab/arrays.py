@@ -8,7 +8,8 @@ wide in a browser and overflows silently.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -102,6 +103,16 @@ def round_up(count: Real, multiple: Real) -> Real:
 def remainder(count: Real, parts: Real) -> Real:
     """What is left when `count` is dealt into equal whole parts; faster than `%` on floats."""
     return count - floor(count / parts) * parts
+
+
+def boxes(shape: Sequence[int], size: int) -> Iterator[tuple[slice, ...]]:
+    """Slices that cut an array into boxes of at most `size` entries, as long as they can be on the last axes."""
+    steps: list[int] = []
+    for length in reversed(shape):
+        steps.insert(0, max(min(length, size), 1))
+        size //= steps[0]
+    for corner in product(*(range(0, length, step) for length, step in zip(shape, steps, strict=True))):
+        yield tuple(slice(start, start + step) for start, step in zip(corner, steps, strict=True))
 
 
 def common_shape(values: dict[str, Any]) -> tuple[int, ...]:

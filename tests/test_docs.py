@@ -32,7 +32,7 @@ def test_commands(command, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code[:25])
 def test_python(code):
     exec(code, names := {})
-    assert {"step", "prose"} & set(names)
+    assert {"step", "prose", "q"} & set(names)
 
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: text[:20])
@@ -47,6 +47,7 @@ def test_toml(text, write):
     [
         ("model.md", [*Step.FIELDS, *BREAKDOWN, *BOTTLENECKS, *filter(None, REASONS)]),
         ("files.md", [*FAMILIES, *CONSTANTS]),
+        ("formats.md", [*maialab.formats.FORMATS, *maialab.formats.SCALE_RULES]),
     ],
 )
 def test_lists(page, names):

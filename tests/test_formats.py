@@ -7,6 +7,8 @@ BITS = {
     "fp32": 32, "bf16": 16, "fp16": 16, "fp8": 8, "fp8_e5m2": 8, "int8": 8, "int4": 4.125, "mxfp8": 8.25,
     "mxfp8_e5m2": 8.25, "mxfp6": 6.25, "mxfp6_e3m2": 6.25, "mxfp4": 4.25, "mxint8": 8.25, "nvfp4": 4.5,
     "mx9": 9, "mx6": 6, "mx4": 4,
+    "mxfp4_plus": 4.5, "mxfp4_macro": 4.5625, "mxfp4_hadamard": 4.25, "nvfp4_4over6": 4.5,
+    "codebook2": 2.25, "lattice2": 2.25, "ternary": 1.8,
 }  # fmt: skip
 
 

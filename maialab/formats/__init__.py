@@ -1,6 +1,35 @@
-"""Number formats, as far as storage and speed go: bits per value, scales, and the datapath used."""
+"""Number formats: element types, the scales that blocks of them share, and the packed bytes."""
 
 from maialab.formats.catalog import FORMATS, get_format
+from maialab.formats.codecs import FloatScaled, Microexponents, Microscaled, Plain, TensorScaled, TwoLevel
+from maialab.formats.datapath import block_product
+from maialab.formats.elements import Codebook, Integer, Minifloat, VectorCodebook
 from maialab.formats.format import Format
+from maialab.formats.reshaper import Sparse, convert, sparsify
+from maialab.formats.scales import SCALE_RULES
+from maialab.formats.tensors import Quantized, cast, fake_quantize, quantize
 
-__all__ = ["FORMATS", "Format", "get_format"]
+__all__ = [
+    "FORMATS",
+    "SCALE_RULES",
+    "Codebook",
+    "FloatScaled",
+    "Format",
+    "Integer",
+    "Microexponents",
+    "Microscaled",
+    "Minifloat",
+    "Plain",
+    "Quantized",
+    "Sparse",
+    "TensorScaled",
+    "TwoLevel",
+    "VectorCodebook",
+    "block_product",
+    "cast",
+    "convert",
+    "fake_quantize",
+    "get_format",
+    "quantize",
+    "sparsify",
+]

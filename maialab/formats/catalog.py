@@ -8,32 +8,43 @@ from collections.abc import Mapping
 from types import MappingProxyType
 
 from maialab import names
+from maialab.formats import candidates
+from maialab.formats.codecs import FloatScaled, Microexponents, Microscaled, Plain, TensorScaled, TwoLevel
+from maialab.formats.elements import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, FP32, Integer, Minifloat
 from maialab.formats.format import Format
 
-FORMATS: Mapping[str, Format] = MappingProxyType(
-    {
-        entry.name: entry
-        for entry in (
-            Format("fp32", 32, "fp32"),
-            Format("bf16", 16, "bf16"),
-            Format("fp16", 16, "bf16"),
-            Format("fp8", 8, "fp8", tensor_scale_bits=32),
-            Format("fp8_e5m2", 8, "fp8", tensor_scale_bits=32),
-            Format("int8", 8, "int8", tensor_scale_bits=32),
-            Format("int4", 4, "int4", block=128, scale_bits=16),
-            Format("mxfp8", 8, "fp8", block=32, scale_bits=8),
-            Format("mxfp8_e5m2", 8, "fp8", block=32, scale_bits=8),
-            Format("mxfp6", 6, "fp6", block=32, scale_bits=8),
-            Format("mxfp6_e3m2", 6, "fp6", block=32, scale_bits=8),
-            Format("mxfp4", 4, "fp4", block=32, scale_bits=8),
-            Format("mxint8", 8, "int8", block=32, scale_bits=8),
-            Format("nvfp4", 4, "fp4", block=16, scale_bits=8, tensor_scale_bits=32),
-            Format("mx9", 8, "mx9", block=16, scale_bits=16),
-            Format("mx6", 5, "mx6", block=16, scale_bits=16),
-            Format("mx4", 3, "mx4", block=16, scale_bits=16),
-        )
-    }
+_STANDARD = (
+    Format.of("fp32", Plain(FP32), "fp32"),
+    Format.of("bf16", Plain(BF16), "bf16"),
+    Format.of("fp16", Plain(FP16), "bf16"),
+    Format.of("fp8", TensorScaled(E4M3), "fp8"),
+    Format.of("fp8_e5m2", TensorScaled(E5M2), "fp8"),
+    Format.of("int8", TensorScaled(Integer(8)), "int8"),
+    Format.of("int4", FloatScaled(Integer(4), block=128), "int4"),
+    Format.of("mxfp8", Microscaled(E4M3), "fp8"),
+    Format.of("mxfp8_e5m2", Microscaled(E5M2), "fp8"),
+    Format.of("mxfp6", Microscaled(E2M3), "fp6"),
+    Format.of("mxfp6_e3m2", Microscaled(E3M2), "fp6"),
+    Format.of("mxfp4", Microscaled(E2M1), "fp4"),
+    Format.of("mxint8", Microscaled(Integer(8, fraction_bits=6, symmetric=False)), "int8"),
+    Format.of("nvfp4", TwoLevel(E2M1), "fp4"),
+    # One exponent bit gives an even grid: a sign, and a magnitude of 7, 4 or 2 bits that counts steps up to 2.
+    Format.of("mx9", Microexponents(Minifloat(1, 6, bias=1)), "mx9"),
+    Format.of("mx6", Microexponents(Minifloat(1, 3, bias=1)), "mx6"),
+    Format.of("mx4", Microexponents(Minifloat(1, 1, bias=1)), "mx4"),
 )
+
+_CANDIDATES = (
+    Format.of("mxfp4_plus", candidates.MxPlus(), "fp4", candidate=True),
+    Format.of("mxfp4_macro", candidates.MacroBlock(), "fp4", candidate=True),
+    Format.of("mxfp4_hadamard", candidates.Rotated(E2M1), "fp4", candidate=True),
+    Format.of("nvfp4_4over6", candidates.FourOverSix(), "fp4", candidate=True),
+    Format.of("codebook2", FloatScaled(candidates.LLOYD_MAX, 64, "least_squares"), candidate=True),
+    Format.of("lattice2", FloatScaled(candidates.LATTICE, 64, "least_squares"), candidate=True),
+    Format.of("ternary", FloatScaled(candidates.TERNARY, 80, "least_squares"), candidate=True),
+)
+
+FORMATS: Mapping[str, Format] = MappingProxyType({entry.name: entry for entry in (*_STANDARD, *_CANDIDATES)})
 
 _SPELLINGS = {names.fold(name): name for name in FORMATS} | {
     "float32": "fp32",

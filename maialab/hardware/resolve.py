@@ -108,7 +108,7 @@ def _check(figures: Mapping[str, Figure]) -> None:
     if missing := [key for key, spec in KEYS.items() if spec.required and key not in figures]:
         raise InputError(f"these figures are missing: {', '.join(missing)}.")
     for name in figures["compute.formats"].value:
-        if (key := f"compute.peak.{FORMATS[name].datapath}") not in figures:
+        if name in FORMATS and (key := f"compute.peak.{FORMATS[name].datapath}") not in figures:
             raise InputError(f"compute.formats lists {name}, but there is no {key}.")
     if anywhere(figures["fabric.switched_bandwidth"].value < 0):
         raise InputError("the direct links (fabric.direct_ports or fabric.direct_bandwidth) exceed all the links.")

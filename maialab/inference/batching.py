@@ -7,12 +7,12 @@ plain floats. Neither changes any result.
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from maialab.arrays import Array, Real
+from maialab.arrays import Array, Real, boxes
 
 PIECE = 32_000
 # Below this many points per layout, gathering costs more than it saves.
@@ -51,13 +51,7 @@ def _sliced(inputs: Inputs, shape: tuple[int, ...]) -> Iterator[tuple[Index, Inp
         for name, value in inputs.items()
         if isinstance(value, np.ndarray)
     }
-    steps: list[int] = []
-    room = PIECE
-    for length in reversed(shape):
-        steps.insert(0, min(length, room))
-        room //= steps[0]
-    for corner in product(*(range(0, length, step) for length, step in zip(shape, steps, strict=True))):
-        box = tuple(slice(start, start + step) for start, step in zip(corner, steps, strict=True))
+    for box in boxes(shape, PIECE):
         yield box, {name: _within(array, box) for name, array in arrays.items()}
 
 

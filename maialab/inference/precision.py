@@ -56,7 +56,7 @@ def datapath(stored: Format, inputs: Format, values: Mapping[str, Any]) -> Datap
     # Narrow native formats mix freely. Anything else is first made as wide as the product.
     mixes = operand is stored and wider.element_bits <= 8
     widens = stored.element_bits < wider.element_bits and not mixes and not values["compute.converts_in_dma"]
-    # Without a tensor rate for FP32, the vector units do the work.
+    # Without a tensor rate for the format, as for FP32, the vector units do the work.
     peak = values.get(f"compute.peak.{wider.datapath}", values["compute.vector"])
     depth = values["tensor.depth"]
     if f"tile.speed.{wider.datapath}" in values:

@@ -70,7 +70,7 @@ def _fp8(q: Config, key: str, name: str = "fp8") -> Format:
         return FORMATS[name]
     if len(block) != 2 or min(block) < 1:
         raise InputError(f"{key} must be two positive sizes, not {quoted(block)}.")
-    return replace(FORMATS[name], block_rows=block[0], block=block[1], scale_bits=32, tensor_scale_bits=0)
+    return replace(FORMATS[name], block_rows=block[0], block=block[1], scale_bits=32, tensor_scale_bits=0, codec=None)
 
 
 def _integer(bits: int, group: int, *, zero_point: bool) -> Format:

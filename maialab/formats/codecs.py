@@ -1,0 +1,265 @@
+"""Codecs: how a block of values becomes element codes and the scales that they share.
+
+Every codec works on an array of whole blocks, of shape (blocks, block), and follows the same rules:
+
+- A block of zeros decodes to zeros.
+- A block too small for the smallest scale uses that scale, and its values round toward zero as they must.
+- A block too large for the largest scale saturates.
+- A block with a NaN or an infinity gets a NaN scale, and all of it decodes to NaN.
+
+Where there is no block scale, the last rule becomes that of `Plain` or `TensorScaled`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.formats.elements import E4M3, FP16, Dice, Element, Integer, Minifloat
+from maialab.formats.scales import scale_codes, scale_values, top_exponent
+
+Codes: TypeAlias = dict[str, Array]
+
+_FLOAT32 = np.finfo(np.float32)
+
+
+class Options(NamedTuple):
+    """What a caller chose, and the whole tensor's scale."""
+
+    rule: str = "floor"
+    dice: Dice = None
+    tensor_scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Field:
+    """Something stored with each block besides its elements: `count` codes of `bits` bits."""
+
+    bits: int
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Codec:
+    """An element type and a way to scale it. `block` values share a scale; 0 means that there is none."""
+
+    element: Element
+    block: int = 0
+
+    def __post_init__(self) -> None:
+        if bool(self.block) != bool(self.fields) or not 0 <= self.block <= 2**16 or self.block % self.unit:
+            sizes = f"a multiple of {self.unit}, up to 65,536" if self.fields else "0"
+            raise InputError(f"The block of this {type(self).__name__} must be {sizes}, not {self.block}.")
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """What each block stores besides "elements"."""
+        return {}
+
+    @property
+    def unit(self) -> int:
+        """Rows are stored padded to a multiple of this many values."""
+        return self.element.group
+
+    @property
+    def tensor_range(self) -> float:
+        """What the tensor's largest magnitude is scaled to by one FP32 scale; 0 if there is no such scale."""
+        return 0.0
+
+    def tensor_scale(self, largest: float, all_finite: bool) -> float:
+        """That scale, given the largest finite magnitude."""
+        return float(np.float32(np.clip(largest / self.tensor_range, float(_FLOAT32.tiny), float(_FLOAT32.max))))
+
+    def encode(self, blocks: Array, options: Options) -> Codes:
+        """The codes of "elements" and of each field, with a row for each block."""
+        raise NotImplementedError
+
+    def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
+        """The float64 blocks."""
+        raise NotImplementedError
+
+
+def largest_in(blocks: Array) -> Array:
+    """Each block's largest magnitude, as a column; NaN if it holds one."""
+    return np.abs(blocks).max(axis=-1, keepdims=True)
+
+
+def divided(blocks: Array, scales: Array | float) -> Array:
+    """Values over their scales, with zero wherever the scale is zero or NaN."""
+    return np.divide(blocks, scales, out=np.zeros_like(blocks), where=np.greater(scales, 0))
+
+
+def _special(element: Element) -> bool:
+    return isinstance(element, Minifloat) and element.specials != "none"
+
+
+def _keeping_specials(element: Element, values: Array, dice: Dice) -> Array:
+    """Finite values saturate, but an infinity stays one, or becomes NaN if the type has none."""
+    codes = element.encode(values, dice)
+    if isinstance(element, Minifloat) and (infinite := np.isinf(values)).any():
+        codes[infinite] = element.encode(values[infinite], saturate=False)
+    return codes
+
+
+@dataclass(frozen=True)
+class Plain(Codec):
+    """Elements alone. Finite values saturate; NaN and infinity are kept, or refused if the type has no NaN."""
+
+    def encode(self, blocks: Array, options: Options) -> Codes:
+        if not _special(self.element) and not np.isfinite(blocks).all():
+            raise InputError("This format has no scale and no code for NaN or infinity.")
+        return {"elements": _keeping_specials(self.element, blocks, options.dice)}
+
+    def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
+        return self.element.decode(codes["elements"])
+
+
+@dataclass(frozen=True)
+class TensorScaled(Codec):
+    """One FP32 scale that maps the tensor's largest finite magnitude to the largest element.
+
+    Values that are not finite stay so, one by one. If the elements have no NaN, the scale becomes NaN instead.
+    """
+
+    @property
+    def tensor_range(self) -> float:
+        return self.element.largest
+
+    def tensor_scale(self, largest: float, all_finite: bool) -> float:
+        return super().tensor_scale(largest, all_finite) if all_finite or _special(self.element) else np.nan
+
+    def encode(self, blocks: Array, options: Options) -> Codes:
+        return {"elements": _keeping_specials(self.element, divided(blocks, options.tensor_scale), options.dice)}
+
+    def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
+        return self.element.decode(codes["elements"]) * tensor_scale
+
+
+@dataclass(frozen=True)
+class Microscaled(Codec):
+    """OCP's MX scheme: each block shares one power of two, chosen by the scale rule."""
+
+    element: Minifloat | Integer
+    block: int = 32
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.element, Minifloat | Integer):
+            raise InputError("The scale rules are defined for Minifloat and Integer elements. Try FloatScaled.")
+        super().__post_init__()
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {"scales": Field(8)}
+
+    def encode(self, blocks: Array, options: Options) -> Codes:
+        scales = scale_codes(largest_in(blocks), self.element, options.rule)
+        return {"elements": self.element.encode(divided(blocks, scale_values(scales)), options.dice), "scales": scales}
+
+    def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
+        return self.element.decode(codes["elements"]) * scale_values(codes["scales"])
+
+
+@dataclass(frozen=True)
+class Microexponents(Microscaled):
+    """MX9, MX6 and MX4: a block shares an exponent, and a pair that lies wholly under it halves its step."""
+
+    block: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.block % 16:
+            raise InputError("The block of Microexponents must be a multiple of 16, so that its shifts fill bytes.")
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {"scales": Field(8), "shifts": Field(1, self.block // 2)}
+
+    def encode(self, blocks: Array, options: Options) -> Codes:
+        scales = scale_codes(largest_in(blocks), self.element, options.rule)
+        scaled = divided(blocks, scale_values(scales))
+        shifts = largest_in(scaled.reshape(len(blocks), -1, 2))[..., 0] < 2.0 ** top_exponent(self.element)
+        elements = self.element.encode(scaled * (1.0 + shifts.repeat(2, axis=1)), options.dice)
+        return {"elements": elements, "scales": scales, "shifts": shifts.astype(np.uint8)}
+
+    def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
+        return super().decode(codes) / (1.0 + codes["shifts"].repeat(2, axis=1))
+
+
+@dataclass(frozen=True)
+class FloatScaled(Codec):
+    """Each block has an FP16 scale.
+
+    Attributes:
+        fit: "largest" maps the block's largest magnitude to the largest element. "least_squares" takes the elements
+            to be made for values of unit variance, and then rescales the chosen ones to fit the block best.
+    """
+
+    block: int = 128
+    fit: Literal["largest", "least_squares"] = "largest"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fit not in ("largest", "least_squares"):
+            raise InputError(f"fit must be largest or least_squares, not {self.fit!r}.")
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {"scales": Field(FP16.bits)}
+
+    def encode(self, blocks: Array, options: Options) -> Codes:
+        largest = largest_in(blocks)
+        finite = np.isfinite(largest)
+        if self.fit == "largest":
+            scales = self._stored(largest / self.element.largest, finite)
+            return {
+                "elements": self.element.encode(divided(blocks, FP16.decode(scales)), options.dice),
+                "scales": scales,
+            }
+        unit = divided(blocks, np.where(finite, largest, 0))  # so that the squares below cannot overflow
+        # Zeros that pad a short block would make its values look smaller than they are.
+        count = np.maximum(np.count_nonzero(unit, axis=1, keepdims=True), 1)
+        spread = np.sqrt((unit**2).sum(axis=1, keepdims=True) / count)
+        elements = self.element.encode(divided(unit, spread), options.dice)
+        chosen = self.element.decode(elements) * (unit != 0)
+        best = divided((unit * chosen).sum(axis=1, keepdims=True), (chosen**2).sum(axis=1, keepdims=True))
+        # Refitting would bias a stochastic rounding.
+        scales = (best if options.dice is None else spread) * np.where(finite, largest, 0)
+        return {"elements": elements, "scales": self._stored(scales, finite)}
+
+    @staticmethod
+    def _stored(scales: Array, finite: Array) -> Array:
+        smallest = np.where(scales > 0, 2.0 ** (FP16.least_exponent - FP16.mantissa_bits), 0)
+        return FP16.encode(np.where(finite, np.maximum(scales, smallest), np.nan))
+
+    def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
+        return self.element.decode(codes["elements"]) * FP16.decode(codes["scales"])
+
+
+@dataclass(frozen=True)
+class TwoLevel(Codec):
+    """NVFP4's scheme: an E4M3 scale per block, held to normal values, under one FP32 scale for the tensor."""
+
+    block: int = 16
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return {"scales": Field(E4M3.bits)}
+
+    @property
+    def tensor_range(self) -> float:
+        return E4M3.largest * self.element.largest
+
+    def encode(self, blocks: Array, options: Options) -> Codes:
+        return self._mapping_to(self.element.largest, blocks, options)
+
+    def _mapping_to(self, target: float, blocks: Array, options: Options) -> Codes:
+        largest = largest_in(blocks)
+        wanted = np.maximum(largest / (target * options.tensor_scale), 2.0**E4M3.least_exponent)
+        scales = E4M3.encode(np.where(np.isfinite(largest), wanted, np.nan))
+        scaled = divided(blocks, E4M3.decode(scales) * options.tensor_scale)
+        return {"elements": self.element.encode(scaled, options.dice), "scales": scales}
+
+    def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
+        return self.element.decode(codes["elements"]) * (E4M3.decode(codes["scales"]) * tensor_scale)
