@@ -226,6 +226,12 @@ def test_four_over_six_avoids_the_gap_between_four_and_six():
     assert fake_quantize(x, "nvfp4_4over6")[1].tolist() == [8, 6, 4, 2] != fake_quantize(x, "nvfp4")[1].tolist()
 
 
+@pytest.mark.parametrize("name", ["codebook2", "lattice2", "ternary"])
+def test_a_fitted_scale_counts_real_zeros_but_not_padding(name):
+    assert sqnr(np.eye(1, 320, dtype=np.float32), name) > 0
+    assert sqnr(normal(2000, 20), name) > sqnr(normal(200, 320), name) - 0.1
+
+
 def test_errors_on_a_gaussian_are_what_theory_says():
     x = normal(256, 1280)
     # Max's optimal quantizers reach 9.30 dB with four levels and 7.21 with three; a scale per block adds a little.

@@ -64,6 +64,11 @@ class Codec:
         return self.element.group
 
     @property
+    def repeats_short_blocks(self) -> bool:
+        """Whether a short block is filled up with its own values, where zeros would mislead the scale."""
+        return False
+
+    @property
     def tensor_range(self) -> float:
         """What the tensor's largest magnitude is scaled to by one FP32 scale; 0 if there is no such scale."""
         return 0.0
@@ -208,6 +213,10 @@ class FloatScaled(Codec):
     def fields(self) -> dict[str, Field]:
         return {"scales": Field(FP16.bits)}
 
+    @property
+    def repeats_short_blocks(self) -> bool:
+        return self.fit == "least_squares"
+
     def encode(self, blocks: Array, options: Options) -> Codes:
         largest = largest_in(blocks)
         finite = np.isfinite(largest)
@@ -218,11 +227,9 @@ class FloatScaled(Codec):
                 "scales": scales,
             }
         unit = divided(blocks, np.where(finite, largest, 0))  # so that the squares below cannot overflow
-        # Zeros that pad a short block would make its values look smaller than they are.
-        count = np.maximum(np.count_nonzero(unit, axis=1, keepdims=True), 1)
-        spread = np.sqrt((unit**2).sum(axis=1, keepdims=True) / count)
+        spread = np.sqrt((unit**2).mean(axis=1, keepdims=True))
         elements = self.element.encode(divided(unit, spread), options.dice)
-        chosen = self.element.decode(elements) * (unit != 0)
+        chosen = self.element.decode(elements)
         best = divided((unit * chosen).sum(axis=1, keepdims=True), (chosen**2).sum(axis=1, keepdims=True))
         # Refitting would bias a stochastic rounding.
         scales = (best if options.dice is None else spread) * np.where(finite, largest, 0)

@@ -72,7 +72,7 @@ class Minifloat:
 
     def __post_init__(self) -> None:
         if not (1 <= self.exponent_bits <= 8 and 0 <= self.mantissa_bits <= 23):
-            raise InputError("A minifloat has 1 to 8 exponent bits and 0 to 23 mantissa bits.")
+            raise InputError("A floating-point element has 1 to 8 exponent bits and 0 to 23 fraction bits.")
         if self.specials not in ("none", "nan", "ieee") or (self.specials == "ieee" and not self.mantissa_bits):
             raise InputError("specials must be none, nan or ieee, and ieee needs a mantissa bit to tell NaN by.")
         if self._last_finite < 1:

@@ -96,7 +96,7 @@ def quantize(
     fields = tiling.fields
     codes = {name: np.empty((*tiling.rows[:2], tiling.stored(name)), code_type(f.bits)) for name, f in fields.items()}
     for box in tiling.boxes():
-        for name, part in tiling.codec.encode(_wide(_in_rows(values[box], tiling.block)), options).items():
+        for name, part in tiling.codec.encode(_wide(tiling.blocks(values[box])), options).items():
             _fill(codes[name][tiling.cut(box, name)], part)
     data = {name: pack(codes[name], field.bits) for name, field in fields.items()}
     if tiling.codec.tensor_range:
@@ -123,7 +123,7 @@ def fake_quantize(
     quick = np.can_cast(values.dtype, np.float32) and options.dice is None
     # The fast path makes fewer and narrower temporaries, so its pieces can be larger.
     for box in tiling.boxes(4 if quick and fast.handles(codec) else 1):
-        blocks = _in_rows(values[box], tiling.block)
+        blocks = tiling.blocks(values[box])
         if quick and fast.handles(codec):
             rounded, undone = fast.round_trip(np.ascontiguousarray(blocks, np.float32), codec, options.rule)
             if len(undone):
@@ -176,6 +176,14 @@ class _Tiling:
             (before, after, math.ceil(along / self.block)), max(pieces * PIECE // self.block, 1)
         ):
             yield (*rows, slice(blocks.start * self.block, blocks.stop * self.block))
+
+    def blocks(self, piece: Array) -> Array:
+        """A piece as whole blocks."""
+        length = piece.shape[-1]
+        if (short := length % self.block) and self.codec.repeats_short_blocks:
+            last = length - short + np.arange(self.block) % short
+            piece = piece[..., np.concatenate([np.arange(length - short), last])]
+        return _in_rows(piece, self.block)
 
     def cut(self, box: tuple[slice, ...], field: str) -> tuple[slice, ...]:
         """Where a box's codes are, in the rows of a field."""
