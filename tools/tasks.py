@@ -113,6 +113,8 @@ def quick() -> None:
 def test() -> None:
     """Run everything: those, the notebooks, the stale-number check, the build and the browser tests."""
     _check_code()
+    if os.environ.get("MAIALAB_REAL_MODELS"):
+        install("requirements-models.txt")
     run("pytest", "-q", "-m", "not browser")
     run("pytest", "-q", "--nbval", "--nbval-current-env", "--nbval-cell-timeout=300", "chapters")
     run("python", "tools/refresh.py", "--check")

@@ -57,6 +57,13 @@ class Config:
         """A whole number that may be zero, null or absent, all of which give 0."""
         return self.size(key, 0, least=0, most=2**40)
 
+    def real(self, key: str, default: float | None = None) -> float:
+        """A positive number. Without a default, the key is required."""
+        value = default if self.get(key) is None else self.get(key)
+        if not isinstance(value, int | float) or isinstance(value, bool) or not 0 < value < 1e300:
+            raise InputError(f"{key} must be a positive number, not {quoted(value)}.")
+        return float(value)
+
     def flag(self, key: str) -> bool:
         """True or false; false if it is null or absent."""
         value = self.get(key)

@@ -1,0 +1,10 @@
+"""Real checkpoints, a plain numpy forward pass, and what narrow formats do to its predictions.
+
+Loading a checkpoint needs the `models` extra: `pip install ".[models]"`.
+"""
+
+from maialab.reference.checkpoint import Network, load_network
+from maialab.reference.forward import Cache, forward
+from maialab.reference.quality import Quality, measure_quality
+
+__all__ = ["Cache", "Network", "Quality", "forward", "load_network", "measure_quality"]

@@ -1,0 +1,148 @@
+"""Loading a Llama-style checkpoint: its config, its safetensors weights, and its tokenizer. No code in it is run."""
+
+import importlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from maialab import files
+from maialab.arrays import Array
+from maialab.errors import InputError, UnsupportedModelError, quoted
+from maialab.reference.rotary import frequencies
+from maialab.workloads import Model, load_model
+from maialab.workloads.blocks import Attention
+from maialab.workloads.config import Config
+
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+# Weights are held in float32, twice over while a format is tried.
+MAX_PARAMETERS = 10**10
+
+_HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """A model with its weights.
+
+    Attributes:
+        weights: Float32 arrays under the checkpoint's names. A matrix has the shape (outputs, inputs).
+        epsilon: What the norms add under their square root.
+        frequencies: Radians per position, for each pair of a head's numbers.
+    """
+
+    model: Model
+    weights: Mapping[str, Array]
+    epsilon: float
+    frequencies: Array
+    folder: Path
+
+    def tokenize(self, text: str) -> Array:
+        """The tokens of a text, with any that the tokenizer puts at the start."""
+        path, tokenizers = self.folder / "tokenizer.json", _extra("tokenizers")
+        if not path.is_file():
+            raise InputError(f"{self.folder} has no tokenizer.json.")
+        try:
+            tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # The library raises nothing narrower.
+            raise InputError(f"{path}: not a tokenizer ({error}).") from None
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return np.array(tokenizer.encode(text).ids, np.int64)
+
+    def __repr__(self) -> str:
+        return f"<Network {self.model.name!r}: {self.model.parameters:,} parameters>"
+
+
+def load_network(model: str | os.PathLike[str]) -> Network:
+    """The checkpoint in a folder, or under a Hugging Face name, which is downloaded unless it is cached."""
+    local = files.existing(model)
+    if local is None and not (isinstance(model, str) and _HUB_NAME.fullmatch(model)):
+        raise InputError(f"{quoted(str(model))} is neither a folder nor a hub name such as owner/model.")
+    # The config comes first, so that a model that would be refused is not downloaded.
+    folder = (local if local.is_dir() else local.parent) if local else _download(str(model), "config.json")
+    shapes = load_model(folder)
+    with files.naming(model):
+        config = Config(files.read_json(folder / "config.json"))
+        attention = _supported(shapes, config)
+        epsilon, turns = config.real("rms_norm_eps", 1e-6), frequencies(config, attention.head_size)
+    if not local:
+        folder = _download(str(model), "config.json", "tokenizer.json", "model*.safetensors")
+        shapes = replace(shapes, name=str(model))
+    return Network(shapes, _weights(folder, shapes), epsilon, turns, folder)
+
+
+def _extra(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise InputError(f'Real checkpoints need {name}. In the repository, run: pip install ".[models]"') from None
+
+
+def _download(name: str, *patterns: str) -> Path:
+    hub = _extra("huggingface_hub")
+    try:
+        return Path(hub.snapshot_download(name, allow_patterns=list(patterns)))
+    except Exception as error:  # Its errors share no base with those of its HTTP client.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"There is no folder {quoted(name)}, and it could not be downloaded: {cause}") from None
+
+
+def _supported(model: Model, config: Config) -> Attention:
+    attention = model.layers[0][0]
+    if config.get("model_type") not in FAMILIES or not isinstance(attention, Attention):
+        raise UnsupportedModelError(f"the forward pass runs {', '.join(FAMILIES)}, not {config.get('model_type')}.")
+    if model.checkpoint.quantized:
+        raise UnsupportedModelError("it is quantized already. Use the original checkpoint.")
+    if config.get("hidden_act") not in (None, "silu"):
+        raise UnsupportedModelError(f"hidden_act {quoted(config.get('hidden_act'))} is not modelled; silu is.")
+    if model.parameters > MAX_PARAMETERS:
+        raise InputError(f"it has {model.parameters:,} parameters, and the limit is {MAX_PARAMETERS:,}.")
+    return attention
+
+
+def _expected(model: Model) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The name and shape of each tensor."""
+    table = (model.head.vocabulary, model.hidden)
+    yield from [("model.embed_tokens.weight", table), ("model.norm.weight", (model.hidden,))]
+    yield from [("lm_head.weight", table)] * (not model.head.tied)
+    for index, (mixer, ffn) in enumerate(model.layers):
+        layer = f"model.layers.{index}."
+        yield from ((f"{layer}{name}_layernorm.weight", (model.hidden,)) for name in ("input", "post_attention"))
+        if model.family == "qwen3" and isinstance(mixer, Attention):
+            yield from ((f"{layer}self_attn.{name}_norm.weight", (mixer.head_size,)) for name in "qk")
+        for matrix in (*mixer.matrices, *ffn.matrices):
+            yield f"{layer}{matrix.name}.weight", (matrix.outputs, matrix.inputs)
+            yield from [(f"{layer}{matrix.name}.bias", (matrix.outputs,))] * matrix.bias
+
+
+def _weights(folder: Path, model: Model) -> dict[str, Array]:
+    safetensors, expected = _extra("safetensors"), dict(_expected(model))
+    weights: dict[str, Array] = {}
+    if not (paths := sorted(folder.glob("model*.safetensors"))):
+        raise InputError(f"{folder} has no model.safetensors. Pickled weights are not read, since that can run code.")
+    for path in paths:
+        with files.naming(path):
+            try:
+                tensors = safetensors.deserialize(path.read_bytes())
+            except (safetensors.SafetensorError, OSError) as error:
+                raise InputError(f"not a whole safetensors file ({error}).") from None
+            weights |= {name: _float32(name, tensor, expected[name]) for name, tensor in tensors if name in expected}
+    if missing := [name for name in expected if name not in weights]:
+        raise InputError(f"{folder}: {len(missing)} tensors are missing, starting with {missing[0]}.")
+    return weights
+
+
+def _float32(name: str, tensor: Mapping[str, Any], shape: tuple[int, ...]) -> Array:
+    if tuple(tensor["shape"]) != shape:
+        raise InputError(f"{name} has the shape {tuple(tensor['shape'])}, and the config implies {shape}.")
+    if tensor["dtype"] == "BF16":  # the upper half of a float32
+        return (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    if tensor["dtype"] not in ("F16", "F32"):
+        raise UnsupportedModelError(f"{name} is stored as {tensor['dtype']}. BF16, F16 and F32 are read.")
+    return np.frombuffer(tensor["data"], "<f2" if tensor["dtype"] == "F16" else "<f4").astype(np.float32).reshape(shape)

@@ -1,0 +1,123 @@
+"""A Llama-style forward pass in plain numpy and float32, for one sequence."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.reference.checkpoint import Network
+from maialab.reference.rotary import rotate
+from maialab.workloads.blocks import Attention
+
+# Stands in for storing an array in a narrow format, with blocks along its last axis.
+Rounder: TypeAlias = Callable[[Array], Array]
+
+
+def unchanged(x: Array) -> Array:
+    """The rounder that keeps float32."""
+    return x
+
+
+@dataclass
+class Cache:
+    """One sequence's keys and values so far: for each layer, two arrays of shape (KV heads, tokens, head size)."""
+
+    layers: dict[int, tuple[Array, Array]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.layers[0][0].shape[1] if self.layers else 0
+
+    def extend(self, layer: int, keys: Array, values: Array) -> tuple[Array, Array]:
+        """Add the new tokens' entries to a layer, and return all of its entries."""
+        if layer in self.layers:
+            keys, values = (
+                np.concatenate(pair, axis=1) for pair in zip(self.layers[layer], (keys, values), strict=True)
+            )
+        self.layers[layer] = keys, values
+        return keys, values
+
+
+def forward(
+    network: Network,
+    tokens: npt.ArrayLike,
+    cache: Cache | None = None,
+    *,
+    activations: Rounder = unchanged,
+    kv: Rounder = unchanged,
+) -> Array:
+    """The scores of the next token after each of these: shape (tokens, vocabulary).
+
+    Args:
+        cache: The tokens before these. It is extended, so passing one token at a time decodes.
+        activations: Applied to the input of every matrix inside a layer.
+        kv: Applied to keys, after their rotation, and to values, as they enter the cache.
+    """
+    *_, last = residual_stream(network, tokens, cache, activations=activations, kv=kv)
+    return logits(network, last)
+
+
+def logits(network: Network, x: Array) -> Array:
+    """The scores for vectors that have left the last layer."""
+    head = "model.embed_tokens.weight" if network.model.head.tied else "lm_head.weight"
+    return _norm(network, "model.norm", x) @ network.weights[head].T
+
+
+def residual_stream(
+    network: Network,
+    tokens: npt.ArrayLike,
+    cache: Cache | None = None,
+    *,
+    activations: Rounder = unchanged,
+    kv: Rounder = unchanged,
+) -> Iterator[Array]:
+    """The tokens' vectors after each layer in turn: shape (tokens, hidden)."""
+    ids, vocabulary = np.asarray(tokens), network.model.head.vocabulary
+    if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= vocabulary:
+        raise InputError(f"tokens must be a list of one or more whole numbers from 0 to {vocabulary - 1:,}.")
+    cache = Cache() if cache is None else cache
+    positions = len(cache) + np.arange(len(ids))
+    x = network.weights["model.embed_tokens.weight"][ids]
+    for index, (shape, _) in enumerate(network.model.layers):
+        assert isinstance(shape, Attention)
+        layer = f"model.layers.{index}."
+
+        inputs = activations(_norm(network, layer + "input_layernorm", x))
+        queries, keys, values = (_heads(network, f"{layer}self_attn.{name}", inputs, shape) for name in "qkv")
+        queries, keys = (rotate(heads, positions, network.frequencies) for heads in (queries, keys))
+        attended = _attend(queries, *cache.extend(index, kv(keys), kv(values)), positions, shape.window)
+        x = x + _linear(network, layer + "self_attn.o_proj", activations(attended))
+
+        inputs = activations(_norm(network, layer + "post_attention_layernorm", x))
+        gate, up = (_linear(network, f"{layer}mlp.{name}_proj", inputs) for name in ("gate", "up"))
+        silu = gate * (1 + np.tanh(gate / 2)) / 2  # gate / (1 + exp(-gate)), without the overflow
+        x = x + _linear(network, layer + "mlp.down_proj", activations(silu * up))
+        yield x
+
+
+def _linear(network: Network, name: str, x: Array) -> Array:
+    return x @ network.weights[name + ".weight"].T + network.weights.get(name + ".bias", 0)
+
+
+def _norm(network: Network, name: str, x: Array) -> Array:
+    return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + network.epsilon) * network.weights[name + ".weight"]
+
+
+def _heads(network: Network, name: str, x: Array, shape: Attention) -> Array:
+    heads = _linear(network, name + "_proj", x).reshape(len(x), -1, shape.head_size).swapaxes(0, 1)
+    return _norm(network, name + "_norm", heads) if name + "_norm.weight" in network.weights else heads
+
+
+def _attend(queries: Array, keys: Array, values: Array, positions: Array, window: int) -> Array:
+    """Each query's weighted average of the values in its reach, with the heads side by side."""
+    heads, tokens, size = queries.shape
+    grouped = queries.reshape(len(keys), heads // len(keys), tokens, size) * np.float32(size**-0.5)
+    scores = grouped @ keys[:, None].swapaxes(-1, -2)
+    age = positions[:, None] - np.arange(keys.shape[1])
+    scores += np.where((age >= 0) & (age < (window or np.inf)), np.float32(0), np.float32(-np.inf))
+    shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    outputs = shares @ values[:, None] / shares.sum(axis=-1, keepdims=True)
+    return outputs.reshape(heads, tokens, size).swapaxes(0, 1).reshape(tokens, -1)

@@ -1,0 +1,162 @@
+"""What narrow formats do to a real model's predictions, against the same model unquantized."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from maialab import files, names
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.formats import SCALE_RULES, Format, fake_quantize, get_format
+from maialab.reference.checkpoint import Network
+from maialab.reference.forward import logits, residual_stream, unchanged
+from maialab.units import as_count
+
+# A text is scored in separate windows of this many tokens, or of the model's longest context if that is less.
+WINDOW = 512
+MAX_TOKENS = 1_000_000
+
+
+def default_text() -> str:
+    """A few short passages in different styles, written for this package."""
+    return files.read_text(Path(__file__).with_name("sample.txt"))
+
+
+@dataclass(frozen=True)
+class Quality:
+    """A quantized model beside its original.
+
+    Attributes:
+        nbytes, original_nbytes: All the weights. The embedding, the head, norms and biases stay as they were.
+        bits_per_weight: In the layers' matrices, scales included.
+        tokens: Predictions scored.
+        perplexity, original_perplexity: exp of the mean negative log-probability of the text's next tokens.
+        kl_divergence: Mean KL(original ‖ quantized) of the next-token distributions, in nats.
+        kl_standard_error: Of that mean, if tokens were independent. They are not, so it is a lower bound.
+        top1_agreement: Share of positions at which both rank the same token first.
+        weight_error: For each layer, the RMS error of its matrices over their RMS.
+        output_error: For each layer, the same for a token's vector after it, averaged over tokens. It accumulates.
+    """
+
+    nbytes: int
+    original_nbytes: int
+    bits_per_weight: float
+    tokens: int
+    perplexity: float
+    original_perplexity: float
+    kl_divergence: float
+    kl_standard_error: float
+    top1_agreement: float
+    weight_error: tuple[float, ...]
+    output_error: tuple[float, ...]
+
+
+def measure_quality(
+    network: Network,
+    text: str | None = None,
+    *,
+    weights: str | Format | None = None,
+    activations: str | Format | None = None,
+    kv: str | Format | None = None,
+    scale_rule: str = "floor",
+    tokens: object = 2048,
+    progress: Callable[[float], None] = lambda done: None,
+) -> Quality:
+    """Round a model's numbers to some formats, with no calibration, and score it on a text.
+
+    Args:
+        weights, activations, kv: The formats of the layers' matrices, of their inputs, and of the cache. None
+            leaves that part unquantized. A scale "per tensor" covers all of a window's tokens.
+        tokens: The most tokens of the text to use.
+        progress: Called with the share of the work that is done.
+    """
+    rule = names.choose("scale rule", scale_rule, SCALE_RULES)
+    round_weights, round_inputs, round_cache = (
+        unchanged if name is None else partial(fake_quantize, format=get_format(name), scale_rule=rule)
+        for name in (weights, activations, kv)
+    )
+    limit = int(as_count("tokens", tokens, 2, MAX_TOKENS))
+    # No tokenizer averages anywhere near 64 characters a token, so the rest of a long text need not be read.
+    ids = network.tokenize((default_text() if text is None else text)[: 64 * limit])[:limit]
+    if len(ids) < 2:
+        raise InputError("The text is too short: it takes two tokens to score a prediction.")
+    model = network.model
+    width = min(WINDOW, model.max_context or WINDOW)
+    # Windows overlap by a token, so that every token but the first is predicted once.
+    windows = [ids[start : start + width + 1] for start in range(0, len(ids) - 1, width)]
+    layers, steps = len(model.layers), iter(range(1, len(model.layers) * (1 + len(windows)) + 1))
+
+    def advance() -> None:
+        progress(next(steps) / (layers * (1 + len(windows))))
+
+    narrow, weight_error = dict(network.weights), []
+    for matrices in _matrices_by_layer(network):
+        narrow |= {name: round_weights(matrix) for name, matrix in matrices.items()}
+        wrong = sum(_energy(narrow[name] - matrix).sum() for name, matrix in matrices.items())
+        weight_error.append(math.sqrt(wrong / (sum(_energy(matrix).sum() for matrix in matrices.values()) or 1)))
+        advance()
+    quantized = replace(network, weights=narrow)
+
+    scores: dict[str, list[float]] = defaultdict(list)
+    output_error = np.zeros(layers)
+    for window in windows:
+        streams = (
+            residual_stream(network, window[:-1]),
+            residual_stream(quantized, window[:-1], activations=round_inputs, kv=round_cache),
+        )
+        for index, (exact, rough) in enumerate(zip(*streams, strict=True)):
+            output_error[index] += np.sqrt(_energy(rough - exact) / np.maximum(_energy(exact), 1e-30)).sum()
+            advance()
+        for name, values in _compare(logits(network, exact), logits(quantized, rough), window[1:]).items():
+            scores[name].extend(values)
+
+    mean = {name: np.mean(values, dtype=np.float64) for name, values in scores.items()}
+    shapes = [matrix.shape for matrices in _matrices_by_layer(network) for matrix in matrices.values()]
+    before, after = (
+        sum(map(get_format(f).nbytes, shapes)) for f in (model.checkpoint.dtype, weights or model.checkpoint.dtype)
+    )
+    return Quality(
+        nbytes=model.weight_bytes() - before + after,
+        original_nbytes=model.weight_bytes(),
+        bits_per_weight=8 * after / sum(map(math.prod, shapes)),
+        tokens=len(ids) - 1,
+        perplexity=float(np.exp(mean["loss"])),
+        original_perplexity=float(np.exp(mean["original_loss"])),
+        kl_divergence=float(mean["kl"]),
+        kl_standard_error=float(np.std(scores["kl"]) / math.sqrt(len(ids) - 1)),
+        top1_agreement=float(mean["agrees"]),
+        weight_error=tuple(weight_error),
+        output_error=tuple((output_error / (len(ids) - 1)).tolist()),
+    )
+
+
+def _matrices_by_layer(network: Network) -> Iterator[dict[str, Array]]:
+    for index, layer in enumerate(network.model.layers):
+        keys = (f"model.layers.{index}.{matrix.name}.weight" for block in layer for matrix in block.matrices)
+        yield {key: network.weights[key] for key in keys}
+
+
+def _energy(x: Array) -> Array:
+    """Each row's sum of squares."""
+    return np.square(x, dtype=np.float64).sum(axis=-1)
+
+
+def _log_softmax(scores: Array) -> Array:
+    shifted = scores - scores.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def _compare(exact: Array, rough: Array, targets: Array) -> dict[str, Array]:
+    """Each position's losses, divergence and agreement, from two sets of scores."""
+    log_p, log_q, rows = _log_softmax(exact), _log_softmax(rough), np.arange(len(targets))
+    return {
+        "original_loss": -log_p[rows, targets],
+        "loss": -log_q[rows, targets],
+        "kl": (np.exp(log_p) * (log_p - log_q)).sum(axis=-1),
+        "agrees": exact.argmax(axis=-1) == rough.argmax(axis=-1),
+    }
