@@ -5,6 +5,10 @@ parts:
     chapters:
       - file: chapters/01-what-a-token-costs
       - file: chapters/02-inside-a-decode-step
+  - caption: Narrow numbers
+    chapters:
+      - file: chapters/03-precision-formats
+      - file: chapters/04-four-bits-and-below
   - caption: Appendices
     chapters:
       - file: chapters/hardware

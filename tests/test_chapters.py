@@ -39,7 +39,7 @@ def test_it_was_run_from_the_top_and_is_small_and_in_the_book(path):
 
 @every_notebook
 def test_no_quantity_in_the_prose_is_typed_by_hand(path):
-    unit = r"[kMGTP]i?B|[mµn]s\b|[kM]?W\b|[TP]OPS|GHz|pJ|%|×|tokens|billion|million"
+    unit = r"[kMGTP]i?B|[mµn]s\b|[kM]?W\b|[TP]OPS|GHz|pJ|%|×|dB|tokens|billion|million"
     assert not re.findall(rf"\d[\d,.]*\s?(?:{unit})", MARK.sub("", prose(path)))
 
 

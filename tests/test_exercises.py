@@ -26,7 +26,25 @@ def layout(ep, attention_dp, cp):
     return {"ep": ep, "attention_dp": attention_dp, "cp": cp}
 
 
+def floor_rule(exponent, *, least=-127):
+    return lambda largest, emax: max(exponent(largest) - emax, least)
+
+
+def kl(p, q, log=math.log):
+    return sum(a * log(a / b) for a, b in zip(p, q, strict=True) if a)
+
+
 RIGHT = {
+    "3.1": 6.5,
+    "3.2": 24,
+    "3.3": floor_rule(lambda x: math.frexp(x)[1] - 1 if x else -999),
+    "3.4": {"exponent": 2, "fraction": 2, "block": 16},
+    "3.5": (141 + 86) / (37.5 + 86),
+    "4.1": 1.7,
+    "4.2": 2.83,
+    "4.3": kl,
+    "4.4": {"weights": "mxfp6", "kv": "mxfp4_hadamard"},
+    "4.5": (37.5 + 86) / (19.8 + 86),
     "1.1": 3350 / 16,
     "1.2": 102,
     "1.3": 335,
@@ -82,6 +100,29 @@ WRONG = [
     ("2.5", layout(1, 8, 8), "must each divide"),
     ("2.6", 1, "one token"),
     ("2.6", 17.9, "every expert"),
+    ("3.1", 832, "bias"),
+    ("3.1", 2.5, "leading 1"),
+    ("3.2", 3, "scale again"),
+    ("3.2", 25, "power of two"),
+    ("3.3", floor_rule(lambda x: int(math.log2(x))), "minus infinity"),
+    ("3.3", floor_rule(lambda x: math.floor(math.log2(x))), "frexp"),
+    ("3.3", floor_rule(lambda x: math.frexp(x)[1] - 1, least=-999), "under -127"),
+    ("3.3", floor_rule(lambda x: math.frexp(x)[1] - 1), "zeros"),
+    ("3.4", {"exponent": 3, "fraction": 1, "block": 32}, "little range"),
+    ("3.4", {"exponent": 2, "fraction": 2, "block": 8}, "over the budget"),
+    ("3.5", 4, "Count the scales"),
+    ("3.5", 3.76, "weights alone"),
+    ("4.1", 1.6, "leaves out the scale"),
+    ("4.1", 2.1, "share a byte"),
+    ("4.2", 0.5, "sum of squares"),
+    ("4.2", 16, "square root"),
+    ("4.3", lambda p, q: kl(p, q, math.log2), "natural logarithm"),
+    ("4.3", lambda p, q: kl(q, p), "order matters"),
+    ("4.4", {"weights": "mxfp4", "kv": "mxfp8"}, "over the budget"),
+    ("4.4", {"weights": "mxfp6", "kv": "mxfp8"}, "where the bytes are"),
+    ("4.4", {"weights": "fp7", "kv": "mxfp8"}, "each one of"),
+    ("4.5", 2, "Count the scales"),
+    ("4.5", 1.89, "weights alone"),
 ]
 
 

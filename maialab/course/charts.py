@@ -48,13 +48,17 @@ class Axis:
 
 @dataclass(frozen=True)
 class Series:
-    """One line or set of points. NaN leaves a gap, and a series with no name stays out of the legend."""
+    """One line or set of points. NaN leaves a gap, and a series with no name stays out of the legend.
+
+    With `label` as "left" or "right", its name stands on that side of its first point, and not in the legend.
+    """
 
     name: str
     x: npt.ArrayLike
     y: npt.ArrayLike
     style: str = "line"
     color: str = ""
+    label: str = ""
 
     def __post_init__(self) -> None:
         if self.style not in STYLES or (self.color and self.color not in COLORS):
@@ -80,6 +84,7 @@ class Lines:
             series.append(
                 {
                     "name": s.name,
+                    "label": s.label,
                     "x": plain(x),
                     "y": plain(y),
                     "style": style,

@@ -1,11 +1,14 @@
 """What the chapters' figures and explorers share, so that one thing has one colour and one name throughout."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
 from maialab import units
+from maialab.arrays import Array
 from maialab.course.charts import Axis, Bars
+from maialab.formats import FORMATS, Format, fake_quantize
 from maialab.inference import Step
 
 MAIA_COLORS = {"maia100": "grey", "maia200": "orange", "maia300": "blue"}
@@ -17,6 +20,16 @@ MODEL_TITLES = {
     "qwen3-next-80b-a3b": "Qwen3-Next-80B",
 }
 
+FORMAT_TITLES = {name: name.upper() for name in FORMATS} | {
+    "mxfp4_plus": "MX+",
+    "mxfp4_macro": "Macro-block",
+    "mxfp4_hadamard": "Rotated",
+    "nvfp4_4over6": "Four Over Six",
+    "codebook2": "Codebook",
+    "lattice2": "Lattice",
+    "ternary": "Ternary",
+}
+
 # Each part of a bar: its colour, and the entries of a step's breakdown that it takes in.
 TIME_PARTS = {
     "Reading weights": ("blue", ("weights",)),
@@ -26,6 +39,20 @@ TIME_PARTS = {
     "Software overhead": ("grey", ("launch", "host", "activations")),
     "Power limit": ("red", ("power",)),
 }
+
+
+@cache
+def bell() -> Array:
+    """16,384 values from a unit Gaussian, the same on every machine."""
+    values = np.random.default_rng(0).standard_normal(2**14).astype(np.float32)
+    values.flags.writeable = False
+    return values
+
+
+def sqnr(x: Array, format: str | Format, scale_rule: str = "floor") -> float:
+    """The ratio of signal to quantization noise, in decibels."""
+    noise = x - fake_quantize(x, format, scale_rule=scale_rule)
+    return float(10 * np.log10(np.square(x, dtype=np.float64).sum() / np.square(noise, dtype=np.float64).sum()))
 
 
 def time_bars(steps: Mapping[str, Step]) -> Bars:

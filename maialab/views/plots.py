@@ -68,7 +68,13 @@ def _lines(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
     for series in data["series"]:
         x, y = (np.array(series[name], float) for name in "xy")
         (line,) = axes.plot(x, y, color=series["color"], linewidth=2, **_LINE_STYLES[series["style"]])
-        named += [(line, series["name"])] if series["name"] else []
+        if series["label"]:
+            offset, align = (7, "left") if series["label"] == "right" else (-7, "right")
+            axes.annotate(
+                series["name"], (x[0], y[0]), (offset, 0), textcoords="offset points", ha=align, va="center", size=9
+            )
+        elif series["name"]:
+            named.append((line, series["name"]))
     axes.set(xscale="log" if data["x"]["log"] else "linear", yscale="log" if data["y"]["log"] else "linear")
     axes.set_xlim(data["x"]["limits"])
     axes.set_ylim(data["y"]["limits"] or (None if data["y"]["log"] else 0))

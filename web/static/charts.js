@@ -22,15 +22,17 @@
       const points = series.x.map((x, i) => [x ?? NaN, series.y[i] ?? NaN]);
       const line = { stroke: series.color, strokeWidth: 2.5, strokeDasharray: DASHES[series.style], clip: true };
       const dot = { fill: series.color, stroke: "var(--pst-color-background)", r: series.style === "points" ? 6 : 3.5 };
-      if (series.style === "points") return [Plot.dot(points, { ...dot, clip: true })];
-      return [Plot.line(points, line), ...(series.style === "marked" ? [Plot.dot(points, dot)] : [])];
+      const side = series.label === "left" ? { dx: -9, textAnchor: "end" } : { dx: 9, textAnchor: "start" };
+      const label = series.label ? [Plot.text(points.slice(0, 1), { text: () => series.name, fontSize: 11, ...side })] : [];
+      if (series.style === "points") return [Plot.dot(points, { ...dot, clip: true }), ...label];
+      return [Plot.line(points, line), ...label, ...(series.style === "marked" ? [Plot.dot(points, dot)] : [])];
     });
     const all = (name) => chart.series.flatMap((series) => series[name]);
     const height = width < 500 ? 280 : 330;
     return {
       options: { height, marginLeft: 48, marginTop: 28, y: scale(chart.y, all("y"), height * 1.4), marks },
       x: scale(chart.x, all("x"), width - 70),
-      key: chart.series.filter((series) => series.name),
+      key: chart.series.filter((series) => series.name && !series.label),
     };
   }
 

@@ -1,11 +1,11 @@
 """Checkers for the book's exercises, one module per chapter."""
 
 from maialab import names
-from maialab.course.exercises import decode_anatomy, token_cost
+from maialab.course.exercises import decode_anatomy, four_bits, precision, token_cost
 from maialab.course.exercises.verdict import Verdict
 from maialab.errors import InputError
 
-CHECKERS = token_cost.CHECKERS | decode_anatomy.CHECKERS
+CHECKERS = token_cost.CHECKERS | decode_anatomy.CHECKERS | precision.CHECKERS | four_bits.CHECKERS
 
 
 def check(exercise: str, answer: object) -> Verdict:

@@ -70,7 +70,8 @@ def judge_function(
         raise InputError("Pass the function itself, without calling it.")
     for arguments, hint in cases:
         call = ", ".join(
-            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}" for name, value in arguments.items()
+            f"{name}={value:g}" if isinstance(value, float) and value.is_integer() else f"{name}={value}"
+            for name, value in arguments.items()
         )
         try:
             result = answer(*arguments.values())
@@ -78,6 +79,10 @@ def judge_function(
             return Verdict(False, f"With {call}, it raised {type(error).__name__}: {error}")
         if result is None:
             return Verdict(None, "The function returns None so far. Fill it in, and run this cell again.")
-        if (got := as_number(result)) != (wanted := right(**arguments)):
+        got, wanted = (
+            math.nan if isinstance(result, float) and math.isnan(result) else as_number(result),
+            right(**arguments),
+        )
+        if not math.isclose(got, wanted, rel_tol=1e-9, abs_tol=1e-12):
             return Verdict(False, f"With {call}, it gave {got:,.12g}, and the answer is {wanted:,.12g}. {hint}")
     return Verdict(True, praise)

@@ -4,9 +4,13 @@ import json
 
 from maialab import names
 from maialab.course.explorer import Explorer
-from maialab.course.explorers import decode_anatomy, landing, token_cost
+from maialab.course.explorers import decode_anatomy, four_bits, landing, precision, token_cost
 
-EXPLORERS = {explorer.name: explorer for page in (landing, token_cost, decode_anatomy) for explorer in page.EXPLORERS}
+EXPLORERS = {
+    explorer.name: explorer
+    for page in (landing, token_cost, decode_anatomy, precision, four_bits)
+    for explorer in page.EXPLORERS
+}
 
 
 def get_explorer(name: str) -> Explorer:

@@ -3,6 +3,19 @@
 from maialab.views.diagrams.canvas import Diagram
 from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
+from maialab.views.diagrams.numbers import bit_fields, block_dot, mx_block, rounding
 from maialab.views.diagrams.transformer import attention_kinds, layer, phases
 
-__all__ = ["Diagram", "attention_kinds", "chips", "layer", "layouts", "phases", "streaming"]
+__all__ = [
+    "Diagram",
+    "attention_kinds",
+    "bit_fields",
+    "block_dot",
+    "chips",
+    "layer",
+    "layouts",
+    "mx_block",
+    "phases",
+    "rounding",
+    "streaming",
+]

@@ -1,0 +1,115 @@
+"""The checkers of chapter 4."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from maialab.course.common import time_bars
+from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
+from maialab.course.trials import trial
+from maialab.formats import FloatScaled, Format
+from maialab.formats.candidates import TERNARY
+from maialab.inference import Step, decode_step
+from maialab.units import number
+from maialab.workloads import load_model
+
+# The briefs of exercises 4.1, 4.2, 4.4 and 4.5.
+TERNARY_BLOCK, SPIKE = 160, 16
+CHOICES = ("mxfp8", "mxfp6", "mxfp4", "mxfp4_plus", "mxfp4_macro", "mxfp4_hadamard", "nvfp4")
+BATCH, CONTEXT, CHIPS, DIVERGENCE, MARGIN = 64, 32768, 4, 0.1, 0.05
+CLAIM_CONTEXT = 8192
+
+
+def ternary_bits(answer: object) -> Verdict:
+    """Bits per value of ternary weights with a larger block."""
+    slips = {
+        "That leaves out the scale.": 8 / 5,
+        "That is the limit for three levels. Five to a byte takes a little more, and there is a scale.": math.log2(3),
+        "That gives each value two bits. Five share a byte.": 2 + 16 / TERNARY_BLOCK,
+    }
+    bits = Format.of("ternary", FloatScaled(TERNARY, TERNARY_BLOCK)).bits_per_value
+    return judge_number(answer, bits, 0.002, slips, "Under two bits, with the scale counted.")
+
+
+def rotated_spike(answer: object) -> Verdict:
+    """The size of each value after rotating a block with one spike."""
+    slips = {
+        "That keeps the sum. A rotation keeps the sum of squares.": SPIKE / 32,
+        "That leaves out the matrix's factor of one over the square root of 32.": SPIKE,
+    }
+    return judge_number(
+        answer, SPIKE / math.sqrt(32), 0.02, slips, "The largest value has shrunk, and so can the scale."
+    )
+
+
+def _divergence(p: Sequence[float], q: Sequence[float]) -> float:
+    return sum(a * math.log(a / b) for a, b in zip(p, q, strict=True) if a)
+
+
+def divergence(answer: object) -> Verdict:
+    """A function for the KL divergence."""
+    cases: list[tuple[dict[str, Any], str]] = [
+        ({"p": [0.5, 0.5], "q": [0.5, 0.5]}, "Equal distributions have no divergence."),
+        ({"p": [0.75, 0.25], "q": [0.25, 0.75]}, "Use the natural logarithm, of p over q."),
+        ({"p": [0.9, 0.1], "q": [0.5, 0.5]}, "The weights of the average are p, the original. The order matters."),
+        ({"p": [1.0, 0.0], "q": [0.5, 0.5]}, "A token that the original never picks adds nothing."),
+    ]
+    return judge_function(answer, _divergence, cases, "Note that swapping p and q gives another number.")
+
+
+def plan(weights: str, kv: str) -> tuple[float, Step]:
+    """The summed divergence and the step of a choice in exercise 4.4."""
+    step = decode_step(
+        "llama-3.1-70b",
+        "maia300",
+        BATCH,
+        CONTEXT,
+        tp=CHIPS,
+        weights=weights,
+        activations="fp8",
+        kv=kv,
+        software="ideal",
+    )
+    return trial(weights=weights).kl_divergence + trial(kv=kv).kl_divergence, step
+
+
+def spend_the_error(answer: object) -> Verdict:
+    """The formats of weights and cache that are fastest within a budget of divergence."""
+    if (
+        not isinstance(answer, Mapping)
+        or set(answer) != {"weights", "kv"}
+        or any(v not in CHOICES for v in answer.values())
+    ):
+        return Verdict(False, f"Give a dictionary with the keys weights and kv, each one of: {', '.join(CHOICES)}.")
+    harm, step = plan(**answer)
+    plans = [plan(weights, kv) for weights in CHOICES for kv in CHOICES]
+    share = step.tokens_per_s / max(other.tokens_per_s for cost, other in plans if cost <= DIVERGENCE)
+    chart = time_bars({"Your formats": step})
+    if harm > DIVERGENCE:
+        return Verdict(False, f"The divergences add up to {number(harm)}, which is over the budget.", chart)
+    message = f"It diverges by {number(harm)}, and reaches {share:.0%} of the best throughput within the budget."
+    enough = bool(share >= 1 - MARGIN)
+    return Verdict(enough, message + " Spend the error where the bytes are." * (not enough), chart)
+
+
+def two_bit_gain(answer: object) -> Verdict:
+    """The speed-up in reading from two-bit weights over MXFP4, at a serving load."""
+    model = load_model("llama-3.1-70b")
+    four, two = (model.weight_bytes(name) for name in ("mxfp4", "lattice2"))
+    cache = BATCH * model.kv_bytes(CLAIM_CONTEXT, "fp8")
+    slips = {
+        "That is four bits over two. Count the scales, and the caches.": 2,
+        "That is the weights alone. The caches are read too.": four / two,
+    }
+    return judge_number(
+        answer, (four + cache) / (two + cache), 0.02, slips, "A small gain, for a large loss of quality."
+    )
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "4.1": ternary_bits,
+    "4.2": rotated_spike,
+    "4.3": divergence,
+    "4.4": spend_the_error,
+    "4.5": two_bit_gain,
+}

@@ -1,0 +1,111 @@
+"""The checkers of chapter 3."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from maialab.course.charts import Axis, Lines, Series
+from maialab.course.common import bell, sqnr
+from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.formats import Format, Microscaled, Minifloat, fake_quantize, quantize
+from maialab.formats.elements import E2M1, E4M3
+from maialab.hardware import load_system
+from maialab.workloads import load_model
+
+# The briefs of exercises 3.1, 3.2, 3.4 and 3.5.
+CODE, BLOCK = 0b0_1001_101, (50.0, 21.0, -3.0)
+BITS, DECIBELS = 5.5, 24.5
+BATCH, CONTEXT = 32, 8192
+
+
+def read_a_byte(answer: object) -> Verdict:
+    """The value of an E4M3 code."""
+    value = float(E4M3.decode(np.array(CODE)))
+    slips = {
+        "That leaves out the bias: subtract 7 from the exponent field.": value * 2**7,
+        "That leaves out the leading 1 before the fraction.": value - 4,
+        "That takes the bias as 8. With four exponent bits it is 7.": value / 2,
+    }
+    return judge_number(answer, value, 1e-9, slips, "Its neighbours are half a unit away on each side.")
+
+
+def quantize_by_hand(answer: object) -> Verdict:
+    """What the middle value of a small block comes back as."""
+    slips = {
+        "That is the element. Multiply it by the scale again.": float(E2M1.decode(quantize(BLOCK, "mxfp4").codes())[1]),
+        "That is the neighbour below. Which of the two is nearer?": 16,
+        "That uses a scale of 50/6. An MX scale is a power of two.": 25,
+    }
+    return judge_number(answer, fake_quantize(BLOCK, "mxfp4")[1], 1e-9, slips, "And the largest value clips to 48.")
+
+
+def _scale_exponent(largest: float, emax: int) -> int:
+    return max(math.frexp(largest)[1] - 1 - emax, -127) if largest else -127
+
+
+def scale_exponent(answer: object) -> Verdict:
+    """A function for the floor rule."""
+    cases: list[tuple[dict[str, Any], str]] = [
+        ({"largest": 50.0, "emax": 2}, "Round the logarithm down, and subtract emax."),
+        ({"largest": 0.3, "emax": 8}, "Down means toward minus infinity, not toward zero."),
+        (
+            {"largest": math.nextafter(2.0**20, 0), "emax": 2},
+            "It is just under 2^20, and log2 rounds it up. Use frexp.",
+        ),
+        ({"largest": 2.0**-125, "emax": 8}, "The scale's byte holds nothing under -127."),
+        ({"largest": 0.0, "emax": 2}, "A block of zeros takes the smallest scale."),
+    ]
+    return judge_function(answer, _scale_exponent, cases, "It survives the cases that have tripped up real libraries.")
+
+
+def design(exponent: float, fraction: float, block: float) -> tuple[float, float]:
+    """The bits per value and the SQNR of a design for exercise 3.4, under the even rule."""
+    format = Format.of("yours", Microscaled(Minifloat(int(exponent), int(fraction)), int(block)))
+    return format.bits_per_value, sqnr(bell(), format, "even")
+
+
+def design_a_format(answer: object) -> Verdict:
+    """A format within a budget of bits that reaches an SQNR."""
+    choices = as_settings(answer, ("exponent", "fraction", "block"))
+    if not all(value.is_integer() for value in choices.values()):
+        return Verdict(False, "All three must be whole numbers.")
+    bits, decibels = design(**choices)
+    series = [
+        Series("The goal's corner", [3, BITS, BITS], [DECIBELS, DECIBELS, 45], "dashed", "grey"),
+        Series("Your format", bits, decibels, "points", "red"),
+    ]
+    message = f"It takes {bits:.3g} bits per value and reaches {decibels:.1f} dB."
+    if bits > BITS:
+        message += " That is over the budget: count the sign, and the scale's eight bits per block."
+    elif decibels < DECIBELS and choices["exponent"] == 1 and choices["fraction"] > 2:
+        message += " Close. One exponent bit makes an even grid, which serves the many small values poorly."
+    elif decibels < DECIBELS:
+        message += " A bell curve has little range. Is every bit spent where it helps most?"
+    chart = Lines(Axis("Bits per value", limits=(3, max(9, bits + 1))), Axis("SQNR (dB)"), series)
+    return Verdict(bits <= BITS and decibels >= DECIBELS, message, chart)
+
+
+def four_times_faster(answer: object) -> Verdict:
+    """The speed-up in reading from MXFP4 weights, with a BF16 cache for a real batch."""
+    model = load_model("llama-3.1-70b")
+    cache = BATCH * model.kv_bytes(CONTEXT)
+    before, after = (model.weight_bytes(name) for name in ("bf16", "mxfp4"))
+    slips = {
+        "That is sixteen bits over four. Count the scales, and the caches.": 4,
+        "That is the weights alone. The caches are read too, and have not shrunk.": before / after,
+        "That is the ratio of the peaks. The step is memory-bound.": float(
+            load_system("maia200").peak("mxfp4") / load_system("maia200").peak("bf16")
+        ),
+    }
+    return judge_number(answer, (before + cache) / (after + cache), 0.03, slips, "What you do not shrink takes over.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "3.1": read_a_byte,
+    "3.2": quantize_by_hand,
+    "3.3": scale_exponent,
+    "3.4": design_a_format,
+    "3.5": four_times_faster,
+}

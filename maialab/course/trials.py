@@ -1,0 +1,40 @@
+"""Stored results of trying formats on a real model, so that the chapters run offline.
+
+tools/measure_formats.py makes them, and `maialab quantize` repeats any one.
+"""
+
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maialab import files, names
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.reference import Quality
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RESULTS = Path(__file__).with_name("trials.toml")
+
+
+@cache
+def _stored() -> dict[str, Any]:
+    return files.read_toml(RESULTS)
+
+
+def trial(**formats: str) -> Quality:
+    """The stored result of `measure_quality` with these arguments, such as `weights="mxfp4"`."""
+    measured = {field.name for field in fields(Quality)}
+    wanted = {key: value for key, value in formats.items() if (key, value) != ("scale_rule", "floor")}
+    for run in _stored()["runs"]:
+        if wanted == {key: value for key, value in run.items() if key not in measured}:
+            return Quality(**{key: tuple(run[key]) if isinstance(run[key], list) else run[key] for key in measured})  # type: ignore[arg-type]
+    raise InputError(f"No run with {formats} is stored. Measure it with `maialab quantize {MODEL}`.")
+
+
+def sample(kind: str) -> Array:
+    """Numbers from the middle layer: a row of "weights", the "activations" that it multiplies, or a token's "keys"."""
+    samples = _stored()["samples"]
+    return np.array(samples[names.choose("sample", kind, samples)], np.float32)

@@ -1,0 +1,91 @@
+"""Try formats on a real model, and store the results that chapters 3 and 4 quote.
+
+    python tools/measure_formats.py
+
+It downloads SmolLM2-135M-Instruct (270 MB), and takes about five minutes on two cores with OPENBLAS_NUM_THREADS=1.
+Each run is one `maialab quantize` on the sample text.
+"""
+
+import json
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
+from functools import cache
+from typing import Any
+
+from rich.progress import track
+
+from maialab import files
+from maialab.arrays import Array
+from maialab.course.trials import MODEL, RESULTS
+from maialab.reference import Network, forward, load_network, measure_quality
+from maialab.reference.quality import default_text
+
+FOUR_BITS = ("mxfp4", "mxfp4_plus", "mxfp4_macro", "mxfp4_hadamard", "nvfp4")
+WIDER = ("fp8", "mxfp8", "mxfp6")
+RUNS: list[dict[str, Any]] = [
+    *({"weights": name} for name in (*WIDER, "mxint8", "mxfp6_e3m2", *FOUR_BITS, "nvfp4_4over6", "int4")),
+    *({"weights": name} for name in ("codebook2", "lattice2", "ternary")),
+    *({"weights": "mxfp4", "scale_rule": rule} for rule in ("ceil", "rceil", "even")),
+    *({part: name} for part in ("activations", "kv") for name in ("mxfp8", "mxfp6", *FOUR_BITS)),
+    *({"weights": "mxfp4", "activations": name} for name in ("mxfp8", "mxfp4")),
+]
+# The samples come from the middle layer, and from a token well into the text.
+LAYER, TOKEN = 15, 100
+
+HEADER = f"""\
+# Written by `python tools/measure_formats.py`. Measured on {MODEL}
+# (Hugging Face, Apache-2.0), with the sample text in maialab/reference. The samples are numbers from that model.
+"""
+
+
+@cache
+def network() -> Network:
+    """The model, loaded once in each process."""
+    return load_network(MODEL)
+
+
+def run(formats: dict[str, Any]) -> dict[str, Any]:
+    """One run's settings and results."""
+    return formats | asdict(measure_quality(network(), **formats))
+
+
+def samples() -> dict[str, Array]:
+    """One row of a weight matrix, one token's input to that matrix, and its keys."""
+    inputs: list[Array] = []
+    cached: list[Array] = []
+
+    def keeping(seen: list[Array]) -> Any:
+        def keep(x: Array) -> Array:
+            seen.append(x)
+            return x
+
+        return keep
+
+    forward(network(), network().tokenize(default_text())[: TOKEN + 1], activations=keeping(inputs), kv=keeping(cached))
+    # A layer rounds four inputs, of which the FFN's last matrix gets the last; and its keys before its values.
+    return {
+        "weights": network().weights[f"model.layers.{LAYER}.mlp.down_proj.weight"][0],
+        "activations": inputs[4 * LAYER + 3][TOKEN],
+        "keys": cached[2 * LAYER][:, TOKEN].ravel(),
+    }
+
+
+def toml(table: dict[str, Any]) -> str:
+    """Keys and values as TOML lines, with floats to five significant figures."""
+    short = json.loads(json.dumps(table), parse_float=lambda text: float(f"{float(text):.5g}"))
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in short.items())
+
+
+def main() -> None:
+    """Measure everything, and write the file."""
+    with ProcessPoolExecutor(2) as pool:
+        results = list(track(pool.map(run, RUNS), "Measuring", len(RUNS)))
+    text = HEADER + "\n" + toml({"revision": network().folder.name})
+    text += "\n[samples]\n" + toml({name: values.tolist() for name, values in samples().items()})
+    text += "".join("\n[[runs]]\n" + toml(result) for result in results)
+    with files.whole_file(RESULTS) as file:
+        file.write(text.encode())
+
+
+if __name__ == "__main__":
+    main()
