@@ -23,13 +23,13 @@ from PIL import Image
 
 from maialab import files
 from maialab.course.prose import MARK
+from maialab.views.widgets import WIDGET_MIME
 
 CHAPTERS = Path(__file__).parent.parent / "chapters"
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python", "pygments_lexer": "ipython3"},
 }
-_WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 _DUMP_MARKS = "print(__import__('json').dumps(prose.marks if 'prose' in globals() else {}))"
 
 # What JupyterLab and Colab fold, by cell tag.
@@ -77,7 +77,7 @@ def rewrite_prose(cells: list[Any], marks: dict[str, str]) -> None:
 def _settle_outputs(outputs: list[Any], before: list[Any]) -> None:
     """Drop what differs on every run, and keep the stored bytes of an image that looks the same."""
     for output in outputs:
-        output.get("data", {}).pop(_WIDGET_MIME, None)
+        output.get("data", {}).pop(WIDGET_MIME, None)
     for output, old in zip(outputs, before, strict=False):
         new_image, old_image = (entry.get("data", {}).get("image/png") for entry in (output, old))
         if new_image and old_image and look_alike(new_image, old_image):

@@ -120,12 +120,12 @@ def fake_quantize(
     def plainly(blocks: Array) -> Array:
         return _float32(codec.decode(codec.encode(_wide(blocks), options), options.tensor_scale))
 
-    quick = np.can_cast(values.dtype, np.float32) and options.dice is None
+    quick = codec if np.can_cast(values.dtype, np.float32) and options.dice is None and fast.handles(codec) else None
     # The fast path makes fewer and narrower temporaries, so its pieces can be larger.
-    for box in tiling.boxes(4 if quick and fast.handles(codec) else 1):
+    for box in tiling.boxes(4 if quick else 1):
         blocks = tiling.blocks(values[box])
-        if quick and fast.handles(codec):
-            rounded, undone = fast.round_trip(np.ascontiguousarray(blocks, np.float32), codec, options.rule)
+        if quick:
+            rounded, undone = fast.round_trip(np.ascontiguousarray(blocks, np.float32), quick, options.rule)
             if len(undone):
                 rounded[undone] = plainly(blocks[undone])
         else:

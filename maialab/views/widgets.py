@@ -10,7 +10,7 @@ from maialab.course.explorers import get_explorer
 from maialab.views.notebook import SHOWN_WIDTH, bundle
 from maialab.views.plots import draw, png
 
-_WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
+WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 
 
 class ExplorerWidget:
@@ -51,7 +51,7 @@ class ExplorerWidget:
         summary = "\n".join([*(f"{name}: {text}" for name, text in view.readout.items()), view.chart.summary()])
         record = {"alt": self.explorer.description, "explorer": self.explorer.name}
         data, metadata = bundle(draw(view.chart), summary, record)
-        return data | {_WIDGET_MIME: self.box._repr_mimebundle_()[_WIDGET_MIME]}, metadata
+        return data | {WIDGET_MIME: self.box._repr_mimebundle_()[WIDGET_MIME]}, metadata
 
 
 def _widget(control: Control) -> Any:

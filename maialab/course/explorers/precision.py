@@ -38,7 +38,7 @@ def block(size: int, outlier: int, rule: str) -> View:
     """Some values before and after E2M1 under a shared power of two."""
     x, format = with_outlier(outlier), Format.of("mine", Microscaled(E2M1, size))
     stored, shown = fake_quantize(x, format, scale_rule=rule), np.arange(64)
-    ordinary = x == bell() if outlier > 1 else np.ones(len(x), bool)
+    ordinary = x == bell()
     signal, noise = (np.sum(part[ordinary] ** 2) for part in (x, x - stored))
     series = [
         Series("Original", shown, x[shown], color="grey"),
