@@ -67,7 +67,7 @@ def _cost(group: Placement, algorithms: list[Algorithm], passes: int = 1) -> Cos
 
 def _protocols(links: Links, algorithms: list[Algorithm]) -> tuple[Algorithm, ...]:
     """Each algorithm under both ways of sending."""
-    if links.bulk_latency:
+    if not is_exactly(links.bulk_latency, 0):
         eager = [(latency, 2 * per_byte) for latency, per_byte in algorithms]
         algorithms = eager + [(latency + links.bulk_latency, per_byte) for latency, per_byte in algorithms]
     varies = any(isinstance(term, np.ndarray) for algorithm in algorithms for term in algorithm)

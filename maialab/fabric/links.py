@@ -43,10 +43,10 @@ class Links:
     switch_latency: Real
     cross_latency: Real
     floor: Real
-    bulk_latency: float
+    bulk_latency: Real
 
     @classmethod
-    def of(cls, values: Mapping[str, Any], bulk_latency: float = 0.0) -> "Links":
+    def of(cls, values: Mapping[str, Any], bulk_latency: Real = 0.0) -> "Links":
         """The links in a system's `values`."""
         direct = values["fabric.direct_bandwidth"]
         group = where(direct > 0, values["fabric.direct_group"], 1.0)

@@ -2,11 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from maialab import files, names
+from maialab.arrays import Array, Real
 from maialab.errors import InputError, quoted
 from maialab.hardware import entries
 from maialab.hardware.schema import Key
@@ -32,30 +36,38 @@ CONSTANTS: Mapping[str, Key] = {
 class Software:
     """A software profile. With no constants given it is ideal: only the hardware limits the step.
 
-    `CONSTANTS` says what each one means. `evidence` holds the figures of the fit behind them, if there was one.
+    `CONSTANTS` says what each one means. Any of them may be an array, which broadcasts with the arguments of
+    `decode_step`. `evidence` holds the figures of the fit behind them, if there was one.
     """
 
     name: str
-    memory_efficiency: float = 1.0
-    compute_efficiency: float = 1.0
-    knee: float = 0.0
-    kernel_latency: float = 0.0
-    latent_latency: float = 0.0
-    bulk_latency: float = 0.0
-    step_overhead: float = 0.0
-    request_overhead: float = 0.0
-    activation_passes: float = 0.0
-    widening_ops: float = 0.0
+    memory_efficiency: Real = 1.0
+    compute_efficiency: Real = 1.0
+    knee: Real = 0.0
+    kernel_latency: Real = 0.0
+    latent_latency: Real = 0.0
+    bulk_latency: Real = 0.0
+    step_overhead: Real = 0.0
+    request_overhead: Real = 0.0
+    activation_passes: Real = 0.0
+    widening_ops: Real = 0.0
     description: str = ""
     evidence: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name, key in CONSTANTS.items():
             with files.naming(name):
-                value = key.read(getattr(self, name))
-                if not isinstance(value, float):
-                    raise InputError("expected one number.")
-            object.__setattr__(self, name, value)
+                object.__setattr__(self, name, key.read(getattr(self, name)))
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        """The constants that are arrays."""
+        return {name: value for name in CONSTANTS if isinstance(value := getattr(self, name), np.ndarray)}
+
+    def replace(self, changes: Mapping[str, object]) -> "Software":
+        """This profile with some constants changed. The evidence of its fit does not carry over."""
+        constants: dict[str, Any] = {names.choose("constant", key, CONSTANTS): value for key, value in changes.items()}
+        return replace(self, evidence={}, **constants)
 
 
 @cache
@@ -93,6 +105,8 @@ def _read(path: Path) -> Software:
         evidence = table.get("evidence", {})
         if not isinstance(evidence, dict) or any(type(value) not in (int, float) for value in evidence.values()):
             raise InputError("evidence: expected a table of numbers.")
+        if listed := [name for name in CONSTANTS if isinstance(table.get(name), list)]:
+            raise InputError(f"{listed[0]}: expected one number.")
         return Software(
             entries.text_of(table, "name", path.stem),
             description=entries.text_of(table, "description"),

@@ -40,7 +40,7 @@ class CachingShard(Shard):
         self._sizes = key_size, value_size
         self._entry_bytes = cached_values * precision.kv.bits_per_value / 8
         self._widening_ops = setting.software.widening_ops * cached_values if self._path.widens else 0.0
-        self._latency = 0.0
+        self._latency: Real = 0.0
         # Chips that hold parts of one context merge their heads' partial outputs.
         self._merge = all_reduce(setting.links, layout.cp, stride=layout.head_chips)
         self._rejoin = all_gather(setting.links, layout.cp, stride=layout.head_chips)

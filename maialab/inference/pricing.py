@@ -38,7 +38,7 @@ class Rates:
 
     def _unhidden(self, longer: Real, shorter: Real) -> Real:
         """The part of the shorter activity that the longer does not hide. It rounds the roofline's corner."""
-        if self._software.knee == 0:
+        if is_exactly(self._software.knee, 0):
             return 0.0
         return self._software.knee * shorter * (shorter / (longer + _TINY))
 

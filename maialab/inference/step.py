@@ -29,6 +29,7 @@ from maialab.workloads.model import MAX_TOKENS
 MAX_POINTS = 100_000_000
 MAX_BATCH = 1e9
 MAX_DEGREE = 2**24
+_SOFTWARE = "software."
 
 Name: TypeAlias = str | os.PathLike[str]
 _Choices: TypeAlias = tuple[Software, Precision, Routing]
@@ -54,8 +55,8 @@ def decode_step(
 ) -> Step:
     """What it costs to make one more token for each of `batch` requests.
 
-    `batch`, `context`, the five parallel degrees and any figure of the system may be arrays. They broadcast
-    together, and so does every field of the result. A point that is impossible has `fits == False` and a
+    `batch`, `context`, the five parallel degrees and any figure of the system or the profile may be arrays. They
+    broadcast together, and so does every field of the result. A point that is impossible has `fits == False` and a
     `reason`; malformed input raises `InputError`.
 
     >>> step = decode_step("llama-3.1-70b", "maia300", batch=[1, 32], context="8k", weights="fp8", software="ideal")
@@ -158,6 +159,10 @@ def _step(
     _check_size({**counts})  # before anything is copied
     inputs = {name: as_count(name, value, *_RANGES.get(name, (1, MAX_DEGREE))) for name, value in counts.items()}
     inputs |= system.values
+    if software.arrays:
+        # They travel with the other arrays, to be cut into pieces with them.
+        inputs |= {_SOFTWARE + name: array for name, array in software.arrays.items()}
+        software = software.replace(dict.fromkeys(software.arrays, 0.1))
     shape = _check_size(inputs)
     decoding = "prompt" not in inputs
     inputs["new"] = inputs.pop("prompt", 1.0)
@@ -196,4 +201,7 @@ class _Sweep:
 @lru_cache(maxsize=64)
 def _replica(model: Model, choices: _Choices, inputs: tuple[tuple[str, object], ...]) -> Replica:
     values: Inputs = dict(inputs)
-    return Replica(Setting(model, values, *choices, Layout(*(values[name] for name in DEGREES))))
+    software, precision, routing = choices
+    if varied := {key.removeprefix(_SOFTWARE): value for key, value in inputs if key.startswith(_SOFTWARE)}:
+        software = software.replace(varied)
+    return Replica(Setting(model, values, software, precision, routing, Layout(*(values[name] for name in DEGREES))))

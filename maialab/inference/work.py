@@ -91,7 +91,7 @@ class Work:
     vector_ops: Real = 0.0
     datapath: Datapath | None = None
     kernels: float = 0.0
-    latency: float = 0.0
+    latency: Real = 0.0
     busy: Real = 1.0
     fill: Real = 1.0
 
