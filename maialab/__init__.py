@@ -9,7 +9,7 @@
 from maialab import formats
 from maialab.errors import InputError, UnsupportedModelError
 from maialab.hardware import Software, System, load_software, load_system, system_names
-from maialab.inference import Step, decode_step, prefill
+from maialab.inference import Step, decode_step, prefill, request_times
 from maialab.workloads import Model, load_model, model_names
 
 __version__ = "0.1.0"
@@ -28,5 +28,6 @@ __all__ = [
     "load_system",
     "model_names",
     "prefill",
+    "request_times",
     "system_names",
 ]

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from maialab.errors import InputError, quoted
 
 MAX_FILE_BYTES = 16_000_000
 MAX_NESTING = 32
+_NOT_SPACE = re.compile(r"\S")
 
 # UTF-32's marks come first: one of them starts with UTF-16's.
 _MARKS = (
@@ -85,6 +87,22 @@ def read_toml(path: Path) -> dict[str, Any]:
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a JSON file. A key given twice with different values is an error."""
     return _parse(path, "JSON", lambda text: json.loads(text, object_pairs_hook=_without_conflicts))
+
+
+def read_json_objects(path: Path) -> list[dict[str, Any]]:
+    """The objects in a file that holds one, a list of them, or several one after another."""
+
+    def loads(text: str) -> dict[str, Any]:
+        decoder, found, position = json.JSONDecoder(object_pairs_hook=_without_conflicts), [], 0
+        while start := _NOT_SPACE.search(text, position):
+            value, position = decoder.raw_decode(text, start.start())
+            found += value if isinstance(value, list) else [value]
+        return {"objects": found}
+
+    objects = _parse(path, "JSON", loads)["objects"]
+    if not objects or not all(isinstance(item, dict) for item in objects):
+        raise InputError("expected one or more JSON objects.")
+    return objects
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

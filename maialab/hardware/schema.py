@@ -61,7 +61,7 @@ class Key:
             number.flags.writeable = False
         return number
 
-    def draw(self, generator: np.random.Generator, low: float, high: float, size: int) -> Any:
+    def draw(self, generator: np.random.Generator, low: float, high: float, size: tuple[int, ...]) -> Any:
         """Values spread evenly over a range, of the kind that this key holds."""
         if self.doubles:
             return self.read(low * 2.0 ** generator.integers(int(np.log2(high / low)), size=size, endpoint=True))
@@ -153,6 +153,8 @@ KEYS: Mapping[str, Key] = {
     "rack.liquid_share": Key("Share of the heat that liquid removes", limits=_SHARE),
     "measured.bandwidth_share": Key("Best share of HBM bandwidth in a memory-bound GEMM", limits=_SHARE),
     "measured.peak_share": Key("Best share of the peak in a compute-bound GEMM", limits=_SHARE),
+    "measured.bandwidth_share_bf16": Key("That share of HBM bandwidth, in BF16", limits=_SHARE),
+    "measured.peak_share_bf16": Key("That share of the peak, in BF16", limits=_SHARE),
 }
 
 # The figures that a one-line summary of a system shows, by heading.

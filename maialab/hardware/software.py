@@ -1,5 +1,7 @@
 """Software profiles: the few constants that separate real software from the hardware's limit."""
 
+import json
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -33,11 +35,27 @@ CONSTANTS: Mapping[str, Key] = {
 
 
 @dataclass(frozen=True)
+class Fit:
+    """Where a fitted profile came from.
+
+    Attributes:
+        command: What fitted it.
+        sources: A citation for each source of measurements, by its label.
+        vendors, chips: Whose machines were measured, and which.
+    """
+
+    command: str = ""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    vendors: tuple[str, ...] = ()
+    chips: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Software:
     """A software profile. With no constants given it is ideal: only the hardware limits the step.
 
     `CONSTANTS` says what each one means. Any of them may be an array, which broadcasts with the arguments of
-    `decode_step`. `evidence` holds the figures of the fit behind them, if there was one.
+    `decode_step`. If they were fitted, `fit` says to what, and `evidence` holds the figures of that fit.
     """
 
     name: str
@@ -53,6 +71,7 @@ class Software:
     widening_ops: Real = 0.0
     description: str = ""
     evidence: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
+    fit: Fit | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name, key in CONSTANTS.items():
@@ -67,7 +86,32 @@ class Software:
     def replace(self, changes: Mapping[str, object]) -> "Software":
         """This profile with some constants changed. The evidence of its fit does not carry over."""
         constants: dict[str, Any] = {names.choose("constant", key, CONSTANTS): value for key, value in changes.items()}
-        return replace(self, evidence={}, **constants)
+        return replace(self, evidence={}, fit=None, **constants)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the profile as TOML, for `load_software`."""
+        if self.arrays:
+            raise InputError(f"A file holds one value per constant, and {next(iter(self.arrays))} is an array.")
+        lines = [f"version = {entries.FILE_VERSION}", f"name = {_text(self.name)}"]
+        lines += [f"description = {_text(self.description)}"]
+        for name, key in CONSTANTS.items():
+            lines += ["", f"# {key.meaning}" + " (seconds)" * bool(key.unit), f"{name} = {getattr(self, name)!r}"]
+        if fit := self.fit:
+            lines += ["", "[fit]", f"command = {_text(fit.command)}"]
+            lines += [f"{name} = [{', '.join(map(_text, getattr(fit, name)))}]" for name in ("vendors", "chips")]
+            lines += ["", "[fit.sources]", *(f"{_text(label)} = {_text(text)}" for label, text in fit.sources.items())]
+        if self.evidence:
+            lines += ["", "# An error is the median of |predicted / measured - 1|, and p90 is its 90th percentile."]
+            lines += ["# Four rows in five have |ln(predicted / measured)| within a spread.", "[evidence]"]
+            for name, value in self.evidence.items():
+                lines += [f"{name if name.isascii() and name.isidentifier() else _text(name)} = {value}"]
+        with files.whole_file(Path(path)) as file:
+            file.write(("\n".join(lines) + "\n").encode())
+
+
+def _text(text: str) -> str:
+    # Without control characters, a JSON string is a TOML string too.
+    return json.dumps(names.printable(text), ensure_ascii=False)
 
 
 @cache
@@ -77,7 +121,7 @@ def software_names() -> tuple[str, ...]:
 
 
 def load_software(software: str | os.PathLike[str] | Software) -> Software:
-    """A software profile by name, "ideal" or "typical", or from a TOML file."""
+    """A software profile by a name in `software_names`, such as "typical" or "ideal", or from a TOML file."""
     if isinstance(software, Software):
         return software
     if found := names.find(software, software_names()):
@@ -97,7 +141,7 @@ def _shipped(name: str) -> Software:
 def _read(path: Path) -> Software:
     with files.naming(path):
         table = files.read_toml(path)
-        entries.check_fields(table, ("version", "name", "base", "description", "evidence", *CONSTANTS))
+        entries.check_fields(table, ("version", "name", "base", "description", "evidence", "fit", *CONSTANTS))
         entries.check_version(table)
         base = Software("")
         if "base" in table:
@@ -105,11 +149,28 @@ def _read(path: Path) -> Software:
         evidence = table.get("evidence", {})
         if not isinstance(evidence, dict) or any(type(value) not in (int, float) for value in evidence.values()):
             raise InputError("evidence: expected a table of numbers.")
+        if wrong := [name for name, value in evidence.items() if not 0 <= value < math.inf]:
+            raise InputError(f"evidence: {quoted(wrong[0])} must be finite and not negative.")
         if listed := [name for name in CONSTANTS if isinstance(table.get(name), list)]:
             raise InputError(f"{listed[0]}: expected one number.")
         return Software(
             entries.text_of(table, "name", path.stem),
             description=entries.text_of(table, "description"),
             evidence=evidence,
+            fit=_fit(table["fit"]) if "fit" in table else None,
             **{name: table.get(name, getattr(base, name)) for name in CONSTANTS},
         )
+
+
+def _fit(table: object) -> Fit:
+    with files.naming("fit"):
+        if not isinstance(table, dict):
+            raise InputError("expected a table.")
+        entries.check_fields(table, ("command", "sources", "vendors", "chips"))
+        sources, vendors, chips = table.get("sources", {}), table.get("vendors", []), table.get("chips", [])
+        if not isinstance(sources, dict):
+            raise InputError("sources: expected a table of citations.")
+        if not all(isinstance(items, list) and all(isinstance(i, str) for i in items) for items in (vendors, chips)):
+            raise InputError("vendors and chips must each be a list of names.")
+        cited = {label: entries.text_of(sources, label) for label in sources}
+        return Fit(entries.text_of(table, "command"), cited, tuple(vendors), tuple(chips))

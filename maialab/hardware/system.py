@@ -98,12 +98,13 @@ class System:
                 new[key] = Figure(KEYS[key].read(value), KEYS[key].unit, "assumed", OVERRIDE, sets=sets)
         return replace(self, figures=resolve(self.figures, new))
 
-    def draw(self, count: int, seed: int | np.random.Generator) -> "System":
+    def draw(self, count: int, seed: int | np.random.Generator, *, axes: int = 0) -> "System":
         """This system with each estimated and assumed figure drawn `count` times, evenly over its range.
 
-        Totals stay as they are: a draw with fewer working tiles gets a faster clock.
+        Totals stay as they are: a draw with fewer working tiles gets a faster clock. The draws run along the
+        first axis, and leave `axes` more for a sweep to broadcast over.
         """
-        size = int(as_count("count", count, 1, 1e8))
+        size = (int(as_count("count", count, 1, 1e8)),) + (1,) * axes
         generator = np.random.default_rng(seed)
         new = {key: figure for key, figure in self.figures.items() if figure.sets}
         solved = {figure.sets for figure in new.values()}

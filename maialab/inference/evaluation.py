@@ -81,7 +81,7 @@ class Evaluation:
         self._host = total((software.step_overhead, times(load.batch, software.request_overhead)))
         self._unthrottled = total((self._device, self._host))
         idle = values["power.tdp"] * values["power.idle_share"]
-        self._time = maximum(self._unthrottled, heat * (1 / (values["power.tdp"] - idle)))
+        self._time = maximum(self._unthrottled, rates.coolest(heat))
         self._energy = times(energy, load.microbatches * layout.tp) + self._time * (idle * layout.chips)
 
         self._footprint = Footprint(replica, load)

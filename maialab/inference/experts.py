@@ -21,15 +21,15 @@ class ExpertsShard(Shard):
         self._expert = Matmuls(setting, block, block.expert_matrices, layout.expert_chips)
         self._spread = Spread(popularity(block.count, block.chosen, setting.routing), layout.ep)
         self.weight_bytes = self.weight_bytes + self._spread.held * self._expert.weight_bytes
-        self._ops = ACTIVATION_OPS * (
-            share(block.shared_width, layout.request_chips) + block.chosen * block.width / layout.request_chips
-        )
+        width = share(block.shared_width, layout.request_chips) + block.chosen * block.width / layout.request_chips
+        # Each visit to an expert copies the token whole, on every chip that holds a part of that expert.
+        self._copies = block.chosen * layout.expert_chips / layout.request_chips
+        self._ops, self._inner = ACTIVATION_OPS * width, width + self._copies * block.hidden
         # Choosing experts, sorting tokens, the activation, and summing the experts' outputs.
         self._kernels = 5 + bool(block.shared_width)
         self._apart: Mask = layout.attention_dp > 1
         if anywhere(self._apart):
             self._gather, self._exchange = all_gather(links, layout.tp), all_to_all(links, layout.tp)
-            self._copies = block.chosen * layout.expert_chips / layout.request_chips
             weights = setting.model.format_of(block, block.expert_matrices[0].name, setting.precision.weights)
             self._input_bytes = block.hidden * setting.precision.inputs(weights, setting.values).bits_per_value / 8
 
@@ -42,7 +42,7 @@ class ExpertsShard(Shard):
         for work in routed:
             work.busy, work.fill = times(busy, load.stage_fill), times(fill, load.stage_fill)
         dense = self.matmuls.works("ffn", load, load.tokens, load.rows)
-        small = self.elementwise(load, kernels=self._kernels, ops=self._ops)
+        small = self.elementwise(load, kernels=self._kernels, inner=self._inner, ops=self._ops)
         # Without data-parallel attention every chip has every token already, and one all-reduce is enough.
         sends = self.summed(load)
         if anywhere(self._apart):

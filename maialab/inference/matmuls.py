@@ -75,7 +75,8 @@ def _shard_shape(block: Block, matrix: Matrix, chips: Real) -> tuple[Real, Real]
 
 def _product(setting: Setting, block: Block, matrices: list[Matrix], format: Format, chips: Real) -> Product:
     values = setting.values
-    path = datapath(format, setting.precision.inputs(format, values), values)
+    incoming = setting.precision.inputs(format, values)
+    path = datapath(format, incoming, values)
     stored, padded, weights, operands, kernels = [], [], [], [], 0
     for matrix in matrices:
         inputs, outputs = _shard_shape(block, matrix, chips)
@@ -86,6 +87,8 @@ def _product(setting: Setting, block: Block, matrices: list[Matrix], format: For
         operands.append(outputs if matrix.fused else inputs + outputs)
         kernels += not matrix.fused
     kernels = max(kernels, 1)
+    # Activations arrive in 16 bits. Narrowing them takes a kernel of its own, unless the DMA does it on the way.
+    narrowing = kernels if incoming.element_bits < 16 and not values["compute.converts_in_dma"] else 0
     return Product(
         weight_bytes=total(stored),
         tensor_ops=2 * total(padded),
@@ -93,6 +96,6 @@ def _product(setting: Setting, block: Block, matrices: list[Matrix], format: For
         operand_bytes=ACTIVATION_BYTES * total(operands),
         widening_ops=setting.software.widening_ops * total(weights) if path.widens else 0.0,
         sram=kernels * values["sram.capacity"],
-        kernels=kernels,
+        kernels=kernels + narrowing,
         datapath=path,
     )

@@ -65,12 +65,14 @@ class CachingShard(Shard):
                 tokens = share(tokens, parts)
                 rows = round_up(tokens, self.setting.values["tensor.rows"])
         projections = self.matmuls.works("projections", load, tokens, rows)
-        written = self.elementwise(load, kernels=2, kv_bytes=self._entry_bytes / parts)
+        inner = self._heads * sum(self._sizes)
+        written = self.elementwise(load, kernels=2, inner=inner, kv_bytes=self._entry_bytes / parts)
         return [*projections, written], sends + transfers(self.reduce, tokens * self.token_bytes, load)
 
     def attend(self, load: Load) -> list[Work]:
         work = self._decode(load) if load.decoding else self._prefill(load)
-        work.datapath, work.fill, work.kernels, work.latency = self._path, load.fill, 1, self._latency
+        # One kernel works on slices of the context side by side, and a second merges their results.
+        work.datapath, work.fill, work.kernels, work.latency = self._path, load.fill, 2, self._latency
         return [work]
 
     def _pair_ops(self, key_size: int, value_size: int) -> Real:
@@ -163,6 +165,7 @@ class LinearShard(Shard):
         chips = setting.layout.head_chips
         super().__init__(setting, block, chips)
         self._state_bytes = block.state_bytes / chips
+        self._inner = (block.channels + block.value_heads * block.value_size) / chips
         self._ops = _RECURRENCE_OPS * block.state_values / chips
         weights = setting.model.format_of(block, "linear_attn.out_proj", setting.precision.weights)
         self._path = datapath(FORMATS["bf16"], setting.precision.inputs(weights, setting.values), setting.values)
@@ -179,4 +182,4 @@ class LinearShard(Shard):
             state.tensor_ops = state.useful_ops = self._ops * load.new
             state.datapath = self._path
         projections = self.matmuls.works("projections", load, load.tokens, load.rows)
-        return [*projections, state, self.elementwise(load, kernels=2)], self.summed(load)
+        return [*projections, state, self.elementwise(load, kernels=2, inner=self._inner)], self.summed(load)

@@ -48,6 +48,11 @@ class Rates:
             return item.launches * self._software.kernel_latency
         return item.kernels * self._software.kernel_latency + item.latency
 
+    def coolest(self, heat: Real) -> Real:
+        """The least time in which a chip can spend these joules, above idle, and stay within its TDP."""
+        tdp = self._values["power.tdp"]
+        return heat * (1 / (tdp - tdp * self._values["power.idle_share"]))
+
     def price(self, item: Work | Transfer) -> Price:
         """The time and energy of some work or transfer, without its `fixed` time."""
         values = self._values

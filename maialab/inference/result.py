@@ -9,7 +9,8 @@ import numpy as np
 
 from maialab import units
 from maialab.arrays import Array, Real
-from maialab.hardware import System
+from maialab.hardware import Software, System
+from maialab.inference import scope
 from maialab.inference.evaluation import BOTTLENECKS, COUNTS, OPERATIONS, Evaluation
 from maialab.inference.layout import REASONS
 from maialab.tables import Table
@@ -51,7 +52,7 @@ class Step:
         time: Seconds between one request's tokens; for a prefill, until the batch's first tokens.
         energy: Joules for the whole batch in the replica's accelerator packages, idle power included.
         fits: Whether the point is possible.
-        software: The name of the software profile.
+        software, profile: The name of the software profile, and the profile.
     """
 
     FIELDS = (
@@ -70,24 +71,47 @@ class Step:
         "kv_bytes_per_chip",
         "memory_per_chip",
         "max_batch",
+        "validated",
     )
 
     def __init__(
         self,
         model: Model,
         system: System,
-        software: str,
+        profile: Software,
         inputs: Mapping[str, Any],
         run: Callable[[Measure], dict[str, Array]],
+        again: Callable[[System, Software], "Step"],
     ) -> None:
-        self.model, self.system, self.software = model, system, software
-        self._inputs, self._run = inputs, run
+        self.model, self.system, self.profile, self.software = model, system, profile, profile.name
+        self._inputs, self._run, self._again = inputs, run, again
         headline = run(Evaluation.headline)
         self.shape: tuple[int, ...] = headline["time"].shape
         self._reason = headline["reason"].astype(np.uint8)
         self.time: Any = headline["time"][()]
         self.energy: Any = headline["energy"][()]
         self.fits: Any = self._reason == 0
+
+    def under(self, system: System, software: Software) -> "Step":
+        """The same work on another system, or under another profile."""
+        return self._again(system, software)
+
+    def taking(self, time: Real) -> "Step":
+        """This step if it took another time. Its parts stretch alike, and it draws idle power for the difference."""
+        stretch, tdp = time / self.time, self._inputs["power.tdp"] * self.chips
+        energy = np.minimum(self.energy + (time - self.time) * tdp * self._inputs["power.idle_share"], time * tdp)
+        headline = {"time": self.time * stretch, "energy": energy, "reason": self._reason}
+
+        def run(measure: Measure) -> dict[str, Array]:
+            if measure is Evaluation.headline:
+                return {name: np.asarray(value) for name, value in headline.items()}
+            timed = measure is Evaluation.breakdown
+            return {
+                name: np.asarray(value * stretch) if timed or name.endswith(".time") else value
+                for name, value in self._run(measure).items()
+            }
+
+        return Step(self.model, self.system, self.profile, self._inputs, run, self._again)
 
     def _fields(self, measure: Measure) -> dict[str, Any]:
         return {name: array[()] for name, array in self._run(measure).items()}
@@ -170,6 +194,16 @@ class Step:
         """The largest batch that memory allows at this context and layout."""
         return self._memory["max_batch"]
 
+    @cached_property
+    def validated(self) -> Any:
+        """Whether the context, batch and layout lie within those of the measurements behind the model."""
+        return scope.within(self._inputs, self.profile, self.shape)
+
+    @property
+    def warning(self) -> str:
+        """A sentence on how any point lies outside the validated range; "" if none does."""
+        return scope.warning(self._inputs, self.profile)
+
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain Python values for JSON, with None for NaN."""
         return {
@@ -182,8 +216,9 @@ class Step:
 
     def _table(self) -> Table:
         header = [f"{self.model.name} on {self.system.title}", f"{self.software} software"]
+        notes = [["note", self.warning]] if self.warning else []
         if self.shape:
-            return Table(header, [["points", str(self.shape)], ["that fit", f"{int(self.fits.sum()):,}"]])
+            return Table(header, [["points", str(self.shape)], ["that fit", f"{int(self.fits.sum()):,}"], *notes])
         if not self.fits:
             return Table(header, [["does not fit", REASONS[self.reason]]])
         rows = [
@@ -193,7 +228,7 @@ class Step:
             ["memory per chip", units.show(self.memory_per_chip, "B")],
             ["bottleneck", str(self.bottleneck)],
         ]
-        return Table(header, rows)
+        return Table(header, rows + notes)
 
     def __repr__(self) -> str:
         return repr(self._table())

@@ -3,7 +3,7 @@
 This module has what all shards share, and the simple ones. Attention is in `mixers`, and experts in `experts`.
 """
 
-from maialab.arrays import Real, round_up, share, where
+from maialab.arrays import Real, round_up, share, times, where
 from maialab.fabric import all_gather, all_reduce
 from maialab.inference.matmuls import Matmuls
 from maialab.inference.precision import ACTIVATION_BYTES
@@ -43,13 +43,18 @@ class Shard:
         """The all-reduce of the block's output."""
         return transfers(self.reduce, load.tokens * self.token_bytes, load)
 
-    def elementwise(self, load: Load, *, kernels: int, ops: Real = 0.0, kv_bytes: Real = 0.0) -> Work:
-        """The norm and the other small kernels around a block. Every chip runs the norm on whole vectors."""
+    def elementwise(self, load: Load, *, kernels: int, inner: Real, ops: Real = 0.0, kv_bytes: Real = 0.0) -> Work:
+        """The norm and the other small kernels around a block. Every chip runs the norm on whole vectors.
+
+        `inner` counts a token's values between the block's products, on this chip. They are taken to meet half
+        as many small kernels as the residual stream does. A block is half of a layer.
+        """
+        passes = self.setting.software.activation_passes / 2
         return Work(
             "elementwise",
             units=load.tokens,
             kv_bytes=kv_bytes,
-            activation_bytes=self.setting.software.activation_passes / 2 * self.token_bytes,
+            activation_bytes=times(passes, self.token_bytes + inner * (ACTIVATION_BYTES / 2)),
             vector_ops=NORM_OPS * self.setting.model.hidden + ops,
             kernels=kernels,
             fill=load.fill,
@@ -61,11 +66,12 @@ class FeedForwardShard(Shard):
 
     def __init__(self, setting: Setting, block: FeedForward) -> None:
         super().__init__(setting, block, setting.layout.request_chips)
-        self._ops = ACTIVATION_OPS * share(block.width, setting.layout.request_chips)
+        self._width = share(block.width, setting.layout.request_chips)
 
     def count(self, load: Load) -> tuple[list[Work], list[Transfer]]:
         works = self.matmuls.works("ffn", load, load.tokens, load.rows)
-        return [*works, self.elementwise(load, kernels=2, ops=self._ops)], self.summed(load)
+        small = self.elementwise(load, kernels=2, inner=self._width, ops=ACTIVATION_OPS * self._width)
+        return [*works, small], self.summed(load)
 
 
 class EmbeddingShard(Shard):

@@ -155,7 +155,7 @@ def _step(
     software: Software,
     routing: Routing,
 ) -> Step:
-    model, system = load_model(model), load_system(system)
+    model, system, profile = load_model(model), load_system(system), software
     _check_size({**counts})  # before anything is copied
     inputs = {name: as_count(name, value, *_RANGES.get(name, (1, MAX_DEGREE))) for name, value in counts.items()}
     inputs |= system.values
@@ -167,7 +167,12 @@ def _step(
     decoding = "prompt" not in inputs
     inputs["new"] = inputs.pop("prompt", 1.0)
     sweep = _Sweep(model, (software, precision, routing), decoding, inputs, shape)
-    return Step(model, system, software.name, inputs, sweep.run)
+    checked = {name: inputs["new" if name == "prompt" else name] for name in counts}
+
+    def again(system: System, software: Software) -> Step:
+        return _step(model, system, checked, precision, software, routing)
+
+    return Step(model, system, profile, inputs, sweep.run, again)
 
 
 def _check_size(inputs: Inputs) -> tuple[int, ...]:

@@ -133,7 +133,8 @@ def package_archive() -> Archive:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in sorted(root.rglob("*")):
-            if path.suffix in (".py", ".toml") and path.relative_to(root).parts[0] not in ("views", "cli"):
+            wanted = path.suffix in (".py", ".toml") or path.parent.name == "data"
+            if wanted and path.relative_to(root).parts[0] not in ("views", "cli"):
                 entry = zipfile.ZipInfo(path.relative_to(root.parent).as_posix())
                 archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
     return Archive(f"maialab-{hashlib.sha256(buffer.getvalue()).hexdigest()[:12]}.zip", buffer.getvalue())

@@ -1,0 +1,38 @@
+"""How wrong the model is: measurements, the error against them, fitted profiles, and intervals.
+
+>>> from maialab import evidence
+>>> runs = evidence.load_measurements("serving").where(chip="h200")
+>>> evidence.validate(runs).median_error < evidence.validate(runs, software="ideal").median_error
+True
+"""
+
+from maialab.evidence.calibration import Calibration, calibrate
+from maialab.evidence.draws import Draws, Influence, Interval
+from maialab.evidence.fitting import BOUNDS
+from maialab.evidence.holdout import leave_out
+from maialab.evidence.measurement import Measurement, Measurements, Unscored
+from maialab.evidence.reading import TABLES, load_measurements
+from maialab.evidence.scores import Errors, Score, Validation
+from maialab.evidence.uncertainty import Uncertainty, uncertainty
+from maialab.evidence.validation import validate
+
+__all__ = [
+    "BOUNDS",
+    "TABLES",
+    "Calibration",
+    "Draws",
+    "Errors",
+    "Influence",
+    "Interval",
+    "Measurement",
+    "Measurements",
+    "Score",
+    "Uncertainty",
+    "Unscored",
+    "Validation",
+    "calibrate",
+    "leave_out",
+    "load_measurements",
+    "uncertainty",
+    "validate",
+]

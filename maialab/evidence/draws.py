@@ -1,0 +1,176 @@
+"""Plausible worlds: every doubtful figure drawn from its range, with the model's own error."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maialab import names, units
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.evidence.scores import COVERAGE
+from maialab.evidence.validation import vendor_profiles
+from maialab.files import naming
+from maialab.hardware import Software, System, load_software, load_system, system_names
+from maialab.hardware.software import CONSTANTS
+from maialab.inference.step import Name
+
+DRAWS = 10_000
+MODEL_ERROR = "model error"
+
+# For each efficiency, the catalog's keys that hold a vendor's own measurement of it.
+_MEASURED_BY_VENDORS = {
+    "memory_efficiency": ("measured.bandwidth_share", "measured.bandwidth_share_bf16"),
+    "compute_efficiency": ("measured.peak_share", "measured.peak_share_bf16"),
+}
+_BINS = 10
+
+
+class Interval(NamedTuple):
+    """The ends of a central interval, and the median."""
+
+    low: Any
+    median: Any
+    high: Any
+
+
+class Influence(NamedTuple):
+    """What one doubtful input does to a result.
+
+    Attributes:
+        share: The part of the result's variance, on a log scale, that knowing this input would remove.
+        at_low, at_high: The result's median when the input is in the lowest and in the highest tenth of its draws.
+    """
+
+    name: str
+    share: float
+    at_low: float
+    at_high: float
+
+
+@cache
+def efficiency_ranges() -> dict[str, tuple[float, float]]:
+    """The span of each efficiency over the vendors' profiles and the measurements that chip makers have published."""
+    systems = [load_system(name) for name in system_names()]
+    ranges = {}
+    for constant, keys in _MEASURED_BY_VENDORS.items():
+        seen = [getattr(profile, constant) for profile in vendor_profiles()]
+        seen += [system[key] for system in systems for key in keys if key in system]
+        ranges[constant] = (min(seen), max(seen))
+    return ranges
+
+
+def _is_ideal(software: Software) -> bool:
+    ideal = load_software("ideal")
+    return not software.arrays and all(getattr(software, name) == getattr(ideal, name) for name in CONSTANTS)
+
+
+def _was_measured(system: System, software: Software) -> bool:
+    fit = software.fit or load_software("typical").fit
+    return bool(fit and (names.find(system.vendor, fit.vendors) or system.name in fit.chips))
+
+
+def _spread(software: Software, group: str) -> float:
+    """The profile's own held-out spread. Failing that, the typical profile's, or its own in-sample one if larger."""
+    key, own = f"{group}_left_out_spread", software.evidence
+    return own.get(key) or max(load_software("typical").evidence[key], own.get("fitted_spread", 0.0))
+
+
+@dataclass(frozen=True, repr=False)
+class Draws:
+    """A system and a profile whose doubtful figures are arrays, with one draw per entry of the first axis.
+
+    Evaluate anything on `system` and `software`, multiply its times by `slowdown`, and summarise it with `interval`
+    and `ranking`. Draws are independent and even over each range, which is itself an assumption.
+
+    Attributes:
+        slowdown: The model's own error: the true time over the predicted one.
+        inputs: What was drawn, by name.
+        left_out: Whose held-out error was used, "chip" or "vendor"; "" for the ideal profile, which is a limit.
+        spread: The |ln slowdown| that four draws in five are within.
+    """
+
+    system: System
+    software: Software
+    slowdown: Array
+    inputs: Mapping[str, Array]
+    left_out: str
+    spread: float
+
+    @classmethod
+    def of(
+        cls, system: System | Name, software: Software | Name = "typical", count: object = DRAWS, seed: int = 0, *, axes: int = 0
+    ) -> "Draws":
+        """`count` draws. They leave `axes` more axes for a sweep to broadcast over."""
+        system, software = load_system(system), load_software(software)
+        size = (int(units.as_count("draws", count, 100, 1e6)),) + (1,) * axes
+        # Separate streams give two systems the same software and the same error, draw for draw.
+        hardware, efficiencies, error = np.random.default_rng(seed).spawn(3)
+        drawn = system.draw(size[0], hardware, axes=axes)
+        inputs = {
+            key: figure.value
+            for key, figure in drawn.figures.items()
+            if figure.low is not None and isinstance(figure.value, np.ndarray)
+        }
+        if _is_ideal(software):
+            return cls(drawn, software, np.ones(size), inputs, "", 0.0)
+        left_out = "chip" if _was_measured(system, software) else "vendor"
+        spread = _spread(software, left_out)
+        # A profile written by hand says what its author wants to suppose, so its efficiencies stay.
+        if left_out == "vendor" and software.fit:
+            supposed = {name: efficiencies.uniform(*ends, size) for name, ends in efficiency_ranges().items()}
+            software, inputs = software.replace(supposed), inputs | supposed
+        # Held-out errors have heavier tails than a Gaussian. A logistic law has P(|x| < w) = tanh(w / 2s).
+        slowdown = np.exp(error.logistic(0.0, spread / (2 * math.atanh(COVERAGE)), size))
+        return cls(drawn, software, slowdown, inputs | {MODEL_ERROR: slowdown}, left_out, spread)
+
+    def __len__(self) -> int:
+        return len(self.slowdown)
+
+    def interval(self, values: Array, coverage: float = COVERAGE) -> Interval:
+        """The central interval of a result over the draws in which it is a number."""
+        with naming("coverage"):
+            units.check_range(share := float(units.as_real(coverage, "")), 0.01, 0.999)
+        ordered = np.sort(np.broadcast_to(values, np.broadcast_shapes(np.shape(values), self.slowdown.shape)), axis=0)
+        last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0, keepdims=True) - 1, 0)
+        ranks = (np.rint(last * quantile).astype(np.intp) for quantile in ((1 - share) / 2, 0.5, (1 + share) / 2))
+        return Interval(*(np.take_along_axis(ordered, rank, axis=0)[0][()] for rank in ranks))
+
+    def ranking(self, values: Array) -> list[Influence]:
+        """The inputs that a positive result depends on, the strongest first. Effects within the noise are left out."""
+        if np.size(values) != len(self):
+            raise InputError("A ranking is for one point, not for a sweep.")
+        known = np.ravel(values) > 0
+        results = np.ravel(values)[known]
+        if len(results) < 5 * _BINS or np.ptp(np.log(results)) < 1e-9:
+            return []
+        return sorted(self._influences(known, results), key=lambda influence: -influence.share)
+
+    def _influences(self, known: Array, results: Array) -> Iterator[Influence]:
+        centred = np.log(results) - np.log(results).mean()
+        # By chance alone the bins' means explain this share, with a relative deviation of about a half.
+        chance = (_BINS - 1) / len(results)
+        for name, drawn in self.inputs.items():
+            inputs = drawn.ravel()[known]
+            bins = np.searchsorted(np.quantile(inputs, np.arange(1, _BINS) / _BINS), inputs)
+            sums, sizes = np.bincount(bins, centred), np.bincount(bins)
+            share = float((sums**2 / np.maximum(sizes, 1)).sum() / (centred**2).sum())
+            if share > 4 * chance:
+                ends = (float(np.median(results[bins == end])) for end in (bins.min(), bins.max()))
+                yield Influence(name, share - chance * (1 - share), *ends)
+
+    @property
+    def basis(self) -> str:
+        """A sentence that says what was drawn."""
+        figures = sum(name in self.system for name in self.inputs)
+        drawn = f"{len(self):,} draws of the {figures} figures of {self.system.title} that have a range"
+        if not self.left_out:
+            return f"{drawn}. The ideal profile is a limit and not a prediction, so no error of the model is added."
+        for name, (low, high) in efficiency_ranges().items():
+            if name in self.inputs:
+                drawn += f", {name.replace('_', ' ')} from {low:.0%} to {high:.0%}"
+        error = f"within a factor of {math.exp(self.spread):.2f} four times in five"
+        return f"{drawn}, and the model's error on a {self.left_out} that it was not fitted to ({error})."

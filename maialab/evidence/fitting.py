@@ -1,0 +1,130 @@
+"""The least-squares fit of a profile's constants.
+
+It minimises ln(predicted / measured), so that twice too slow and twice too fast weigh the same. Kernel times come
+first, because they show one constant at a time. What they pin is then held while whole models fit the rest.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from maialab.arrays import Array
+from maialab.evidence.measurement import Measurement, by_setup
+from maialab.hardware import Software
+
+# What is physically plausible. Without bounds, a constant drifts to stand in for whatever the model lacks.
+BOUNDS: Mapping[str, tuple[float, float]] = {
+    "memory_efficiency": (0.4, 1.0),
+    "compute_efficiency": (0.2, 1.0),
+    "knee": (0.0, 1.0),
+    "kernel_latency": (0.5e-6, 20e-6),
+    "latent_latency": (0.0, 200e-6),
+    "bulk_latency": (10e-6, 300e-6),
+    "step_overhead": (0.0, 5e-3),
+    "request_overhead": (0.0, 50e-6),
+    "activation_passes": (4.0, 40.0),
+    "widening_ops": (1.0, 12.0),
+}
+# The constants that each kind of kernel table pins: the rates of long kernels, which a step does not change.
+PINS = {
+    "gemm": ("memory_efficiency", "compute_efficiency"),
+    "attention": ("memory_efficiency",),
+    "collective": ("bulk_latency",),
+}
+MIDDLE = {name: (low + high) / 2 for name, (low, high) in BOUNDS.items()}
+
+# Past this log error a row's weight stops growing, so that one odd run cannot steer the fit.
+_OUTLIER = 0.1
+# Moving a constant across its whole range costs as much as one row with this log error. It settles ties.
+_PULL = 0.3
+_STEP = 1e-4
+
+Constants = dict[str, float]
+
+
+def _observed(row: Measurement) -> list[str]:
+    """The times of a row that are fitted: the scored one, and those that isolate a decode step or a prefill."""
+    unqueued = row.labels.get("mode") == "static_batch" or row.counts.get("batch") == 1
+    return [metric for metric in row.times if metric in (row.metric, "step") or (metric == "ttft" and unqueued)]
+
+
+class _Problem:
+    """The log errors of some rows, for many profiles at once."""
+
+    def __init__(self, rows: Sequence[Measurement]) -> None:
+        self._groups = []
+        for setup, positions, counts in by_setup(rows):
+            taken = [{metric: rows[p].times[metric] for metric in _observed(rows[p])} for p in positions]
+            metrics = dict.fromkeys(metric for times in taken for metric in times)
+            measured = {metric: np.array([times.get(metric, np.nan) for times in taken]) for metric in metrics}
+            self._groups.append((setup, counts, measured))
+
+    def errors(self, software: Software, profiles: int) -> Array:
+        """A row of errors for each of the profiles, whose constants run down a column."""
+        columns = []
+        for setup, counts, measured in self._groups:
+            times = setup.predict(software, counts).times
+            for metric, seconds in measured.items():
+                ratio = np.broadcast_to(times[metric] / seconds, (profiles, len(seconds)))
+                columns.append(np.log(ratio[:, np.isfinite(seconds)]))
+        return np.hstack(columns)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Constants, and how each came about: "fitted", "at a bound", "pinned", "fixed" or "not exercised"."""
+
+    constants: Constants
+    how: dict[str, str]
+
+
+def _least_squares(rows: Sequence[Measurement], start: Constants, held: Mapping[str, str]) -> Fitted:
+    from scipy.optimize import least_squares
+
+    free = [name for name in BOUNDS if name not in held]
+    if not free:
+        return Fitted(start, dict(held))
+    problem = _Problem(rows)
+    # A base profile may lie outside the bounds, and should not be moved for that alone.
+    low = np.array([min(BOUNDS[name][0], start[name]) for name in free])
+    high = np.array([max(BOUNDS[name][1], start[name]) for name in free])
+    anchor = (np.array([start[name] for name in free]) - low) / (high - low)
+
+    def residuals(points: Array) -> Array:
+        values = np.clip(low + points * (high - low), low, high)
+        software = Software("fit").replace(start | {name: values[:, [i]] for i, name in enumerate(free)})
+        return np.hstack([problem.errors(software, len(points)), _PULL * (points - anchor)])
+
+    def jacobian(point: Array) -> Array:
+        steps = np.where(point < 0.5, _STEP, -_STEP)
+        here, *moved = residuals(np.vstack([point, point + np.diag(steps)]))
+        return (np.array(moved) - here).T / steps
+
+    first = np.clip(anchor, 0.02, 0.98)
+    result = least_squares(
+        lambda x: residuals(x[None])[0], first, jacobian, (0, 1), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-6
+    )
+    exercised = np.abs(jacobian(result.x)[: -len(free)]).max(axis=0) > 1e-6
+    constants, how = dict(start), dict(held)
+    for index, name in enumerate(free):
+        place = result.x[index]
+        how[name] = "not exercised" if not exercised[index] else "fitted" if 0.005 < place < 0.995 else "at a bound"
+        if exercised[index]:
+            place = round(place) if how[name] == "at a bound" else place
+            constants[name] = float(f"{low[index] + place * (high[index] - low[index]):.3g}")
+    return Fitted(constants, how)
+
+
+def fit(rows: Sequence[Measurement], start: Constants, fixed: Mapping[str, float]) -> Fitted:
+    """The constants that suit some rows best, from `start`. Every row must be one that the model can predict."""
+    start, held = start | dict(fixed), dict.fromkeys(fixed, "fixed")
+    kernels, serving = [row for row in rows if row.is_kernel], [row for row in rows if not row.is_kernel]
+    if kernels:
+        alone = _least_squares(kernels, start, held)
+        if not serving:
+            return alone
+        shown = {name for row in kernels for name in PINS[row.setup.kind]}
+        pinned = [name for name in shown if alone.how[name] in ("fitted", "at a bound")]
+        start, held = start | {name: alone.constants[name] for name in pinned}, held | dict.fromkeys(pinned, "pinned")
+    return _least_squares(serving, start, held)

@@ -1,0 +1,54 @@
+"""From rows to the profile for all vendors, or for one."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from maialab import names
+from maialab.evidence.fitting import BOUNDS, MIDDLE, Fitted, fit
+from maialab.evidence.measurement import Measurement, Measurements
+from maialab.evidence.reading import TABLES, load_measurements
+from maialab.evidence.scores import Score, Validation
+from maialab.evidence.validation import gathered, score
+from maialab.hardware import Software, load_software
+
+
+def usable(measurements: Measurements) -> Validation:
+    """Which rows the model can predict at all. No profile changes that."""
+    return gathered(measurements, score(measurements.rows, lambda _: load_software("ideal")))
+
+
+def kernel_tables() -> list[Measurement]:
+    """The kernel times that come with maialab."""
+    return [row for table in TABLES if table != "serving" for row in load_measurements(table)]
+
+
+def of_vendor(row: Measurement | Score, vendor: str) -> bool:
+    """Whether a row was measured on a vendor's chip."""
+    return names.fold(row.labels["vendor"]) == names.fold(vendor)
+
+
+class Recipe:
+    """The fits to some rows.
+
+    With a `base`, each fit starts from that profile. Without one nothing is known beforehand: the fit for all
+    vendors starts from the middle of the bounds, and each vendor's starts from that fit.
+    """
+
+    def __init__(self, rows: Sequence[Measurement], base: Software | None, fixed: Mapping[str, float]) -> None:
+        self._rows, self._fixed = rows, fixed
+        self._base = base and {name: float(getattr(base, name)) for name in BOUNDS}
+        self._by_vendor: dict[str, Fitted] = {}
+
+    @cached_property
+    def pooled(self) -> Fitted:
+        """The fit to all the rows."""
+        return fit(self._rows, self._base or MIDDLE, self._fixed)
+
+    def for_vendor(self, vendor: str) -> Fitted | None:
+        """The fit to one vendor's rows; None if it has none of the kind that the others have."""
+        rows = [row for row in self._rows if of_vendor(row, vendor)]
+        if not rows or all(row.is_kernel for row in rows) != all(row.is_kernel for row in self._rows):
+            return None
+        if vendor not in self._by_vendor:
+            self._by_vendor[vendor] = fit(rows, self._base or self.pooled.constants, self._fixed)
+        return self._by_vendor[vendor]

@@ -1,0 +1,88 @@
+"""Predicting measured rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+from maialab import names
+from maialab.errors import InputError
+from maialab.evidence.measurement import Measurement, Measurements, Unscored, by_setup
+from maialab.evidence.reading import Source, load_measurements
+from maialab.evidence.scores import Score, Validation
+from maialab.hardware import Software, System, load_software, software_names
+from maialab.inference import REASONS
+from maialab.inference.step import Name
+
+
+@cache
+def vendor_profiles() -> tuple[Software, ...]:
+    """The profiles in maialab that were each fitted to one vendor's chips."""
+    shipped = map(load_software, software_names())
+    return tuple(profile for profile in shipped if profile.fit and len(profile.fit.vendors) == 1)
+
+
+def profile_for(system: System) -> Software:
+    """The profile of a system's vendor; "typical" if that vendor has none."""
+    own = (p for p in vendor_profiles() if p.fit and names.find(system.vendor, p.fit.vendors))
+    return next(own, None) or load_software("typical")
+
+
+def score(rows: Sequence[Measurement], choose: Callable[[System], Software]) -> list[Score | Unscored]:
+    """Each row's score under the profile chosen for its system, or the reason why it has none."""
+    outcomes: dict[int, Score | Unscored] = {}
+    for setup, positions, counts in by_setup(rows):
+        software = choose(setup.system)
+        times, reasons, regime = setup.predict(software, counts)
+        regimes = {metric: regime(metric) for metric in {rows[position].metric for position in positions}}
+        for index, position in enumerate(positions):
+            row = rows[position]
+            if reason := np.broadcast_to(reasons, len(positions))[index]:
+                outcomes[position] = Unscored(row.place, f"it does not fit ({reason}): {REASONS[reason]}.")
+            else:
+                seconds, limit = np.asarray(times[row.metric])[index], regimes[row.metric][index]
+                outcomes[position] = Score(row, float(seconds), str(limit), software.name)
+    return [outcomes[position] for position in range(len(rows))]
+
+
+def gathered(measurements: Measurements, outcomes: Sequence[Score | Unscored], notes: Sequence[str] = ()) -> Validation:
+    """The outcomes for some measurements; an error that gives the reasons if none was scored."""
+    scores = tuple(outcome for outcome in outcomes if isinstance(outcome, Score))
+    unscored = (*measurements.unscored, *(outcome for outcome in outcomes if isinstance(outcome, Unscored)))
+    if not scores:
+        first = " ".join(f"{place}: {reason}" for place, reason in unscored[:3])
+        more = f" And {len(unscored) - 3:,} more." if len(unscored) > 3 else ""
+        raise InputError(f"No row can be scored. {first}{more}".strip())
+    return Validation(scores, unscored, (*measurements.notes, *notes, *_cautions(scores)))
+
+
+def _cautions(scores: Sequence[Score]) -> Iterator[str]:
+    queued = (s.row for s in scores if s.row.metric == "ttft" and s.labels["mode"] == "fixed_concurrency")
+    if any(row.counts["batch"] > 1 for row in queued):
+        yield (
+            "First-token times under load are predicted without queueing, and were never checked against "
+            "measurements. Expect them to be too low, and compare at a concurrency of 1 first."
+        )
+
+
+def validate(measurements: Source = "serving", *, software: Software | Name | None = None) -> Validation:
+    """Predict each measured row, and compare.
+
+    Args:
+        measurements: As loaded, or anything that `load_measurements` takes.
+        software: The profile for every row. By default each row gets that of its chip's vendor.
+    """
+    measurements = load_measurements(measurements)
+    chosen = None if software is None else load_software(software)
+    if chosen and chosen.arrays:
+        raise InputError("A validation takes one value for each of a profile's constants, not an array.")
+
+    def choose(system: System) -> Software:
+        return chosen or profile_for(system)
+
+    seen = [row for row in measurements if (fit := choose(row.setup.system).fit) and row.source in fit.sources]
+    notes = []
+    if seen:
+        sources = ", ".join(dict.fromkeys(row.source for row in seen))
+        notes.append(f"The profile was fitted to rows from {sources}, so its errors there are not a test of it.")
+    return gathered(measurements, score(measurements.rows, choose), notes)

@@ -1,0 +1,96 @@
+"""What a benchmark client sees when every request is alike: steps added up into a request's times."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from maialab import names
+from maialab.errors import InputError
+from maialab.hardware import System
+from maialab.inference.result import Step
+from maialab.inference.step import MAX_BATCH, MAX_DEGREE, Name, decode_step, prefill
+from maialab.units import as_count
+from maialab.workloads import Model
+from maialab.workloads.model import MAX_TOKENS
+
+MODES: Mapping[str, str] = {
+    "static_batch": "all requests start together",
+    "fixed_concurrency": "a closed loop keeps `batch` requests in flight",
+}
+
+
+@dataclass(frozen=True)
+class RequestTimes:
+    """A request's times in seconds, at every point of a sweep; NaN where it does not fit.
+
+    Attributes:
+        ttft: Time to the first token.
+        tpot: Mean time per later token, stalls for other requests' prompts included.
+        latency: The whole request.
+        prefill, decode: The steps behind them. The decode step is taken halfway through the output.
+    """
+
+    ttft: Any
+    tpot: Any
+    latency: Any
+    prefill: Step
+    decode: Step
+
+    @cached_property
+    def reason(self) -> Any:
+        """Why a point does not fit, as a key of `REASONS`; "" where it does."""
+        return np.where(self.decode.fits, self.prefill.reason, self.decode.reason)[()]
+
+
+def request_times(
+    model: Model | Name,
+    system: System | Name,
+    batch: object,
+    input_tokens: object,
+    output_tokens: object,
+    *,
+    mode: str = "fixed_concurrency",
+    cached_tokens: object = 0,
+    **options: Any,
+) -> RequestTimes:
+    """First-token, per-token and total time for `batch` equal requests. Counts may be arrays.
+
+    In a closed loop each new prompt joins a decode step and holds it up. The requests are taken to be out of step
+    with one another, so that a prompt never queues behind another. A real server's first tokens often come later.
+
+    >>> loop = request_times("llama-3.1-8b", "h100", batch=64, input_tokens="4k", output_tokens=256)
+    >>> bool(loop.tpot > 2 * loop.decode.time)
+    True
+
+    Args:
+        mode: A key of `MODES`.
+        cached_tokens: How many of the input tokens are found in a prompt cache.
+        options: The keyword arguments of `decode_step`.
+    """
+    mode = names.choose("mode", mode, MODES)
+    requests = as_count("batch", batch, 1, MAX_BATCH)
+    inputs = as_count("input_tokens", input_tokens, 1, MAX_TOKENS)
+    outputs = as_count("output_tokens", output_tokens, 1, MAX_TOKENS)
+    cached = as_count("cached_tokens", cached_tokens, 0, MAX_TOKENS)
+    if np.any(cached > inputs):
+        raise InputError("cached_tokens is a part of input_tokens, and cannot exceed it.")
+    # Even a prompt that is cached whole runs its last token, to score the first output.
+    cached = np.minimum(cached, inputs - 1)
+    decode = decode_step(model, system, requests, inputs + outputs // 2, **options)
+    together = requests if mode == "static_batch" else 1
+    prompt = prefill(decode.model, decode.system, together, inputs - cached, context=cached, **options)
+    if mode == "static_batch":
+        ttft, tpot = prompt.time + 0 * decode.time, decode.time + 0 * prompt.time
+    else:
+        # The step that a prompt joins reads the weights and starts the kernels anyway.
+        bare = decode_step(decode.model, decode.system, 1, 0, **options).time
+        stall = np.maximum(prompt.time - bare, 0.0)
+        # In its lifetime a request sees each of the others replaced once. A prompt holds one stage at a time.
+        stages = as_count("pp", options.get("pp", 1), 1, MAX_DEGREE)
+        tpot = decode.time + stall / stages * (requests - 1) / outputs
+        # A prompt waits for half of the step under way, and then shares its own with the others.
+        ttft = prompt.time + (requests > 1) * (tpot / 2 + decode.time - bare)
+    return RequestTimes(ttft, tpot, ttft + (outputs - 1) * tpot, prompt, decode)

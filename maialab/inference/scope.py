@@ -1,0 +1,64 @@
+"""Whether a step lies within the range that the model was fitted and checked in."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maialab.arrays import Mask, Real
+from maialab.hardware import Software, load_software
+
+
+class _Reach(NamedTuple):
+    label: str
+    plural: str
+
+
+# Keyed as in a profile's evidence.
+_REACHES = {
+    "longest_context": _Reach("context", "tokens"),
+    "largest_batch": _Reach("batch", "requests"),
+    "most_chips": _Reach("chip count", "chips"),
+    "most_stages": _Reach("pipeline", "stages"),
+    "most_attention_groups": _Reach("data-parallel attention", "groups"),
+    "most_context_parts": _Reach("context parallelism", "parts"),
+}
+
+
+def extents(inputs: Mapping[str, Any]) -> dict[str, Real]:
+    """How far a step's inputs go in each direction that the range has."""
+    reached = (
+        inputs["context"] + inputs["new"],
+        inputs["batch"],
+        inputs["tp"] * inputs["pp"],
+        inputs["pp"],
+        inputs["attention_dp"],
+        inputs["cp"],
+    )
+    return dict(zip(_REACHES, reached, strict=True))
+
+
+def _beyond(inputs: Mapping[str, Any], software: Software) -> Iterator[tuple[_Reach, float, Mask]]:
+    # A profile fitted to further measurements widens the range that the model itself was checked in.
+    records = (load_software("typical").evidence, software.evidence)
+    for key, reached in extents(inputs).items():
+        most = max(record.get(key, 1) for record in records)
+        yield _REACHES[key], most, reached > most
+
+
+def within(inputs: Mapping[str, Any], software: Software, shape: tuple[int, ...]) -> Any:
+    """Where a step is inside the range."""
+    inside = np.ones(shape, bool)
+    for _, _, outside in _beyond(inputs, software):
+        inside &= np.logical_not(outside)
+    return inside[()]
+
+
+def warning(inputs: Mapping[str, Any], software: Software) -> str:
+    """A sentence that says in which directions any point leaves the range; "" if none does."""
+    left = [
+        f"{reach.label} (measured up to {most:,.0f} {reach.plural})" if most > 1 else f"{reach.label} (never measured)"
+        for reach, most, outside in _beyond(inputs, software)
+        if np.any(outside)
+    ]
+    return f"Outside the validated range: {', '.join(left)}." if left else ""
