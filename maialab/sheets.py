@@ -103,7 +103,9 @@ def _header(text: str, folded: Mapping[str, str]) -> tuple[int, str, list[str]]:
                 best, found = count, (number, delimiter, cells)
     if found is None:
         examples = ", ".join(islice(dict.fromkeys(folded.values()), 4))
-        raise InputError(f"no header in its first {_HEADER_WITHIN} lines. Expected CSV with columns such as {examples}.")
+        raise InputError(
+            f"no header in its first {_HEADER_WITHIN} lines. Expected CSV with columns such as {examples}."
+        )
     return found
 
 
@@ -138,7 +140,7 @@ def _normal(cell: str, decimal: str, *, count: bool) -> tuple[str, str]:
             mark = written
         elif count and written == "," and decimal != ",":
             mark = "."
-        elif count and mark in ("", written) or not mark and written == ",":
+        elif (count and mark in ("", written)) or (not mark and written == ","):
             plain = digits.replace(written, "")
             advice = f"Write {plain}." if count else f"Write {plain} or {digits.replace(',', '.')}."
             raise InputError(f"{quoted(cell)} is ambiguous: the mark may be for thousands or decimals. {advice}")

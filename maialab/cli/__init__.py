@@ -8,12 +8,16 @@ from typing import Annotated
 import typer
 
 import maialab
-from maialab.cli import catalogs, quantize, step, sweep
+from maialab.cli import catalogs, measurements, quantize, step, sweep
 from maialab.errors import InputError
 from maialab.names import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (step.decode, step.prefill, sweep.sweep, quantize.quantize, catalogs.systems, catalogs.models):
+for command in (
+    *(step.decode, step.prefill, sweep.sweep),
+    *(measurements.validate, measurements.calibrate),
+    *(quantize.quantize, catalogs.systems, catalogs.models),
+):
     app.command()(command)
 
 

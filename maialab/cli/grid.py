@@ -16,6 +16,7 @@ from maialab.arrays import Array
 from maialab.cli.options import StepOptions, figure_value
 from maialab.cli.ranges import MAX_ROWS, values_of
 from maialab.errors import InputError
+from maialab.evidence.uncertainty import FIELDS, uncertainty
 from maialab.formats import get_format
 from maialab.hardware.schema import KEYS
 from maialab.inference import Step
@@ -85,8 +86,8 @@ class Grid:
         dimensions: dict[str, Sized] = {**self.choices, **self.axes}
         return {name: len(values) for name, values in dimensions.items()}
 
-    def evaluate(self) -> dict[str, Array]:
-        """A column for each input and result, with a row for each point."""
+    def evaluate(self, draws: str | None = None) -> dict[str, Array]:
+        """A column for each input and result, with a row for each point. With `draws`, intervals too."""
         mesh = dict(zip(self.axes, np.meshgrid(*self.axes.values(), indexing="ij", sparse=True), strict=True))
         figures = {key: values for key, values in mesh.items() if key in KEYS}
         counts = {name: values for name, values in mesh.items() if name not in KEYS}
@@ -100,6 +101,9 @@ class Grid:
             columns |= {name: values.astype(np.int64) for name, values in counts.items()} | figures
             columns |= {name: getattr(step, name) for name in Step.FIELDS}
             columns |= {f"breakdown.{name}": seconds for name, seconds in step.breakdown.items()}
+            if draws is not None:
+                doubt = uncertainty(step, draws=draws)
+                columns |= {f"{name}.{end}": x for name in FIELDS for end, x in doubt.interval(name)._asdict().items()}
             parts.append({name: np.broadcast_to(values, step.shape).ravel() for name, values in columns.items()})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

@@ -1,4 +1,4 @@
-"""The options that `decode`, `prefill` and `sweep` share."""
+"""The options that several commands share."""
 
 import inspect
 from collections.abc import Callable
@@ -12,9 +12,15 @@ from maialab.errors import InputError, quoted
 from maialab.hardware.schema import KEYS, key_named
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object, in base units.")]
+WithInterval = Annotated[
+    bool, Option("--interval", help="Add 80% intervals, from the doubtful figures and the model's own error.")
+]
+DrawCount = Annotated[str, Option("--draws", metavar="N", help="Draws behind each interval.")]
+Command = Callable[..., None]
 
 
-def _option(panel: str, metavar: str, help: str, *names: str) -> Any:
+def option(panel: str, metavar: str, help: str, *names: str) -> Any:
+    """An option in one of the help page's panels."""
     return Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
 
 
@@ -22,65 +28,77 @@ def _option(panel: str, metavar: str, help: str, *names: str) -> Any:
 class StepOptions:
     """What a step runs, and on what. Counts stay text here, for the library to read and check."""
 
-    model: Annotated[str, _option("Work", "NAME|PATH", "A name from `maialab models`, a config.json or its folder.")]
-    system: Annotated[str, _option("Machine", "NAME|PATH", "A name from `maialab systems`, or a TOML file.")]
-    batch: Annotated[str, _option("Work", "N", "Requests in the whole replica.")] = "1"
-    tp: Annotated[str, _option("Layout", "N", "Chips that share each layer; all of them, unless --pp is set.")] = "1"
-    pp: Annotated[str, _option("Layout", "N", "Pipeline stages.")] = "1"
-    ep: Annotated[str, _option("Layout", "N", "Groups of a stage's chips that experts spread over.")] = "1"
-    attention_dp: Annotated[str, _option("Layout", "N", "Groups of a stage's chips that requests spread over.")] = "1"
-    cp: Annotated[str, _option("Layout", "N", "Parts that each context is cut into.")] = "1"
-    redundant_experts: Annotated[str, _option("Layout", "N", "Extra copies of the busiest experts.")] = "0"
-    routing_skew: Annotated[str, _option("Work", "X", "Zipf exponent of the experts' popularity.")] = "0"
-    weights: Annotated[str | None, _option("Formats", "FORMAT", "Such as fp8 or mxfp4. Default: the checkpoint's.")] = (
+    model: Annotated[str, option("Work", "NAME|PATH", "A name from `maialab models`, a config.json or its folder.")]
+    system: Annotated[str, option("Machine", "NAME|PATH", "A name from `maialab systems`, or a TOML file.")]
+    batch: Annotated[str, option("Work", "N", "Requests in the whole replica.")] = "1"
+    tp: Annotated[str, option("Layout", "N", "Chips that share each layer; all of them, unless --pp is set.")] = "1"
+    pp: Annotated[str, option("Layout", "N", "Pipeline stages.")] = "1"
+    ep: Annotated[str, option("Layout", "N", "Groups of a stage's chips that experts spread over.")] = "1"
+    attention_dp: Annotated[str, option("Layout", "N", "Groups of a stage's chips that requests spread over.")] = "1"
+    cp: Annotated[str, option("Layout", "N", "Parts that each context is cut into.")] = "1"
+    redundant_experts: Annotated[str, option("Layout", "N", "Extra copies of the busiest experts.")] = "0"
+    routing_skew: Annotated[str, option("Work", "X", "Zipf exponent of the experts' popularity.")] = "0"
+    weights: Annotated[str | None, option("Formats", "FORMAT", "Such as fp8 or mxfp4. Default: the checkpoint's.")] = (
         None
     )
-    activations: Annotated[str | None, _option("Formats", "FORMAT", "Default: as the weights, or else bf16.")] = None
-    kv: Annotated[str, _option("Formats", "FORMAT", "Format of the KV cache.")] = "bf16"
-    software: Annotated[str, _option("Machine", "NAME|PATH", "typical, ideal, or a profile's TOML file.")] = "typical"
+    activations: Annotated[str | None, option("Formats", "FORMAT", "Default: as the weights, or else bf16.")] = None
+    kv: Annotated[str, option("Formats", "FORMAT", "Format of the KV cache.")] = "bf16"
+    software: Annotated[str, option("Machine", "NAME|PATH", "typical, ideal, nvidia, amd, or a TOML file.")] = "typical"
     overrides: Annotated[
         list[str] | None,
-        _option("Machine", "KEY=VALUE", "Change a figure, as in hbm.bandwidth=20TB/s.", "--set"),
+        option("Machine", "KEY=VALUE", "Change a figure, as in hbm.bandwidth=20TB/s.", "--set"),
     ] = None
 
     def changes(self) -> dict[str, str]:
         """The `--set` options, by key."""
-        changes: dict[str, str] = {}
-        for override in self.overrides or ():
-            name, equals, value = override.partition("=")
-            if not equals:
-                raise InputError(f"--set {quoted(override)}: expected KEY=VALUE, as in hbm.bandwidth=20TB/s.")
-            if (key := key_named(name)) in changes:
-                raise InputError(f"--set gives {key} twice.")
-            changes[key] = value.strip()
-        return changes
+        return pairs("--set", self.overrides, "hbm.bandwidth=20TB/s", key_named)
 
     def keywords(self) -> dict[str, Any]:
         """The arguments of `decode_step` and `prefill`, but for the model, the system and the tokens."""
         return {name: value for name, value in vars(self).items() if name not in ("model", "system", "overrides")}
 
 
-def with_step_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread a command's first parameter, a `StepOptions`, into separate command-line options."""
-    shared = list(inspect.signature(StepOptions).parameters.values())
-    own = list(inspect.signature(command).parameters.values())[1:]
+def pairs(flag: str, typed: list[str] | None, example: str, key_of: Callable[[str], str]) -> dict[str, str]:
+    """The values of an option that is repeated as KEY=VALUE, by key."""
+    found: dict[str, str] = {}
+    for pair in typed or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"{flag} {quoted(pair)}: expected KEY=VALUE, as in {example}.")
+        if (key := key_of(name)) in found:
+            raise InputError(f"{flag} gives {key} twice.")
+        found[key] = value.strip()
+    return found
 
-    @wraps(command)
-    def spread(**arguments: Any) -> None:
-        command(
-            StepOptions(**{parameter.name: arguments.pop(parameter.name) for parameter in shared}),
-            **arguments,
-        )
 
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared[:3], *own, *shared[3:])]
-    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return spread
+def with_options(group: Callable[..., object], leading: int = 0) -> Callable[[Command], Command]:
+    """Spread a command's first parameter, a dataclass of options, into separate command-line options.
+
+    The first `leading` of them are listed before the command's own.
+    """
+    shared = list(inspect.signature(group).parameters.values())
+
+    def decorate(command: Command) -> Command:
+        own = list(inspect.signature(command).parameters.values())[1:]
+
+        @wraps(command)
+        def spread(**arguments: Any) -> None:
+            command(group(**{parameter.name: arguments.pop(parameter.name) for parameter in shared}), **arguments)
+
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared[:leading], *own, *shared[leading:])]
+        spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return spread
+
+    return decorate
+
+
+with_step_options = with_options(StepOptions, leading=3)
 
 
 def tokens(help: str) -> Any:
     """An option that counts tokens."""
-    return _option("Work", "N", f"{help} 8k is 8,192.")
+    return option("Work", "N", f"{help} 8k is 8,192.")
 
 
 def figure_value(key: str, text: str) -> object:

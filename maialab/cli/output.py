@@ -1,14 +1,19 @@
-"""Printing. Names from users' files pass through here as text, never as markup or control codes."""
+"""Printing and writing. Names from users' files pass through here as text, never as markup or control codes."""
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from maialab import files
+from maialab.errors import InputError
 from maialab.names import printable
+
+PICTURES = (".png", ".svg", ".pdf")
 
 # Output that goes to a file or a pipe has no edge to wrap at.
 _PIPED_WIDTH = 160
@@ -51,3 +56,15 @@ def aside(text: str) -> None:
 def as_json(data: object) -> str:
     """One JSON object, with nothing in it that a strict parser would refuse."""
     return json.dumps(data, indent=2, allow_nan=False)
+
+
+def check_target(path: Path | None, endings: Sequence[str], inputs: Iterable[Path]) -> None:
+    """Raise now, before any work is done, if a file cannot or must not be written."""
+    if path is None:
+        return
+    if path.suffix.lower() not in endings:
+        raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
+    if not files.existing(path.parent):
+        raise InputError(f"{path}: the folder {path.parent} does not exist.")
+    if files.existing(path) and any(path.samefile(source) for source in inputs):
+        raise InputError(f"{path} is an input of this command, and is not written over.")

@@ -9,7 +9,9 @@ import numpy as np
 
 import maialab
 from maialab.cli import output
-from maialab.cli.options import Json, StepOptions, figure_value, tokens, with_step_options
+from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, figure_value, tokens, with_step_options
+from maialab.evidence import Uncertainty, uncertainty
+from maialab.evidence.draws import DRAWS
 from maialab.hardware.resolve import DEFAULT
 from maialab.inference import BREAKDOWN, REASONS, Step
 from maialab.inference.layout import DEGREES
@@ -18,10 +20,14 @@ from maialab.units import number, parse_count, show
 
 @with_step_options
 def decode(
-    options: StepOptions, context: Annotated[str, tokens("Tokens cached per request.")], as_json: Json = False
+    options: StepOptions,
+    context: Annotated[str, tokens("Tokens cached per request.")],
+    interval: WithInterval = False,
+    draws: DrawCount = str(DRAWS),
+    as_json: Json = False,
 ) -> None:
     """The time, throughput, energy and memory of one decode step."""
-    _report(maialab.decode_step, options, {"context": context}, as_json)
+    _report(maialab.decode_step, options, {"context": context}, draws if interval else None, as_json)
 
 
 @with_step_options
@@ -29,13 +35,17 @@ def prefill(
     options: StepOptions,
     prompt: Annotated[str, tokens("New tokens per request.")],
     context: Annotated[str, tokens("Tokens of a prefix that is cached already.")] = "0",
+    interval: WithInterval = False,
+    draws: DrawCount = str(DRAWS),
     as_json: Json = False,
 ) -> None:
     """The same for reading a batch of prompts, up to their first tokens."""
-    _report(maialab.prefill, options, {"prompt": prompt, "context": context}, as_json)
+    _report(maialab.prefill, options, {"prompt": prompt, "context": context}, draws if interval else None, as_json)
 
 
-def _report(function: Callable[..., Step], options: StepOptions, lengths: dict[str, str], as_json: bool) -> None:
+def _report(
+    function: Callable[..., Step], options: StepOptions, lengths: dict[str, str], draws: str | None, as_json: bool
+) -> None:
     model, system = maialab.load_model(options.model), maialab.load_system(options.system)
     system = system.replace({key: figure_value(key, text) for key, text in options.changes().items()})
     run = partial(function, model, system, **options.keywords(), **lengths)
@@ -43,8 +53,11 @@ def _report(function: Callable[..., Step], options: StepOptions, lengths: dict[s
     typed = {"batch": options.batch, **lengths, **{name: getattr(options, name) for name in DEGREES}}
     counts = {name: int(parse_count(text)) for name, text in typed.items()}
     notes = list(_notes(step, options, sum(counts[name] for name in lengths)))
+    doubt = None if draws is None else uncertainty(step, draws=draws)
+    notes += doubt.notes if doubt else []
     if as_json:
-        print(output.as_json(step.to_dict() | counts | {"notes": notes}))
+        intervals = {"interval": doubt.to_dict()} if doubt else {}
+        print(output.as_json(step.to_dict() | counts | intervals | {"notes": notes}))
         return
     layout = [f"{name} {counts[name]}" for name in DEGREES if counts[name] > 1]
     chips = f"{step.chips:,} chips ({', '.join(layout)})" if step.chips > 1 else "1 chip"
@@ -55,6 +68,8 @@ def _report(function: Callable[..., Step], options: StepOptions, lengths: dict[s
         _results(step, decoding="prompt" not in lengths, ideal=run(software="ideal"))
     else:
         _misfit(step, run, counts)
+    if doubt and doubt.fits:
+        _intervals(doubt, "Time per step" if "prompt" not in lengths else "Time to first token")
     output.say()
     for note in notes:
         output.say(note, "dim")
@@ -94,6 +109,30 @@ def _results(step: Step, *, decoding: bool, ideal: Step) -> None:
     output.table(["Breakdown", "Time", "Share", ""], rows, numbers=(1, 2))
 
 
+def _intervals(doubt: Uncertainty, timed: str) -> None:
+    shown = {
+        timed: ("time", "s"),
+        "Tokens/s": ("tokens_per_s", ""),
+        "Tokens/s per megawatt": ("tokens_per_s_per_mw", ""),
+        "Energy per token": ("energy_per_token", "J"),
+    }
+    rows = []
+    for title, (field, unit) in shown.items():
+        # Two figures are all that an interval this wide deserves.
+        ends = [show(float(f"{value:.2g}"), unit) for value in doubt.interval(field)]
+        rows.append([title, *ends, next((influence.name for influence in doubt.ranking(field)), "")])
+    output.table(["80% interval", "Low", "Median", "High", "Depends most on"], rows, numbers=(1, 2, 3))
+    rows = [
+        [name, f"{share:.1%}", show(at_low, "s", 2), show(at_high, "s", 2)]
+        for name, share, at_low, at_high in doubt.ranking()[:6]
+    ]
+    if rows:
+        output.table(["Doubt in the time", "Share", "If low", "If high"], rows, numbers=(1, 2, 3))
+    if doubt.fits < 1:
+        output.say()
+        output.say(f"It fits in {doubt.fits:.1%} of the draws.")
+
+
 def _misfit(step: Step, run: Callable[..., Step], counts: dict[str, int]) -> None:
     output.say()
     output.say(f"Does not fit ({step.reason}): {REASONS[step.reason]}.", "bold red")
@@ -115,6 +154,8 @@ def _notes(step: Step, options: StepOptions, length: int) -> Iterator[str]:
     model, system = step.model, step.system
     if 0 < model.max_context < length:
         yield f"The context is longer than the {model.max_context:,} tokens that the model's config declares."
+    if step.warning:
+        yield step.warning
     yield from model.notes
     stated = [figure for figure in system.figures.values() if figure.source != DEFAULT]
     doubtful = sum(figure.status in ("estimated", "assumed") for figure in stated)
@@ -122,5 +163,5 @@ def _notes(step: Step, options: StepOptions, length: int) -> Iterator[str]:
         f"A model, not a measurement: {doubtful} figures of {system.title} are assumed or estimated "
         f"(see `maialab systems {shlex.quote(options.system) if system.files else system.name}`)."
     )
-    if description := maialab.load_software(options.software).description:
+    if description := step.profile.description:
         yield f"Software profile {step.software}: {description}"

@@ -5,6 +5,7 @@ import io
 import json
 import sys
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -15,9 +16,10 @@ from maialab import files, names, units
 from maialab.arrays import Array
 from maialab.cli import output
 from maialab.cli.grid import Grid
-from maialab.cli.options import Json, StepOptions, tokens, with_step_options
-from maialab.course.charts import Axis, Lines, Series
+from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, tokens, with_step_options
+from maialab.course.charts import COLORS, Axis, Lines, Series
 from maialab.errors import InputError
+from maialab.evidence.draws import DRAWS
 from maialab.hardware.schema import KEYS
 from maialab.inference.result import plain
 
@@ -41,6 +43,8 @@ _COUNT_LABELS = {"batch": "Batch (requests)", "context": "Context (tokens)"}
 def sweep(
     options: StepOptions,
     context: Annotated[str, tokens("Tokens cached per request.")],
+    interval: WithInterval = False,
+    draws: DrawCount = str(DRAWS),
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, in base units.")] = False,
     out: Annotated[Path | None, Option("--output", "-o", help="Write a .csv or .json file.")] = None,
@@ -56,9 +60,9 @@ def sweep(
     if as_json and as_csv:
         raise InputError("Choose one of --json and --csv.")
     grid = Grid.of(options, context)
-    _check_target(out, (".csv", ".json"), grid)
-    _check_target(plot, (".png", ".svg", ".pdf"), grid)
-    columns = grid.evaluate()
+    output.check_target(out, (".csv", ".json"), grid.files)
+    output.check_target(plot, output.PICTURES, grid.files)
+    columns = grid.evaluate(draws if interval else None)
     if plot:
         from maialab.views import save  # matplotlib is slow to import
 
@@ -72,17 +76,6 @@ def sweep(
     _print(grid, columns)
     for path in filter(None, (out, plot)):
         output.say(f"Wrote {path}")
-
-
-def _check_target(path: Path | None, endings: tuple[str, ...], grid: Grid) -> None:
-    if path is None:
-        return
-    if path.suffix.lower() not in endings:
-        raise InputError(f"{path}: the name must end in {' or '.join(endings)}.")
-    if not files.existing(path.parent):
-        raise InputError(f"{path}: the folder {path.parent} does not exist.")
-    if files.existing(path) and any(path.samefile(source) for source in grid.files):
-        raise InputError(f"{path} is an input of this sweep, and is not written over.")
 
 
 def _rows(columns: dict[str, Array]) -> Iterator[tuple[Any, ...]]:
@@ -126,15 +119,21 @@ def _print(grid: Grid, columns: dict[str, Array]) -> None:
     rows = []
     for index in range(min(count, _SHOWN_ROWS)):
         row = {name: column[index] for name, column in columns.items()}
-        results = [units.show(row["time"], "s"), units.number(row["tokens_per_s"])]
+        results = [units.show(row["time"], "s")]
+        if "time.low" in row:
+            ends = (units.show(row[f"time.{end}"], "s") for end in ("low", "high"))
+            results.append(" to ".join(ends) if np.isfinite(row["time.low"]) else "n/a")
         results += [
+            units.number(row["tokens_per_s"]),
             units.number(row["tokens_per_s_per_mw"]),
-            row["bottleneck"] or f"does not fit ({row['reason']})",
+            row["bottleneck"] + " *" * (not row["validated"]) if row["fits"] else f"does not fit ({row['reason']})",
         ]
         rows.append([_label(name, row[name]) for name in swept] + results)
     output.say(_title(grid, columns), "bold")
-    header = [*swept, "Time", "Tokens/s", "Tokens/s/MW", "Bottleneck"]
+    header = [*swept, "Time", *["80% interval"] * ("time.low" in columns), "Tokens/s", "Tokens/s/MW", "Bottleneck"]
     output.table(header, rows, numbers=range(len(header) - 1))
+    if (columns["fits"] & ~columns["validated"])[:_SHOWN_ROWS].any():
+        output.say("* Outside the validated range of context, batch and layout.", "dim")
     if count > _SHOWN_ROWS:
         output.say(f"These are the first {_SHOWN_ROWS} of {count:,} rows. --csv, --json and --output give all.")
 
@@ -157,11 +156,15 @@ def _chart(grid: Grid, columns: dict[str, Array], x: str | None, y: str) -> Line
         prefixed = units.show(top, KEYS[x].unit).split()[-1]
         x_label, x_size = f"{x} ({prefixed})", units.size_of(prefixed, KEYS[x].unit)
     y_label, y_size = _PLOTTED[y]
-    series = []
-    for line in lines:
+    bounds = [end for end in (f"{y}.low", f"{y}.high") if end in columns]
+    series, ends = [], []
+    for line, color in zip(lines, cycle(COLORS)):
         name = ", ".join(f"{n} " * (n in grid.axes) + _label(n, columns[n][line[0]]) for n in others)
         name += "" if columns["fits"][line].any() else " (never fits)"
         style = "marked" if lengths[x] <= 32 else "line"
-        series.append(Series(names.printable(name), columns[x][line] / x_size, columns[y][line] / y_size, style))
+        along = columns[x][line] / x_size
+        series.append(Series(names.printable(name), along, columns[y][line] / y_size, style))
+        ends += [Series("", along, columns[end][line] / y_size, "dotted", color) for end in bounds]
     x_axis, y_axis = Axis.suiting(x_label, columns[x]), Axis.suiting(y_label, columns[y])
-    return Lines(x_axis, y_axis, series, title=names.printable(_title(grid, columns)))
+    title = _title(grid, columns) + "; dotted: 80% interval" * bool(bounds)
+    return Lines(x_axis, y_axis, series + ends, title=names.printable(title))

@@ -23,7 +23,7 @@ COLORS = {
     "grey": "#7a7a7a",
     "yellow": "#d9c92e",
 }
-STYLES = ("line", "dashed", "dotted", "marked", "points")
+STYLES = ("line", "dashed", "dotted", "marked", "points", "dots")
 
 
 def color_of(name: str, index: int) -> str:

@@ -43,7 +43,9 @@ class Calibration:
         """Each constant with its bounds."""
         rows = []
         for name, (low, high) in BOUNDS.items():
-            value, least, most = (units.show(x, CONSTANTS[name].unit) for x in (getattr(self.software, name), low, high))
+            value, least, most = (
+                units.show(x, CONSTANTS[name].unit) for x in (getattr(self.software, name), low, high)
+            )
             rows.append([name, value, f"{least} to {most}", self.how[name]])
         return Table(["Constant", "Value", "Bounds", "How"], rows)
 
@@ -81,7 +83,12 @@ def calibrate(
     if held.arrays or (start and start.arrays):
         raise InputError("A fit takes one value for each constant, not an array.")
     fixed = {(key := names.choose("constant", typed, CONSTANTS)): float(getattr(held, key)) for typed in fix or {}}
-    groups = [names.choose("group to leave out", g, GROUPS) for g in ([leave_out] if isinstance(leave_out, str) else leave_out)]
+    groups = [
+        names.choose("group to leave out", g, GROUPS)
+        for g in ([leave_out] if isinstance(leave_out, str) else leave_out)
+    ]
+    if vendor and "vendor" in groups:
+        raise InputError("A profile for one vendor cannot be tested with that vendor left out.")
     possible = usable(measurements)
     own = [score.row for score in possible.scores]
     vendor = vendor and names.choose("vendor", vendor, filter(None, Measurements(tuple(own)).values("vendor")))

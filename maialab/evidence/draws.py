@@ -102,7 +102,13 @@ class Draws:
 
     @classmethod
     def of(
-        cls, system: System | Name, software: Software | Name = "typical", count: object = DRAWS, seed: int = 0, *, axes: int = 0
+        cls,
+        system: System | Name,
+        software: Software | Name = "typical",
+        count: object = DRAWS,
+        seed: int = 0,
+        *,
+        axes: int = 0,
     ) -> "Draws":
         """`count` draws. They leave `axes` more axes for a sweep to broadcast over."""
         system, software = load_system(system), load_software(software)

@@ -6,6 +6,7 @@ first, because they show one constant at a time. What they pin is then held whil
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -92,20 +93,28 @@ def _least_squares(rows: Sequence[Measurement], start: Constants, held: Mapping[
     anchor = (np.array([start[name] for name in free]) - low) / (high - low)
 
     def residuals(points: Array) -> Array:
-        values = np.clip(low + points * (high - low), low, high)
-        software = Software("fit").replace(start | {name: values[:, [i]] for i, name in enumerate(free)})
+        tried = np.clip(low + points * (high - low), low, high)
+        software = Software("fit").replace(start | {name: tried[:, [i]] for i, name in enumerate(free)})
         return np.hstack([problem.errors(software, len(points)), _PULL * (points - anchor)])
 
-    def jacobian(point: Array) -> Array:
+    @lru_cache(maxsize=1)
+    def around(*place: float) -> tuple[Array, Array]:
+        """The residuals at a point and their slopes, in one pass: a few more profiles cost next to nothing."""
+        point = np.array(place)
         steps = np.where(point < 0.5, _STEP, -_STEP)
         here, *moved = residuals(np.vstack([point, point + np.diag(steps)]))
-        return (np.array(moved) - here).T / steps
+        return here, (np.array(moved) - here).T / steps
+
+    # The solver scales what it is given in place.
+    def values(point: Array) -> Array:
+        return around(*point)[0].copy()
+
+    def slopes(point: Array) -> Array:
+        return around(*point)[1].copy()
 
     first = np.clip(anchor, 0.02, 0.98)
-    result = least_squares(
-        lambda x: residuals(x[None])[0], first, jacobian, (0, 1), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-6
-    )
-    exercised = np.abs(jacobian(result.x)[: -len(free)]).max(axis=0) > 1e-6
+    result = least_squares(values, first, slopes, (0, 1), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-6)
+    exercised = np.abs(slopes(result.x)[: -len(free)]).max(axis=0) > 1e-6
     constants, how = dict(start), dict(held)
     for index, name in enumerate(free):
         place = result.x[index]

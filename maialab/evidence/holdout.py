@@ -56,5 +56,7 @@ def leave_out(measurements: Source = "serving", group: str = "chip", *, per_vend
     rows = [score.row for score in possible.scores]
     tested = [row for row in rows if not row.is_kernel]
     outcomes = held_out(tested, [*rows, *kernel_tables()], group, None, {}, per_vendor=per_vendor)
-    notes = [f"{len(rows) - len(tested):,} kernel rows pinned constants, and are not scored."] * (len(tested) < len(rows))
+    notes = [f"{len(rows) - len(tested):,} kernel rows pinned constants, and are not scored."] * (
+        len(tested) < len(rows)
+    )
     return gathered(Measurements((), possible.unscored, measurements.notes), outcomes, notes)

@@ -84,7 +84,9 @@ def _shipped(table: str) -> Measurements:
     return _from_sheet(_DATA / f"{table}.csv", {}, "", KERNEL_SOURCE)
 
 
-def _collect(rows: Iterable[tuple[str, Callable[[str], Measurement]]], notes: Sequence[str], *read: Path) -> Measurements:
+def _collect(
+    rows: Iterable[tuple[str, Callable[[str], Measurement]]], notes: Sequence[str], *read: Path
+) -> Measurements:
     good, bad = [], []
     for place, make in rows:
         try:
@@ -138,7 +140,12 @@ def _from_vllm(path: Path, given: Mapping[str, object], metric: str, source: str
     load = () if all("avg_latency" in result for result in results) else ("batch", "input_tokens", "output_tokens")
     _check_complete("serving", [*given, "mode", *load], "vLLM's results do not record the")
     reader = RowReader(path.parent, source, given, metric)
-    assumed = {"weights": "the checkpoint's weights", "kv": "a BF16 cache", "tp": "tp 1", "cached_tokens": "no cache hits"}
+    assumed = {
+        "weights": "the checkpoint's weights",
+        "kv": "a BF16 cache",
+        "tp": "tp 1",
+        "cached_tokens": "no cache hits",
+    }
     notes = []
     if unsaid := [words for name, words in assumed.items() if name not in given]:
         notes.append(f"Not given, and so taken for vLLM's results: {', '.join(unsaid)}.")

@@ -146,7 +146,9 @@ class Validation:
         groups = {label: self.by(label) for label in by or self.groupings}
         return {
             **self.errors._asdict(),
-            "counting_unscored": {key: getattr(self.errors_of_all, key) for key in ("rows", "median_error", "p90_error")},
+            "counting_unscored": {
+                key: getattr(self.errors_of_all, key) for key in ("rows", "median_error", "p90_error")
+            },
             "by": {label: {value: e._asdict() for value, e in errors.items()} for label, errors in groups.items()},
             "unscored": [row._asdict() for row in self.unscored],
             "notes": list(self.notes),
@@ -154,4 +156,6 @@ class Validation:
         }
 
     def __repr__(self) -> str:
-        return "\n".join([repr(self.table()), *(names.printable(f"Not scored: {p}: {why}") for p, why in self.unscored)])
+        return "\n".join(
+            [repr(self.table()), *(names.printable(f"Not scored: {p}: {why}") for p, why in self.unscored)]
+        )

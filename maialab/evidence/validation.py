@@ -85,4 +85,11 @@ def validate(measurements: Source = "serving", *, software: Software | Name | No
     if seen:
         sources = ", ".join(dict.fromkeys(row.source for row in seen))
         notes.append(f"The profile was fitted to rows from {sources}, so its errors there are not a test of it.")
+    limits = score([row for row in measurements if not row.is_kernel], lambda _: load_software("ideal"))
+    if too_fast := [limit.row.place for limit in limits if isinstance(limit, Score) and limit.error > 0]:
+        which = "; ".join(too_fast[:3]) + f"; and {len(too_fast) - 3:,} more" * (len(too_fast) > 3)
+        notes.append(
+            f"Scored, but faster than the model allows even with ideal software: {which}. "
+            "Look for cache hits, speculative decoding, or a batch that the server capped."
+        )
     return gathered(measurements, score(measurements.rows, choose), notes)

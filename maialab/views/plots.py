@@ -42,6 +42,7 @@ _LINE_STYLES: dict[str, dict[str, Any]] = {
     "dotted": {"linestyle": ":"},
     "marked": {"marker": "o", "markersize": 4},
     "points": {"linestyle": "none", "marker": "o", "markersize": 7, "markeredgecolor": "white", "zorder": 5},
+    "dots": {"linestyle": "none", "marker": "o", "markersize": 4, "markeredgewidth": 0, "alpha": 0.75, "zorder": 5},
 }
 
 

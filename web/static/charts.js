@@ -24,6 +24,7 @@
       const dot = { fill: series.color, stroke: "var(--pst-color-background)", r: series.style === "points" ? 6 : 3.5 };
       const side = series.label === "left" ? { dx: -9, textAnchor: "end" } : { dx: 9, textAnchor: "start" };
       const label = series.label ? [Plot.text(points.slice(0, 1), { text: () => series.name, fontSize: 11, ...side })] : [];
+      if (series.style === "dots") return [Plot.dot(points, { fill: series.color, fillOpacity: 0.75, r: 2.5, clip: true })];
       if (series.style === "points") return [Plot.dot(points, { ...dot, clip: true }), ...label];
       return [Plot.line(points, line), ...label, ...(series.style === "marked" ? [Plot.dot(points, dot)] : [])];
     });
