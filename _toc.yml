@@ -9,6 +9,9 @@ parts:
     chapters:
       - file: chapters/03-precision-formats
       - file: chapters/04-four-bits-and-below
+  - caption: Evidence
+    chapters:
+      - file: chapters/13-how-wrong-is-the-model
   - caption: Appendices
     chapters:
       - file: chapters/hardware

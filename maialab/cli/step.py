@@ -123,7 +123,7 @@ def _intervals(doubt: Uncertainty, timed: str) -> None:
         rows.append([title, *ends, next((influence.name for influence in doubt.ranking(field)), "")])
     output.table(["80% interval", "Low", "Median", "High", "Depends most on"], rows, numbers=(1, 2, 3))
     rows = [
-        [name, f"{share:.1%}", show(at_low, "s", 2), show(at_high, "s", 2)]
+        [name, f"{share:.1%}" if share >= 1e-3 else "under 0.1%", show(at_low, "s"), show(at_high, "s")]
         for name, share, at_low, at_high in doubt.ranking()[:6]
     ]
     if rows:

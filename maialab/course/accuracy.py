@@ -24,8 +24,9 @@ def parity(validation: Validation, by: str = "chip", limits: tuple[float, float]
     limits = limits or (float(times.min() / 1.5), float(times.max() * 1.5))
     ends = np.array(limits)
     style = "dots" if validation.rows > 30 else "points"
+    titles = {name: f"{by} {name}" if name.isdigit() else names.printable(name)[:40] or "(none)" for name in groups}
     series = [
-        Series(names.printable(name)[:40] or "(none)", group.measured / size, group.predicted / size, style, color)
+        Series(titles[name], group.measured / size, group.predicted / size, style, color)
         for (name, group), color in zip(groups.items(), COLORS, strict=False)
     ]
     series += [

@@ -1,7 +1,7 @@
 """Plausible worlds: every doubtful figure drawn from its range, with the model's own error."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ _MEASURED_BY_VENDORS = {
     "compute_efficiency": ("measured.peak_share", "measured.peak_share_bf16"),
 }
 _BINS = 10
+_ROUNDING = 1e-9
 
 
 class Interval(NamedTuple):
@@ -110,10 +111,13 @@ class Draws:
         *,
         axes: int = 0,
     ) -> "Draws":
-        """`count` draws. They leave `axes` more axes for a sweep to broadcast over."""
+        """`count` draws. They leave `axes` more axes for a sweep to broadcast over.
+
+        Under one seed, two systems get the same efficiencies and the same error, draw for draw. That suits two
+        variants of a chip. For chips whose software is unrelated, use two seeds.
+        """
         system, software = load_system(system), load_software(software)
         size = (int(units.as_count("draws", count, 100, 1e6)),) + (1,) * axes
-        # Separate streams give two systems the same software and the same error, draw for draw.
         hardware, efficiencies, error = np.random.default_rng(seed).spawn(3)
         drawn = system.draw(size[0], hardware, axes=axes)
         inputs = {
@@ -145,28 +149,22 @@ class Draws:
         ranks = (np.rint(last * quantile).astype(np.intp) for quantile in ((1 - share) / 2, 0.5, (1 + share) / 2))
         return Interval(*(np.take_along_axis(ordered, rank, axis=0)[0][()] for rank in ranks))
 
-    def ranking(self, values: Array) -> list[Influence]:
-        """The inputs that a positive result depends on, the strongest first. Effects within the noise are left out."""
+    def ranking(self, values: Array, before_error: Array | None = None) -> list[Influence]:
+        """The inputs that a positive result depends on, the strongest first. Effects within the noise are left out.
+
+        Given the same result before the model's error was applied, it can see effects which that error would drown.
+        """
         if np.size(values) != len(self):
             raise InputError("A ranking is for one point, not for a sweep.")
         known = np.ravel(values) > 0
-        results = np.ravel(values)[known]
-        if len(results) < 5 * _BINS or np.ptp(np.log(results)) < 1e-9:
+        final, exact = (np.ravel(x)[known] for x in (values, values if before_error is None else before_error))
+        if len(final) < 5 * _BINS or np.ptp(np.log(final)) < _ROUNDING:
             return []
-        return sorted(self._influences(known, results), key=lambda influence: -influence.share)
-
-    def _influences(self, known: Array, results: Array) -> Iterator[Influence]:
-        centred = np.log(results) - np.log(results).mean()
-        # By chance alone the bins' means explain this share, with a relative deviation of about a half.
-        chance = (_BINS - 1) / len(results)
-        for name, drawn in self.inputs.items():
-            inputs = drawn.ravel()[known]
-            bins = np.searchsorted(np.quantile(inputs, np.arange(1, _BINS) / _BINS), inputs)
-            sums, sizes = np.bincount(bins, centred), np.bincount(bins)
-            share = float((sums**2 / np.maximum(sizes, 1)).sum() / (centred**2).sum())
-            if share > 4 * chance:
-                ends = (float(np.median(results[bins == end])) for end in (bins.min(), bins.max()))
-                yield Influence(name, share - chance * (1 - share), *ends)
+        found = (
+            _influence(name, drawn.ravel()[known], final if name == MODEL_ERROR else exact, float(np.log(final).var()))
+            for name, drawn in self.inputs.items()
+        )
+        return sorted(filter(None, found), key=lambda influence: -influence.share)
 
     @property
     def basis(self) -> str:
@@ -180,3 +178,18 @@ class Draws:
                 drawn += f", {name.replace('_', ' ')} from {low:.0%} to {high:.0%}"
         error = f"within a factor of {math.exp(self.spread):.2f} four times in five"
         return f"{drawn}, and the model's error on a {self.left_out} that it was not fitted to ({error})."
+
+
+def _influence(name: str, inputs: Array, results: Array, variance: float) -> Influence | None:
+    """The variance of the mean log result over bins of an input, as a share of `variance`."""
+    centred = np.log(results) - np.log(results).mean()
+    if np.ptp(centred) < _ROUNDING:
+        return None
+    bins = np.searchsorted(np.quantile(inputs, np.arange(1, _BINS) / _BINS), inputs)
+    explained = (np.bincount(bins, centred) ** 2 / np.maximum(np.bincount(bins), 1)).sum() / len(results)
+    # By chance alone the bins' means differ by this much, give or take a half.
+    chance = (centred.var() - explained) * (_BINS - 1) / len(results)
+    if explained < 4 * chance:
+        return None
+    at_low, at_high = (float(np.median(results[bins == end])) for end in (bins.min(), bins.max()))
+    return Influence(name, float(min((explained - chance) / variance, 1.0)), at_low, at_high)

@@ -87,10 +87,9 @@ def _least_squares(rows: Sequence[Measurement], start: Constants, held: Mapping[
     if not free:
         return Fitted(start, dict(held))
     problem = _Problem(rows)
-    # A base profile may lie outside the bounds, and should not be moved for that alone.
-    low = np.array([min(BOUNDS[name][0], start[name]) for name in free])
-    high = np.array([max(BOUNDS[name][1], start[name]) for name in free])
-    anchor = (np.array([start[name] for name in free]) - low) / (high - low)
+    # The solver sees each constant as its place between its bounds, from 0 to 1.
+    low, high = np.array([BOUNDS[name] for name in free]).T
+    anchor = np.clip((np.array([start[name] for name in free]) - low) / (high - low), 0, 1)
 
     def residuals(points: Array) -> Array:
         tried = np.clip(low + points * (high - low), low, high)

@@ -33,31 +33,34 @@ _OTHER_FIELDS = ("weight_bytes_per_chip", "kv_bytes_per_chip", "memory_per_chip"
 Result: TypeAlias = str | Callable[[Step], Array]
 
 
+def _values(step: Step, result: Result) -> Array:
+    return (
+        result(step) if callable(result) else getattr(step, names.choose("result", result, [*FIELDS, *_OTHER_FIELDS]))
+    )
+
+
 @dataclass(frozen=True, repr=False)
 class Uncertainty:
     """A step in many plausible worlds. Make one with `uncertainty`.
 
     Attributes:
         step: The step at the stated figures.
-        drawn: The same step in each draw, along a new first axis, with the model's error applied.
+        modelled: The same step in each draw, along a new first axis.
+        drawn: That, with the model's error applied.
     """
 
     step: Step
+    modelled: Step
     drawn: Step
     draws: Draws
 
-    def _values(self, result: Result) -> Array:
-        if callable(result):
-            return result(self.drawn)
-        return getattr(self.drawn, names.choose("result", result, [*FIELDS, *_OTHER_FIELDS]))
-
     def interval(self, result: Result = "time", coverage: float = COVERAGE) -> Interval:
         """The central interval of a field, or of any function of the step, over the draws that fit."""
-        return self.draws.interval(self._values(result), coverage)
+        return self.draws.interval(_values(self.drawn, result), coverage)
 
     def ranking(self, result: Result = "time") -> list[Influence]:
         """What the result's uncertainty comes from, the largest part first. For a single point."""
-        return self.draws.ranking(self._values(result))
+        return self.draws.ranking(_values(self.drawn, result), _values(self.modelled, result))
 
     @property
     def fits(self) -> Any:
@@ -124,9 +127,9 @@ def uncertainty(step: Step, *, draws: object = DRAWS, seed: int = 0) -> Uncertai
     system = worlds.system
     if not any(name in system for name in worlds.inputs):
         system = system.replace({"power.idle_share": system["power.idle_share"] * np.ones_like(worlds.slowdown)})
-    drawn = step.under(system, worlds.software)
+    modelled = drawn = step.under(system, worlds.software)
     if worlds.left_out:
         # However wrong the model is about software, no step beats its own hardware.
         limit = step.under(system, load_software("ideal")).time
         drawn = drawn.taking(np.maximum(drawn.time * worlds.slowdown, limit))
-    return Uncertainty(step, drawn, worlds)
+    return Uncertainty(step, modelled, drawn, worlds)

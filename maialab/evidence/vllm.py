@@ -55,9 +55,12 @@ def _served(result: Mapping[str, Any], given: Mapping[str, object], notes: list[
     row = {name: _number(result, f"total_{name}") / completed for name in ("input_tokens", "output_tokens")}
     keys = {"tpot_ms": "mean_tpot_ms", "ttft_ms": "mean_ttft_ms", "itl_p50_ms": "median_itl_ms"}
     times = {column: _number(result, key, needed=False) for column, key in keys.items()}
-    limit, duration = _number(result, "max_concurrency", needed=False), _number(result, "duration")
+    limit, duration = _number(result, "max_concurrency", needed=False), _number(result, "duration", needed=False)
     paced = 0 < _number(result, "request_rate", needed=False) < math.inf
-    if completed > 1 and not paced and not 0 < limit < completed and "batch" not in given:
+    at_once = completed > 1 and not paced and not 0 < limit < completed
+    if (paced or at_once) and not duration and "batch" not in given:
+        raise InputError("it has no duration, from which its load would follow.")
+    if at_once and "batch" not in given:
         # Its mean first-token and per-token times depend on the order in which the prompts were read.
         notes.append("All its requests were sent at once, so it is scored as one static batch, on its duration.")
         return row | {"batch": completed, "e2e_latency_s": duration, "itl_p50_ms": times["itl_p50_ms"]}, "static_batch"
@@ -68,7 +71,7 @@ def _served(result: Mapping[str, Any], given: Mapping[str, object], notes: list[
     if "batch" not in given and paced:
         batch = max(min(round(rate * (decoding + times["ttft_ms"] / 1e3)), batch), 1)
         notes.append(f"Requests came at a set rate. It is scored as a closed loop at their mean number, {batch:,.0f}.")
-    if "batch" not in given and decoding and batch > 1 and rate * decoding < _FULL_ENOUGH * batch:
+    if "batch" not in given and batch > 1 and 0 < rate * decoding < _FULL_ENOUGH * batch:
         notes.append(
             f"On average only {rate * decoding:,.1f} of its {batch:,.0f} requests were decoding. "
             "If the server capped the batch, give that cap as the batch."

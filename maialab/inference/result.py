@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -101,16 +101,7 @@ class Step:
         stretch, tdp = time / self.time, self._inputs["power.tdp"] * self.chips
         energy = np.minimum(self.energy + (time - self.time) * tdp * self._inputs["power.idle_share"], time * tdp)
         headline = {"time": self.time * stretch, "energy": energy, "reason": self._reason}
-
-        def run(measure: Measure) -> dict[str, Array]:
-            if measure is Evaluation.headline:
-                return {name: np.asarray(value) for name, value in headline.items()}
-            timed = measure is Evaluation.breakdown
-            return {
-                name: np.asarray(value * stretch) if timed or name.endswith(".time") else value
-                for name, value in self._run(measure).items()
-            }
-
+        run = partial(_stretched, self._run, stretch, headline)
         return Step(self.model, self.system, self.profile, self._inputs, run, self._again)
 
     def _fields(self, measure: Measure) -> dict[str, Any]:
@@ -235,6 +226,17 @@ class Step:
 
     def _repr_html_(self) -> str:
         return self._table()._repr_html_()
+
+
+def _stretched(
+    run: Callable[[Measure], dict[str, Array]], stretch: Real, headline: Mapping[str, Real], measure: Measure
+) -> dict[str, Array]:
+    if measure is Evaluation.headline:
+        return {name: np.asarray(value) for name, value in headline.items()}
+    return {
+        name: np.asarray(value * stretch) if measure is Evaluation.breakdown or name.endswith(".time") else value
+        for name, value in run(measure).items()
+    }
 
 
 def plain(value: Any) -> Any:

@@ -167,12 +167,7 @@ def _step(
     decoding = "prompt" not in inputs
     inputs["new"] = inputs.pop("prompt", 1.0)
     sweep = _Sweep(model, (software, precision, routing), decoding, inputs, shape)
-    checked = {name: inputs["new" if name == "prompt" else name] for name in counts}
-
-    def again(system: System, software: Software) -> Step:
-        return _step(model, system, checked, precision, software, routing)
-
-    return Step(model, system, profile, inputs, sweep.run, again)
+    return Step(model, system, profile, inputs, sweep.run, sweep.again)
 
 
 def _check_size(inputs: Inputs) -> tuple[int, ...]:
@@ -194,6 +189,12 @@ class _Sweep:
 
     def run(self, measure: Measure) -> dict[str, Array]:
         return in_pieces(lambda piece: measure(self._evaluate(piece)), self.inputs, self.shape, DEGREES)
+
+    def again(self, system: System, software: Software) -> Step:
+        counts = {name: self.inputs[name] for name in ("batch", "context", *DEGREES)}
+        prompt = {} if self.decoding else {"prompt": self.inputs["new"]}
+        _, precision, routing = self.choices
+        return _step(self.model, system, counts | prompt, precision, software, routing)
 
     def _evaluate(self, piece: Inputs) -> Evaluation:
         batch, cached, new = (piece.pop(name) for name in ("batch", "context", "new"))

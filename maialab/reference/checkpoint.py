@@ -77,6 +77,17 @@ def load_network(model: str | os.PathLike[str]) -> Network:
     return Network(shapes, _weights(folder, shapes), epsilon, turns, folder)
 
 
+def random_network(model: Model, seed: int = 0) -> Network:
+    """A Llama-style model with random weights and no tokenizer. It says nothing, at the speed of a real one."""
+    generator = np.random.default_rng(seed)
+    attention = _supported(model, Config({"model_type": model.family}))
+    weights = {
+        name: (generator.random(shape, np.float32) - np.float32(0.5)) * np.float32(shape[-1] ** -0.5)
+        for name, shape in _expected(model)
+    }
+    return Network(model, weights, 1e-6, frequencies(Config({}), attention.head_size), Path())
+
+
 def _extra(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)

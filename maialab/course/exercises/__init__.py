@@ -1,11 +1,15 @@
 """Checkers for the book's exercises, one module per chapter."""
 
 from maialab import names
-from maialab.course.exercises import decode_anatomy, four_bits, precision, token_cost
+from maialab.course.exercises import accuracy, decode_anatomy, four_bits, precision, token_cost
 from maialab.course.exercises.verdict import Verdict
 from maialab.errors import InputError
 
-CHECKERS = token_cost.CHECKERS | decode_anatomy.CHECKERS | precision.CHECKERS | four_bits.CHECKERS
+CHECKERS = {
+    number: checker
+    for chapter in (token_cost, decode_anatomy, precision, four_bits, accuracy)
+    for number, checker in chapter.CHECKERS.items()
+}
 
 
 def check(exercise: str, answer: object) -> Verdict:

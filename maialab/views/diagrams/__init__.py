@@ -4,6 +4,7 @@ from maialab.views.diagrams.canvas import Diagram
 from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
 from maialab.views.diagrams.numbers import bit_fields, block_dot, mx_block, rounding
+from maialab.views.diagrams.requests import closed_loop
 from maialab.views.diagrams.transformer import attention_kinds, layer, phases
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "bit_fields",
     "block_dot",
     "chips",
+    "closed_loop",
     "layer",
     "layouts",
     "mx_block",

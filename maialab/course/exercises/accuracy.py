@@ -1,0 +1,136 @@
+"""The checkers of chapter 13."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+
+import numpy as np
+
+from maialab import evidence
+from maialab.course.accuracy import parity
+from maialab.course.exercises.verdict import Verdict, as_number, judge_function, judge_number
+from maialab.errors import InputError, quoted
+from maialab.evidence import Measurements
+from maialab.hardware import load_software, load_system
+from maialab.inference import Step, decode_step
+from maialab.units import show
+
+# The briefs.
+STEP, STALL, USERS, OUTPUTS = 0.012, 0.18, 16, 200
+CONTEXT, BATCH = 8192, 32
+RUNS, TAIL = 3, 0.28
+LIMIT, CONFIDENCE = 0.02, 0.9
+
+
+def llama(system: str, batch: object = BATCH, chips: int = 4, **options: object) -> Step:
+    """Llama-3.1-70B in FP8, at the exercises' context."""
+    return decode_step("llama-3.1-70b", system, batch, CONTEXT, tp=chips, weights="fp8", kv="fp8", **options)  # type: ignore[arg-type]
+
+
+def stalls(answer: object) -> Verdict:
+    """Milliseconds per token in a closed loop."""
+    step, stall = STEP * 1e3, STALL * 1e3
+    slips = {
+        "That is the bare step. Other users' prompts hold it up.": step,
+        "That counts one stall in a request's lifetime. Every other user is replaced once.": step + stall / OUTPUTS,
+        "Nearly. A user's own prompt comes before the first token, and is no stall.": step + stall * USERS / OUTPUTS,
+        "That is the time lost to stalls. Add the step itself.": stall * (USERS - 1) / OUTPUTS,
+    }
+    right = step + stall * (USERS - 1) / OUTPUTS
+    return judge_number(answer, right, 0.012, slips, "More than half of that time goes on other people's prompts.")
+
+
+def slower_reads(answer: object) -> Verdict:
+    """The slowdown of a step on four Maia 200s, at the memory efficiency that Microsoft measured."""
+    typical, share = load_software("typical"), load_system("maia200")["measured.bandwidth_share"]
+    slower = typical.replace({"memory_efficiency": share})
+    factor = llama("maia200", software=slower).time / llama("maia200").time
+    slips = {
+        "That slows the whole step. Only its reading is affected.": float(typical.memory_efficiency / share),
+        "That is the other way up. Divide the new time by the old.": 1 / factor,
+        "That starts from ideal software. Change the typical profile.": 1 / share,
+    }
+    return judge_number(answer, factor, 0.025, slips, "An input matters only as much as its share of the step.")
+
+
+def _coverage(predicted: Sequence[float], measured: Sequence[float], factor: float) -> float:
+    return float(np.mean(np.abs(np.log(np.divide(predicted, measured))) <= np.log(factor)))
+
+
+def coverage(answer: object) -> Verdict:
+    """A function for the share of measurements that intervals hold."""
+    cases = [
+        ([10, 20, 30, 40], [11, 19, 90, 41], 1.5, "Return a share from 0 to 1, of the rows inside their interval."),
+        ([10, 10, 10, 10], [10, 2, 3, 11], 1.5, "A measurement can miss on either side."),
+        ([10, 10], [6, 14], 1.5, "The interval runs from the prediction over the factor to the prediction times it."),
+        ([10, 10], [14.5, 7], 1.5, "Use the same factor on both sides, not the same percentage."),
+    ]
+    named = [({"predicted": np.array(p), "measured": np.array(m), "factor": f}, hint) for p, m, f, hint in cases]
+    return judge_function(answer, _coverage, named, "An interval is a claim, and this is its test.")
+
+
+def candidates() -> Measurements:
+    """The runs of exercise 13.4: Qwen3-32B on H100s under SGLang."""
+    return evidence.load_measurements("serving").where(source="aic-runs", chip="h100", engine="sglang")
+
+
+def three_runs(answer: object) -> Verdict:
+    """A few runs that calibrate a profile for all the others."""
+    runs = candidates()
+    picks = list(answer) if isinstance(answer, list | tuple | np.ndarray) else []
+    if not all(isinstance(pick, Integral) and 0 <= int(pick) < len(runs) for pick in picks) or len({*picks}) != RUNS:
+        raise InputError(f"Expected {RUNS} different row numbers from 0 to {len(runs) - 1}, and got {quoted(answer)}.")
+    chosen = [runs.rows[pick] for pick in sorted({*picks})]
+    fit = evidence.calibrate(Measurements(tuple(chosen)))
+    rest = evidence.validate(runs.keeping(lambda row: row not in chosen), software=fit.software)
+    message = f"On your own runs the median error is {fit.after.median_error:.0%}."
+    message += f" On the other {rest.rows}, the 90th percentile is {rest.p90_error:.1%}."
+    if rest.p90_error > TAIL:
+        message += " Choose runs that spend their time on different things."
+    return Verdict(rest.p90_error <= TAIL, message, parity(rest, "tp"))
+
+
+def safe_batch(answer: object) -> Verdict:
+    """The largest batch that meets a time limit on four Maia 300s, in nine draws out of ten."""
+    as_number(answer)
+    batches = np.arange(1, 401)
+    step = llama("maia300", batches)
+    _, median, high = evidence.uncertainty(step, draws=4000).interval("time", 2 * CONFIDENCE - 1)
+
+    def largest(times: np.ndarray) -> float:
+        return float(batches[times <= LIMIT].max())
+
+    slips = {
+        "That meets the limit at the stated figures, and misses it in most draws.": largest(step.time),
+        "That meets the limit in half of the draws. Use the upper end of the interval.": largest(median),
+    }
+    praise = (
+        f"At the stated figures it takes only {show(step.time[int(largest(high)) - 1], 's', 2)}. The rest is margin."
+    )
+    return judge_number(answer, largest(high), 0.07, slips, praise)
+
+
+def faster_share(answer: object) -> Verdict:
+    """The share of draws in which four Maia 300s finish a step before four B200s."""
+    if not 0 <= as_number(answer) <= 1:
+        raise InputError("Give a share from 0 to 1.")
+    maia = evidence.uncertainty(llama("maia300"), seed=0).drawn.time
+    shared, apart = (evidence.uncertainty(llama("b200"), seed=seed).drawn.time for seed in (0, 1))
+    right = float(np.mean(maia < apart))
+    slips = {
+        "With one seed, the model errs in the same direction for both chips. Is there any reason why it should?": float(
+            np.mean(maia < shared)
+        ),
+        "That is the share in which the B200s win.": 1 - right,
+        "That treats the two predictions as certain.": 1.0,
+    }
+    return judge_number(answer, right, 0.025, slips, "Likely, on these assumptions, is not the same as shown.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "13.1": stalls,
+    "13.2": slower_reads,
+    "13.3": coverage,
+    "13.4": three_runs,
+    "13.5": safe_batch,
+    "13.6": faster_share,
+}

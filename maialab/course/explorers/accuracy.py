@@ -1,0 +1,81 @@
+"""The explorers of chapter 13."""
+
+from functools import cache
+
+from maialab import evidence, units
+from maialab.course.accuracy import parity, ranking_bars
+from maialab.course.explorer import Explorer, View, choice, linear, logarithmic
+from maialab.evidence import Measurements
+from maialab.evidence.validation import gathered, score
+from maialab.hardware import Software
+from maialab.inference import decode_step
+
+RESULTS = {
+    "time": "Time per step",
+    "tokens_per_s_per_mw": "Tokens/s per megawatt",
+    "energy_per_token": "Energy per token",
+}
+SYSTEMS = {"maia300": "Maia 300", "maia200": "Maia 200", "b200": "B200"}
+
+
+@cache
+def one_engine() -> Measurements:
+    """Three models on H100s under one engine, from the runs that no shipped profile has seen."""
+    return evidence.load_measurements("serving").where(source="aic-runs", chip="h100", engine="trtllm")
+
+
+def by_hand(memory: float, compute: float, latency: float) -> View:
+    """Some measured runs under a profile of three constants."""
+    software = Software("yours", memory / 100, compute / 100, kernel_latency=latency * 1e-6)
+    result = gathered(one_engine(), score(one_engine().rows, lambda _: software))
+    readout = {
+        "Median error": f"{result.median_error:.0%}",
+        "90th percentile": f"{result.p90_error:.0%}",
+        "Bias": f"{result.errors.bias:+.0%}",
+    }
+    note = f"{result.rows} runs of TensorRT-LLM on H100s. The other seven constants stay ideal."
+    return View(parity(result, "model", (0.7, 300.0)), readout, note)
+
+
+def doubts(system: str, result: str, chips: int, batch: int, context: int) -> View:
+    """An interval for one result of a decode step, and what its width comes from."""
+    step = decode_step("llama-3.1-70b", system, batch, context, tp=chips, weights="fp8", kv="fp8")
+    doubt = evidence.uncertainty(step, draws=4000)
+    if not step.fits:
+        return View(ranking_bars(doubt, result), {"It does not fit": f"the largest batch is {step.max_batch:.0f}"})
+    unit = {"time": "s", "energy_per_token": "J"}.get(result, "")
+    low, _, high = doubt.interval(result)
+    stated, least, most = (units.show(float(f"{x:.2g}"), unit) for x in (getattr(step, result), low, high))
+    readout = {
+        "At the stated figures†": stated,
+        "80% interval†": f"{least} to {most}",
+        "High over low": f"{high / low:.1f}×",
+    }
+    basis = f"Llama-3.1-70B in FP8, typical software, with the error of a {doubt.draws.left_out} left out."
+    return View(ranking_bars(doubt, result), readout, f"{basis} {step.warning}".strip())
+
+
+EXPLORERS = [
+    Explorer(
+        "fit-by-hand",
+        "Predicted against measured time per token for three models. The sliders move the points onto the diagonal.",
+        [
+            linear("memory", "Memory efficiency", 20, 100, 2, default=100, unit="%"),
+            linear("compute", "Compute efficiency", 20, 100, 2, default=100, unit="%"),
+            linear("latency", "Time per kernel", 0, 12, 0.5, default=0, unit=" µs"),
+        ],
+        by_hand,
+    ),
+    Explorer(
+        "what-matters",
+        "Bars of the share of a result's variance that each doubtful input accounts for, the largest first.",
+        [
+            choice("system", "System", SYSTEMS, default="maia300"),
+            choice("result", "Result", RESULTS, default="time"),
+            choice("chips", "Chips", {1: "1", 2: "2", 4: "4", 8: "8", 16: "16"}, default=8),
+            logarithmic("batch", "Batch", 1, 512, default=32),
+            logarithmic("context", "Tokens of context", 1024, 131072, default=8192),
+        ],
+        doubts,
+    ),
+]
