@@ -23,6 +23,7 @@ from pathlib import Path
 import numpy as np
 
 import maialab
+from maialab import evidence
 from maialab.arrays import Array
 
 HERE = Path(__file__).parent
@@ -119,6 +120,15 @@ def latency() -> None:
             print(f"  {model + ', ' + label:<60}{statistics.median(times) * 1e3:>12.2f}")
 
 
+def intervals() -> None:
+    """Ten thousand draws of one step, with an interval for each field and three rankings."""
+    print("Ten thousand draws with intervals and rankings, ms (target: under 1,000)")
+    for model, layout in (("llama-3.1-70b", {"tp": 8}), ("deepseek-v3", {"tp": 32, "ep": 32, "attention_dp": 32})):
+        point = maialab.decode_step(model, "maia300", 64, 8192, weights="fp8", kv="fp8", **layout)  # type: ignore[arg-type]
+        times = [cpu_seconds(lambda point=point: evidence.uncertainty(point).to_dict()) for _ in range(ROUNDS)]  # type: ignore[misc]
+        print(f"  {model + ' on Maia 300':<60}{statistics.median(times) * 1e3:>12.0f}")
+
+
 def memory() -> None:
     """The most memory allocated for ten million points, the caller's own arrays included."""
     print("Ten million points, peak GB (target: under 3)")
@@ -135,7 +145,7 @@ def memory() -> None:
 
 
 def main() -> None:
-    """Run all three measurements."""
+    """Run every measurement."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer-python", type=Path, help=f"an interpreter that has {PEER}")
     parser.add_argument("--no-peer", action="store_true", help="measure maialab alone")
@@ -143,6 +153,7 @@ def main() -> None:
     print(f"Python {sys.version.split()[0]}, numpy {np.__version__}, {platform.system()} {platform.machine()}")
     throughput(None if arguments.no_peer else arguments.peer_python or peer_python())
     latency()
+    intervals()
     memory()
 
 

@@ -102,7 +102,7 @@ def _header(text: str, folded: Mapping[str, str]) -> tuple[int, str, list[str]]:
             if (count := sum(names.fold(cell[:100]) in folded for cell in cells)) > best:
                 best, found = count, (number, delimiter, cells)
     if found is None:
-        examples = ", ".join(islice(dict.fromkeys(folded.values()), 4))
+        examples = ", ".join(islice(dict.fromkeys(folded.values()), 6))
         raise InputError(
             f"no header in its first {_HEADER_WITHIN} lines. Expected CSV with columns such as {examples}."
         )

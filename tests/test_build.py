@@ -46,5 +46,7 @@ def test_the_wheel_carries_the_catalogs(tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         packed = set(wheel.namelist())
-    wanted = [path for path in (toys.ROOT / "maialab").rglob("*") if path.suffix in (".py", ".toml", ".typed", ".txt")]
+    wanted = [
+        path for path in (toys.ROOT / "maialab").rglob("*") if path.suffix in (".py", ".toml", ".typed", ".txt", ".csv")
+    ]
     assert {path.relative_to(toys.ROOT).as_posix() for path in wanted} <= packed

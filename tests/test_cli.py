@@ -9,24 +9,10 @@ import pytest
 from PIL import Image
 
 import maialab
-from maialab.cli import main
 from maialab.inference import Step
 from tests import toys
 
 LLAMA = ["--model", "Llama 3.1 70B", "--system", "maia-300", "--context", "8k"]
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as exit:
-            main([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        assert exit.value.code == status, err
-        assert not (out if status else err)
-        return err if status else out
-
-    return run
 
 
 def test_decode_json_is_the_librarys_result(run):

@@ -34,7 +34,17 @@ def kl(p, q, log=math.log):
     return sum(a * log(a / b) for a, b in zip(p, q, strict=True) if a)
 
 
+def share_within(inside):
+    return lambda predicted, measured, factor: inside(measured / predicted, factor).mean()
+
+
 RIGHT = {
+    "13.1": 25.5,
+    "13.2": 1.22,
+    "13.3": share_within(lambda ratio, factor: (1 / factor <= ratio) & (ratio <= factor)),
+    "13.4": [2, 27, 16],
+    "13.5": 105,
+    "13.6": 0.78,
     "3.1": 6.5,
     "3.2": 24,
     "3.3": floor_rule(lambda x: math.frexp(x)[1] - 1 if x else -999),
@@ -49,7 +59,7 @@ RIGHT = {
     "1.2": 102,
     "1.3": 335,
     "1.4": batch_rule(),
-    "1.5": {"chips": 4, "batch": 40},
+    "1.5": {"chips": 4, "batch": 51},
     "1.6": 8,
     "2.1": 262_144,
     "2.2": 20,
@@ -59,6 +69,21 @@ RIGHT = {
     "2.6": (17 + 0.87 * 654) / 37.6,
 }
 WRONG = [
+    ("13.1", 12, "bare step"),
+    ("13.1", 26.4, "own prompt"),
+    ("13.1", 12.9, "one stall"),
+    ("13.2", 1.46, "whole step"),
+    ("13.2", 0.82, "other way up"),
+    ("13.3", share_within(lambda ratio, factor: ratio <= factor), "either side"),
+    ("13.3", share_within(lambda ratio, factor: abs(ratio - 1) <= factor - 1), "over the factor"),
+    ("13.3", share_within(lambda ratio, factor: abs(1 / ratio - 1) <= factor - 1), "same percentage"),
+    ("13.4", [0, 1, 2], "different things"),
+    ("13.4", [1, 1, 2], "3 different row numbers"),
+    ("13.4", [1, 2, 36], "from 0 to 35"),
+    ("13.5", 279, "stated figures"),
+    ("13.5", 219, "half of the draws"),
+    ("13.6", 0.989, "one seed"),
+    ("13.6", 78, "from 0 to 1"),
     ("1.1", 417, "BF16 takes two"),
     ("1.1", 61_600, "arithmetic"),
     ("1.1", 4.8, "milliseconds"),
@@ -79,7 +104,7 @@ WRONG = [
     ("1.5", {"chips": 1, "batch": 500}, "does not fit"),
     ("1.5", {"chips": 4, "batch": 100}, "short of 80"),
     ("1.5", {"chips": 4, "batch": 2}, "larger batch"),
-    ("1.5", {"chips": 1, "batch": 5}, "another number of chips"),
+    ("1.5", {"chips": 1, "batch": 9}, "another number of chips"),
     ("1.6", 7.7, "whole number"),
     ("1.5", {"chips": 4, "batch": 0}, "batch: must be"),
     ("1.5", {"tp": 4}, "keys chips, batch"),

@@ -86,9 +86,10 @@ def test_a_step_slows_down_to_stay_under_the_tdp():
     [
         ({"memory_efficiency": 0.5}, "weights", (2 * MATMULS + 5 * 128) / 1e9),
         ({"step_overhead": 1e-3, "request_overhead": 1e-4}, "host", 1.5e-3),
-        # Per layer: two norms, two attention projections, rotation, attention, and three for the FFN.
-        ({"kernel_latency": 1e-6}, "launch", (4 * 9 + 2) * 1e-6),
-        ({"activation_passes": 10}, "activations", 4 * 10 * 5 * 128 / 1e9),
+        # Per layer: two norms, two attention projections, rotation, two for attention, and three for the FFN.
+        ({"kernel_latency": 1e-6}, "launch", (4 * 10 + 2) * 1e-6),
+        # Half of the passes are in each half of a layer: the stream, and half of the 128 or 256 values inside.
+        ({"activation_passes": 10}, "activations", 4 * 5 * 5 * 2 * ((64 + 128 / 2) + (64 + 256 / 2)) / 1e9),
         ({"knee": 0.5}, "tensor", 0.5 * (5 / 100) ** 2 * 2 * MATMULS / 1e9),
     ],
 )

@@ -22,6 +22,7 @@ from maialab.hardware.software import CONSTANTS
 from maialab.units import show
 
 _SHOWN_ROWS = 12
+_HOPELESS = 0.5
 _PANEL = "Set-up, for files or rows that do not state it"
 _FILES = "CSV files, or results of `vllm bench serve` or `vllm bench latency`."
 
@@ -91,7 +92,9 @@ def validate(
     profiles = f"each {leave_out} left out in turn" if leave_out else f"software: {', '.join(result.by('software'))}"
     output.say(f"{result.rows:,} of {result.errors_of_all.rows:,} rows scored; {profiles}", "bold")
     output.say(_summary(result))
-    for label in report["by"]:
+    for label, groups in report["by"].items():
+        if len(groups) == 1 and result.rows <= _SHOWN_ROWS and not by:
+            continue
         rows = [[value or "(none)", *errors.cells()] for value, errors in result.by(label).items()]
         output.table([label.capitalize(), *HEADER], rows, numbers=range(1, 5))
     if result.rows <= _SHOWN_ROWS:
@@ -166,7 +169,12 @@ def calibrate(
     for flag, value in {**vars(setup), "base": base, "vendor": vendor}.items():
         words += _repeated(flag, [Path(value).name] if value else [])
     words += [*_repeated("fix", fix), *_repeated("leave_out", leave_out), "--output", target.name]
-    profile = result.software
+    if result.after.median_error > _HOPELESS:
+        raise InputError(
+            f"No plausible constants fit these rows: the median error stays at {result.after.median_error:.0%}. "
+            "Check the units and the set-up with `maialab validate`. Nothing was written."
+        )
+    profile, verb = result.software, "Replaced" if files.existing(target) else "Wrote"
     fit = profile.fit and replace(profile.fit, command=shlex.join(words))
     replace(profile, description=description or profile.description, fit=fit).save(target)
 
@@ -184,12 +192,8 @@ def calibrate(
     rows = [[titles.get(name, "Each " + name.replace("_", " ")), *v.errors.cells()] for name, v in errors.items()]
     output.table(["Profile", *HEADER], rows, numbers=range(1, 5))
     cautions = ["Errors on the rows of a fit flatter it. Test it on other runs."] * (not result.held_out)
-    if "at a bound" in result.how.values():
-        cautions.append(
-            "A constant at a bound is standing in for something else: a wrong set-up, or a gap in the model."
-        )
     _remarks(result.after, *cautions)
-    output.say(f"Wrote {target}. Use it with --software {shlex.quote(str(target))}")
+    output.say(f"{verb} {target}. Use it with --software {shlex.quote(str(target))}")
 
 
 def _repeated(option: str, values: Iterable[str] | None) -> list[str]:

@@ -127,7 +127,7 @@ def _intervals(doubt: Uncertainty, timed: str) -> None:
         for name, share, at_low, at_high in doubt.ranking()[:6]
     ]
     if rows:
-        output.table(["Doubt in the time", "Share", "If low", "If high"], rows, numbers=(1, 2, 3))
+        output.table(["Doubt in the time", "Share", "At its lowest tenth", "At its highest"], rows, numbers=(1, 2, 3))
     if doubt.fits < 1:
         output.say()
         output.say(f"It fits in {doubt.fits:.1%} of the draws.")

@@ -121,7 +121,7 @@ def _print(grid: Grid, columns: dict[str, Array]) -> None:
         row = {name: column[index] for name, column in columns.items()}
         results = [units.show(row["time"], "s")]
         if "time.low" in row:
-            ends = (units.show(row[f"time.{end}"], "s") for end in ("low", "high"))
+            ends = (units.show(row[f"time.{end}"], "s", 2) for end in ("low", "high"))
             results.append(" to ".join(ends) if np.isfinite(row["time.low"]) else "n/a")
         results += [
             units.number(row["tokens_per_s"]),
@@ -134,6 +134,8 @@ def _print(grid: Grid, columns: dict[str, Array]) -> None:
     output.table(header, rows, numbers=range(len(header) - 1))
     if (columns["fits"] & ~columns["validated"])[:_SHOWN_ROWS].any():
         output.say("* Outside the validated range of context, batch and layout.", "dim")
+    if "time.low" in columns:
+        output.say("For what an interval rests on, run `maialab decode --interval` on that point.", "dim")
     if count > _SHOWN_ROWS:
         output.say(f"These are the first {_SHOWN_ROWS} of {count:,} rows. --csv, --json and --output give all.")
 

@@ -8,8 +8,28 @@ from maialab import names
 from maialab.course.charts import COLORS, Axis, Bars, Lines, Series
 from maialab.evidence import Errors, Uncertainty, Validation
 
-# The largest error that counts as close, drawn on either side of the diagonal.
-_BAND = 0.3
+# The largest factor that counts as close, drawn on either side of the diagonal.
+_BAND = 1.3
+# Plain names for the inputs that often top a ranking.
+_TITLES = {
+    "model error": "The model's error",
+    "kernel_latency": "Time per kernel",
+    "step_overhead": "Host time per step",
+    "memory_efficiency": "Memory efficiency",
+    "compute_efficiency": "Compute efficiency",
+    "activation_passes": "Activation traffic",
+    "bulk_latency": "Time to start a transfer",
+    "power.idle_share": "Idle power",
+    "energy.hbm": "Energy of an HBM read",
+    "energy.tensor": "Energy of an operation",
+    "energy.link": "Energy between chips",
+    "rack.power": "Power of a rack",
+    "tensor.rows": "Rows of the tensor unit",
+    "numa.local_share": "Share of reads from near HBM",
+    "numa.remote_speed": "Speed of reads from far HBM",
+    "fabric.switch_latency": "Delay through a switch",
+    "fabric.direct_latency": "Delay between neighbours",
+}
 
 
 def parity(validation: Validation, by: str = "chip", limits: tuple[float, float] | None = None) -> Lines:
@@ -31,8 +51,8 @@ def parity(validation: Validation, by: str = "chip", limits: tuple[float, float]
     ]
     series += [
         Series("exact", ends, ends, "line", "grey"),
-        Series(f"±{_BAND:.0%}", ends, ends * (1 + _BAND), "dotted", "grey"),
-        Series("", ends, ends * (1 - _BAND), "dotted", "grey"),
+        Series(f"a factor of {_BAND}", ends, ends * _BAND, "dotted", "grey"),
+        Series("", ends, ends / _BAND, "dotted", "grey"),
     ]
     return Lines(Axis(f"Measured ({unit})", True, limits), Axis(f"Predicted ({unit})", True, limits), series)
 
@@ -55,7 +75,7 @@ def ranking_bars(doubt: Uncertainty, result: str = "time", most: int = 5) -> Bar
     shares = [100 * influence.share for influence in top]
     return Bars(
         Axis("Share of the variance (%)", limits=(0, 112)),
-        [influence.name for influence in top] or ["nothing"],
+        [_TITLES.get(influence.name, influence.name) for influence in top] or ["nothing"],
         {"Share": shares or [0.0]},
         [f"{share:.0f}%" if share >= 1 else "under 1%" for share in shares] or [""],
     )

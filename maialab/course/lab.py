@@ -95,9 +95,12 @@ def time_request(network: Network, prompt: int, cached: int, outputs: int) -> di
 
 
 def _runs(name: str) -> Iterator[dict[str, Any]]:
+    print(f"Timing the {name} model...", flush=True)
     network = random_network(model(name))
     for prompt, cached in _PROMPTS:
         repeats = [time_request(network, prompt, cached, _OUTPUT_TOKENS) for _ in range(_REPEATS)]
+        if max(gaps := [repeat["tpot_ms"] for repeat in repeats]) > 1.5 * min(gaps):
+            print(f"  Repeats took from {min(gaps):.0f} to {max(gaps):.0f} ms per token. Is the computer busy?")
         times = {column: statistics.median(repeat[column] for repeat in repeats) for column in repeats[0]}
         yield {"model": name, "input_tokens": prompt, "cached_tokens": cached, "output_tokens": _OUTPUT_TOKENS} | times
 

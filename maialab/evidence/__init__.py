@@ -7,7 +7,7 @@ True
 """
 
 from maialab.evidence.calibration import Calibration, calibrate
-from maialab.evidence.draws import Draws, Influence, Interval, efficiency_ranges
+from maialab.evidence.draws import Draws, Influence, Interval, software_ranges
 from maialab.evidence.fitting import BOUNDS
 from maialab.evidence.holdout import leave_out
 from maialab.evidence.measurement import Measurement, Measurements, Unscored
@@ -31,9 +31,9 @@ __all__ = [
     "Unscored",
     "Validation",
     "calibrate",
-    "efficiency_ranges",
     "leave_out",
     "load_measurements",
+    "software_ranges",
     "uncertainty",
     "validate",
 ]

@@ -14,7 +14,7 @@ from maialab.evidence.measurement import Measurement, Measurements
 from maialab.evidence.reading import CREDIT, KERNEL_SOURCE, Source, load_measurements
 from maialab.evidence.recipe import Recipe, kernel_tables, of_vendor, usable
 from maialab.evidence.scores import Errors, Validation
-from maialab.evidence.validation import gathered, score
+from maialab.evidence.validation import gathered, score, too_fast
 from maialab.hardware import Software, load_software
 from maialab.hardware.software import CONSTANTS, Fit
 from maialab.inference import scope
@@ -102,7 +102,12 @@ def calibrate(
     if not (fitted := recipe.for_vendor(vendor) if vendor else recipe.pooled):
         raise InputError(f"There is no serving row for {vendor}.")
     software = Software(name).replace(fitted.constants)
-    unread = Measurements((), possible.unscored, measurements.notes)
+    notes = (*measurements.notes, *too_fast(tested))
+    if "at a bound" in fitted.how.values():
+        notes += ("A constant at a bound is standing in for something else: a wrong set-up, or a gap in the model.",)
+    if groups and start and start.fit and {row.labels["vendor"] for row in tested} & {*start.fit.vendors}:
+        notes += (f"Each held-out fit starts from {start.name}, which has seen this vendor. From scratch is stricter.",)
+    unread = Measurements((), possible.unscored, notes)
 
     def under(profile: Software) -> Validation:
         return gathered(unread, score(tested, lambda _: profile))
@@ -138,4 +143,6 @@ def _sources(used: Sequence[Measurement], citations: Mapping[str, str], rows: Se
     cited = {KERNEL_SOURCE: f"Kernel tables of {CREDIT}"}
     cited |= {names.choose("source", label, labels): text for label, text in citations.items()}
     counts = Counter(row.source for row in used)
-    return {label: f"{count:,} rows. {cited.get(label, '')}".strip() for label, count in counts.items()}
+    return {
+        label: f"{count:,} row{'s' * (count > 1)}. {cited.get(label, '')}".strip() for label, count in counts.items()
+    }

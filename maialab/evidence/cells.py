@@ -11,8 +11,8 @@ from maialab.evidence.measurement import Measurement
 from maialab.evidence.setups import Collective, DecodeAttention, Gemm, Serving, Setup
 from maialab.formats import get_format
 from maialab.hardware import System, load_system, system_names
-from maialab.inference import MODES
 from maialab.inference.kernels import COLLECTIVES
+from maialab.inference.requests import mode_named
 from maialab.inference.step import MAX_DEGREE
 from maialab.workloads import Model, load_model, model_names
 
@@ -32,7 +32,14 @@ COLUMNS = {
     name: name
     for group in (*REQUIRED.values(), (column for column, _ in METRICS.values()), _OPTIONAL)
     for name in group
-} | {"system": "chip", "library": "engine"}
+} | {
+    "system": "chip",
+    "gpu": "chip",
+    "library": "engine",
+    "concurrency": "batch",
+    "input_len": "input_tokens",
+    "output_len": "output_tokens",
+}
 
 _LONGEST = 1e6  # seconds
 
@@ -109,7 +116,7 @@ class RowReader:
         setup = Serving(
             system,
             self._get("model", self._model),
-            self._get("mode", lambda cell: names.choose("mode", cell, MODES)),
+            self._get("mode", mode_named),
             self._get("weights", lambda cell: get_format(cell) if cell else None),
             self._get("kv", get_format, "bf16"),
         )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from maialab.errors import InputError
 from maialab.evidence.scores import COVERAGE
 from maialab.evidence.validation import vendor_profiles
 from maialab.files import naming
-from maialab.hardware import Software, System, load_software, load_system, system_names
+from maialab.hardware import Software, System, load_software, load_system, software_names, system_names
 from maialab.hardware.software import CONSTANTS
 from maialab.inference.step import Name
 
@@ -26,8 +27,10 @@ _MEASURED_BY_VENDORS = {
     "memory_efficiency": ("measured.bandwidth_share", "measured.bandwidth_share_bf16"),
     "compute_efficiency": ("measured.peak_share", "measured.peak_share_bf16"),
 }
-_BINS = 10
-_ROUNDING = 1e-9
+_ENOUGH_ROWS = 100
+_FEWEST_BINS, _MOST_BINS = 10, 40
+# A result whose logarithm deviates less than this has no doubt worth ranking.
+_NEGLIGIBLE = 1e-4
 
 
 class Interval(NamedTuple):
@@ -53,15 +56,22 @@ class Influence(NamedTuple):
 
 
 @cache
-def efficiency_ranges() -> dict[str, tuple[float, float]]:
-    """The span of each efficiency over the vendors' profiles and the measurements that chip makers have published."""
+def software_ranges() -> Mapping[str, tuple[float, float]]:
+    """The span of each constant over the vendors' profiles, and over what chip makers have measured themselves."""
     systems = [load_system(name) for name in system_names()]
     ranges = {}
-    for constant, keys in _MEASURED_BY_VENDORS.items():
+    for constant in CONSTANTS:
         seen = [getattr(profile, constant) for profile in vendor_profiles()]
-        seen += [system[key] for system in systems for key in keys if key in system]
-        ranges[constant] = (min(seen), max(seen))
-    return ranges
+        seen += [system[key] for system in systems for key in _MEASURED_BY_VENDORS.get(constant, ()) if key in system]
+        if min(seen) < max(seen):
+            ranges[constant] = (min(seen), max(seen))
+    return MappingProxyType(ranges)
+
+
+def _is_borrowed(software: Software, constant: str) -> bool:
+    """Whether a constant comes from a fit to other chips, and is not one that the reader has supposed."""
+    shipped = (getattr(load_software(name), constant) for name in software_names() if name != "ideal")
+    return bool(software.fit) or (constant not in software.arrays and getattr(software, constant) in shipped)
 
 
 def _is_ideal(software: Software) -> bool:
@@ -74,10 +84,14 @@ def _was_measured(system: System, software: Software) -> bool:
     return bool(fit and (names.find(system.vendor, fit.vendors) or system.name in fit.chips))
 
 
-def _spread(software: Software, group: str) -> float:
-    """The profile's own held-out spread. Failing that, the typical profile's, or its own in-sample one if larger."""
-    key, own = f"{group}_left_out_spread", software.evidence
-    return own.get(key) or max(load_software("typical").evidence[key], own.get("fitted_spread", 0.0))
+def _spread(software: Software, left_out: str) -> float:
+    """A profile's own held-out spread, if enough rows stand behind it. Otherwise at least the typical profile's."""
+    # A question about a measured vendor may still bring a new chip or a new model, so the larger error counts.
+    keys = [f"{group}_left_out_spread" for group in (("chip", "family") if left_out == "chip" else ("vendor",))]
+    own, typical = software.evidence, load_software("typical").evidence
+    trusted = own.get("rows", 0) >= _ENOUGH_ROWS
+    spreads = (own[key] if trusted and key in own else max(typical[key], own.get(key, 0.0)) for key in keys)
+    return max(*spreads, own.get("fitted_spread", 0.0))
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,12 +127,12 @@ class Draws:
     ) -> "Draws":
         """`count` draws. They leave `axes` more axes for a sweep to broadcast over.
 
-        Under one seed, two systems get the same efficiencies and the same error, draw for draw. That suits two
+        Under one seed, two systems get the same constants and the same error, draw for draw. That suits two
         variants of a chip. For chips whose software is unrelated, use two seeds.
         """
         system, software = load_system(system), load_software(software)
         size = (int(units.as_count("draws", count, 100, 1e6)),) + (1,) * axes
-        hardware, efficiencies, error = np.random.default_rng(seed).spawn(3)
+        hardware, constants, error = np.random.default_rng(seed).spawn(3)
         drawn = system.draw(size[0], hardware, axes=axes)
         inputs = {
             key: figure.value
@@ -129,11 +143,11 @@ class Draws:
             return cls(drawn, software, np.ones(size), inputs, "", 0.0)
         left_out = "chip" if _was_measured(system, software) else "vendor"
         spread = _spread(software, left_out)
-        # A profile written by hand says what its author wants to suppose, so its efficiencies stay.
-        if left_out == "vendor" and software.fit:
-            supposed = {name: efficiencies.uniform(*ends, size) for name, ends in efficiency_ranges().items()}
-            software, inputs = software.replace(supposed), inputs | supposed
-        # Held-out errors have heavier tails than a Gaussian. A logistic law has P(|x| < w) = tanh(w / 2s).
+        if left_out == "vendor":
+            every = {name: constants.uniform(*ends, size) for name, ends in software_ranges().items()}
+            borrowed = {name: values for name, values in every.items() if _is_borrowed(software, name)}
+            software, inputs = software.replace(borrowed), inputs | borrowed
+        # A logistic law has P(|x| < w) = tanh(w / 2s). Its tails are heavier than a Gaussian's, which is cautious.
         slowdown = np.exp(error.logistic(0.0, spread / (2 * math.atanh(COVERAGE)), size))
         return cls(drawn, software, slowdown, inputs | {MODEL_ERROR: slowdown}, left_out, spread)
 
@@ -158,7 +172,7 @@ class Draws:
             raise InputError("A ranking is for one point, not for a sweep.")
         known = np.ravel(values) > 0
         final, exact = (np.ravel(x)[known] for x in (values, values if before_error is None else before_error))
-        if len(final) < 5 * _BINS or np.ptp(np.log(final)) < _ROUNDING:
+        if len(final) < 5 * _FEWEST_BINS or np.log(final).std() < _NEGLIGIBLE:
             return []
         found = (
             _influence(name, drawn.ravel()[known], final if name == MODEL_ERROR else exact, float(np.log(final).var()))
@@ -173,23 +187,25 @@ class Draws:
         drawn = f"{len(self):,} draws of the {figures} figures of {self.system.title} that have a range"
         if not self.left_out:
             return f"{drawn}. The ideal profile is a limit and not a prediction, so no error of the model is added."
-        for name, (low, high) in efficiency_ranges().items():
-            if name in self.inputs:
-                drawn += f", {name.replace('_', ' ')} from {low:.0%} to {high:.0%}"
-        error = f"within a factor of {math.exp(self.spread):.2f} four times in five"
-        return f"{drawn}, and the model's error on a {self.left_out} that it was not fitted to ({error})."
+        if constants := sum(name in CONSTANTS for name in self.inputs):
+            drawn += f", of {constants} software constants over the span of the GPU profiles and Microsoft's figures"
+        unseen = "vendor" if self.left_out == "vendor" else "chip or a model family"
+        error = f"a factor of {math.exp(self.spread):.2f} held four runs in five"
+        return f"{drawn}, and of the model's error on a {unseen} that it was not fitted to ({error})."
 
 
 def _influence(name: str, inputs: Array, results: Array, variance: float) -> Influence | None:
     """The variance of the mean log result over bins of an input, as a share of `variance`."""
     centred = np.log(results) - np.log(results).mean()
-    if np.ptp(centred) < _ROUNDING:
+    if centred.std() < _NEGLIGIBLE:
         return None
-    bins = np.searchsorted(np.quantile(inputs, np.arange(1, _BINS) / _BINS), inputs)
+    count = min(max(len(results) // 100, _FEWEST_BINS), _MOST_BINS)
+    bins = np.searchsorted(np.quantile(inputs, np.arange(1, count) / count), inputs)
     explained = (np.bincount(bins, centred) ** 2 / np.maximum(np.bincount(bins), 1)).sum() / len(results)
-    # By chance alone the bins' means differ by this much, give or take a half.
-    chance = (centred.var() - explained) * (_BINS - 1) / len(results)
-    if explained < 4 * chance:
+    # By chance alone the bins' means differ by this much. An effect must stand six deviations above that.
+    chance = (centred.var() - explained) * (count - 1) / len(results)
+    if explained < chance * (1 + 6 * math.sqrt(2 / (count - 1))):
         return None
-    at_low, at_high = (float(np.median(results[bins == end])) for end in (bins.min(), bins.max()))
+    low, high = np.quantile(inputs, [0.1, 0.9])
+    at_low, at_high = (float(np.median(results[end])) for end in (inputs <= low, inputs >= high))
     return Influence(name, float(min((explained - chance) / variance, 1.0)), at_low, at_high)

@@ -37,8 +37,9 @@ MIDDLE = {name: (low + high) / 2 for name, (low, high) in BOUNDS.items()}
 
 # Past this log error a row's weight stops growing, so that one odd run cannot steer the fit.
 _OUTLIER = 0.1
-# Moving a constant across its whole range costs as much as one row with this log error. It settles ties.
-_PULL = 0.3
+# Changing a constant by some factor costs this share of what missing a row by that factor does. Many rows outweigh
+# it, but a few cannot trade one constant away for another. A twentieth of its range stands in for zero.
+_PULL, _NEAR_ZERO = 0.3, 0.05
 _STEP = 1e-4
 
 Constants = dict[str, float]
@@ -94,7 +95,8 @@ def _least_squares(rows: Sequence[Measurement], start: Constants, held: Mapping[
     def residuals(points: Array) -> Array:
         tried = np.clip(low + points * (high - low), low, high)
         software = Software("fit").replace(start | {name: tried[:, [i]] for i, name in enumerate(free)})
-        return np.hstack([problem.errors(software, len(points)), _PULL * (points - anchor)])
+        moved = np.log((tried + _NEAR_ZERO * (high - low)) / (low + (anchor + _NEAR_ZERO) * (high - low)))
+        return np.hstack([problem.errors(software, len(points)), _PULL * moved])
 
     @lru_cache(maxsize=1)
     def around(*place: float) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,9 +13,9 @@ from maialab.errors import InputError, quoted
 from maialab.evidence import vllm
 from maialab.evidence.cells import COLUMNS, METRICS, REQUIRED, RowReader, kind_of
 from maialab.evidence.measurement import Measurement, Measurements, Unscored
-from maialab.evidence.setups import Serving
 from maialab.formats import get_format
 from maialab.hardware import System, load_system
+from maialab.inference import MODES
 from maialab.workloads import Model, load_model
 
 TABLES = ("serving", "gemm", "attention", "collectives")
@@ -61,7 +62,10 @@ def load_measurements(source: Source = "serving", *, metric: str = "", **setup: 
         raise InputError(f"There is no file {quoted(str(source))}. The tables in maialab are: {', '.join(TABLES)}.")
     with files.naming(path):
         is_json = path.suffix.lower() in (".json", ".jsonl") or files.read_text(path).lstrip().startswith(("{", "[{"))
-        return (_from_vllm if is_json else _from_sheet)(path, given, metric, path.name)
+        loaded = (_from_vllm if is_json else _from_sheet)(path, given, metric, path.name)
+    named = [*given.values(), *(part for setup in {row.setup for row in loaded} for part in vars(setup).values())]
+    used = (file for part in named if isinstance(part, System | Model) for file in part.files)
+    return replace(loaded, files=(path, *dict.fromkeys(used)))
 
 
 def _column(name: object) -> str:
@@ -84,26 +88,22 @@ def _shipped(table: str) -> Measurements:
     return _from_sheet(_DATA / f"{table}.csv", {}, "", KERNEL_SOURCE)
 
 
-def _collect(
-    rows: Iterable[tuple[str, Callable[[str], Measurement]]], notes: Sequence[str], *read: Path
-) -> Measurements:
+def _collect(rows: Iterable[tuple[str, Callable[[str], Measurement]]], notes: Sequence[str]) -> Measurements:
     good, bad = [], []
     for place, make in rows:
         try:
             good.append(make(place))
         except InputError as error:
             bad.append(Unscored(place, str(error)))
-    setups = {row.setup for row in good}
-    used = [path for setup in setups for path in setup.system.files]
-    used += [path for setup in setups if isinstance(setup, Serving) for path in setup.model.files]
-    return Measurements(tuple(good), tuple(bad), tuple(notes), (*read, *dict.fromkeys(used)))
+    return Measurements(tuple(good), tuple(bad), tuple(notes))
 
 
-def _check_complete(kind: str, present: Iterable[str], what: str) -> None:
+def _check_complete(kind: str, present: Iterable[str], what: str, more: str = "") -> None:
     if missing := [name for name in REQUIRED[kind] if name not in {*present}]:
         options = [f"--{'system' if name == 'chip' else name.replace('_', '-')}" for name in missing]
         hint = f" Give {', '.join(options)} (in Python, as keywords)." if kind == "serving" else ""
-        raise InputError(f"{what} {', '.join(missing)}.{hint}")
+        modes = f" The modes are {' and '.join(MODES)}." * ("mode" in missing)
+        raise InputError(f"{what} {', '.join(missing)}.{hint}{modes}{more}")
 
 
 def _from_sheet(path: Path, given: Mapping[str, object], metric: str, source: str) -> Measurements:
@@ -125,7 +125,7 @@ def _from_sheet(path: Path, given: Mapping[str, object], metric: str, source: st
     notes = [f"{path.name}: the column {quoted(name)} is ignored.{_nearest(name)}" for name in sheet.ignored]
     if overruled := [name for name in given if all(name in row.cells for row in sheet.rows)]:
         notes.append(f"{path.name}: every row has its own {', '.join(overruled)}, so what was given is not used.")
-    return _collect(((f"{path.name}, line {row.line}", partial(make, row)) for row in sheet.rows), notes, path)
+    return _collect(((f"{path.name}, line {row.line}", partial(make, row)) for row in sheet.rows), notes)
 
 
 def _nearest(column: str) -> str:
@@ -138,7 +138,9 @@ def _from_vllm(path: Path, given: Mapping[str, object], metric: str, source: str
     if not any(key in result for result in results for key in ("completed", "avg_latency", "elapsed_time")):
         raise InputError("this is not a result of `vllm bench serve` or `vllm bench latency`.")
     load = () if all("avg_latency" in result for result in results) else ("batch", "input_tokens", "output_tokens")
-    _check_complete("serving", [*given, "mode", *load], "vLLM's results do not record the")
+    served = list(dict.fromkeys(str(result["model_id"]) for result in results if result.get("model_id")))
+    hint = f" It served {quoted(served[0])}: name that model in the catalog, or its config.json." if served else ""
+    _check_complete("serving", [*given, "mode", *load], "a vLLM result needs its", hint * ("model" not in given))
     reader = RowReader(path.parent, source, given, metric)
     assumed = {
         "weights": "the checkpoint's weights",
@@ -150,13 +152,18 @@ def _from_vllm(path: Path, given: Mapping[str, object], metric: str, source: str
     if unsaid := [words for name, words in assumed.items() if name not in given]:
         notes.append(f"Not given, and so taken for vLLM's results: {', '.join(unsaid)}.")
 
+    model = given["model"]
+    if isinstance(model, Model) and not model.files:
+        others = (name for name in served if names.fold(model.name) not in names.fold(name))
+        notes += [f"{path.name}: it served {quoted(name)}, and is scored as {model.name}." for name in others]
+
     def make(result: Mapping[str, Any], place: str) -> Measurement:
         cells, inferred = vllm.cells_of(result, given)
         notes.extend(f"{place}: {note}" for note in inferred)
         return reader.read(place, "serving", cells)
 
     places = [f"{path.name}, result {n + 1}" for n in range(len(results))] if len(results) > 1 else [path.name]
-    return _collect(zip(places, (partial(make, result) for result in results), strict=True), notes, path)
+    return _collect(zip(places, (partial(make, result) for result in results), strict=True), notes)
 
 
 def _from_mappings(rows: Iterable[Mapping[str, object]], given: Mapping[str, object], metric: str) -> Measurements:

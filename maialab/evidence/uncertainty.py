@@ -73,7 +73,12 @@ class Uncertainty:
         notes = [f"The intervals come from {self.draws.basis}"]
         if np.any((self.fits > 0) & (self.fits < 1)):
             notes.append("The step is impossible in some draws. The intervals are over the others.")
-        if self.step.warning and self.draws.left_out:
+        low, _, high = self.interval("energy_per_token")
+        if np.any((self.step.energy_per_token < 1.05 * low) | (self.step.energy_per_token > high / 1.05)) and np.any(
+            high > 1.2 * low
+        ):
+            notes.append("The stated energy figures lie near one end of their ranges, so the interval is lopsided.")
+        if not np.all(self.step.validated) and self.draws.left_out:
             notes.append("The error was measured inside the validated range, so here the intervals may be too narrow.")
         return notes
 

@@ -50,8 +50,10 @@ def gathered(measurements: Measurements, outcomes: Sequence[Score | Unscored], n
     scores = tuple(outcome for outcome in outcomes if isinstance(outcome, Score))
     unscored = (*measurements.unscored, *(outcome for outcome in outcomes if isinstance(outcome, Unscored)))
     if not scores:
-        first = " ".join(f"{place}: {reason}" for place, reason in unscored[:3])
-        more = f" And {len(unscored) - 3:,} more." if len(unscored) > 3 else ""
+        places = {reason: place for place, reason in reversed(unscored)}
+        shown = list(dict.fromkeys(reason for _, reason in unscored))[:3]
+        first = " ".join(f"{places[reason]}: {reason}" for reason in shown)
+        more = f" {len(unscored) - len(shown):,} more rows fail too." if len(unscored) > len(shown) else ""
         raise InputError(f"No row can be scored. {first}{more}".strip())
     return Validation(scores, unscored, (*measurements.notes, *notes, *_cautions(scores)))
 
@@ -63,6 +65,18 @@ def _cautions(scores: Sequence[Score]) -> Iterator[str]:
             "First-token times under load are predicted without queueing, and were never checked against "
             "measurements. Expect them to be too low, and compare at a concurrency of 1 first."
         )
+
+
+def too_fast(rows: Sequence[Measurement]) -> list[str]:
+    """A note on the serving rows that beat the ideal profile, if any do."""
+    limits = score([row for row in rows if not row.is_kernel], lambda _: load_software("ideal"))
+    if not (places := [limit.row.place for limit in limits if isinstance(limit, Score) and limit.error > 0]):
+        return []
+    which = "; ".join(places[:3]) + f"; and {len(places) - 3:,} more" * (len(places) > 3)
+    return [
+        f"Scored, but faster than the model allows even with ideal software: {which}. Check the units and the "
+        "set-up. Other causes are cache hits, speculative decoding, a capped batch, and users who stay in step."
+    ]
 
 
 def validate(measurements: Source = "serving", *, software: Software | Name | None = None) -> Validation:
@@ -85,11 +99,5 @@ def validate(measurements: Source = "serving", *, software: Software | Name | No
     if seen:
         sources = ", ".join(dict.fromkeys(row.source for row in seen))
         notes.append(f"The profile was fitted to rows from {sources}, so its errors there are not a test of it.")
-    limits = score([row for row in measurements if not row.is_kernel], lambda _: load_software("ideal"))
-    if too_fast := [limit.row.place for limit in limits if isinstance(limit, Score) and limit.error > 0]:
-        which = "; ".join(too_fast[:3]) + f"; and {len(too_fast) - 3:,} more" * (len(too_fast) > 3)
-        notes.append(
-            f"Scored, but faster than the model allows even with ideal software: {which}. "
-            "Look for cache hits, speculative decoding, or a batch that the server capped."
-        )
+    notes += too_fast(measurements.rows)
     return gathered(measurements, score(measurements.rows, choose), notes)

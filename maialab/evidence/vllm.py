@@ -41,6 +41,8 @@ def cells_of(result: Mapping[str, Any], given: Mapping[str, object]) -> tuple[di
     # Six decimals cannot be taken for a group of thousands.
     cells = {name: f"{number:.6f}" for name, number in numbers.items() if number} | {"mode": mode}
     cells["engine"] = str(result.get("backend") or "vllm")
+    if "completed" in result and (replaced := [name for name in cells if name in given]):
+        notes.append(f"What was given for {', '.join(replaced)} replaces what the result records.")
     # What the reader says about the load is better than what is inferred here.
     return {name: cell for name, cell in cells.items() if name not in given}, notes
 
@@ -50,6 +52,8 @@ def _served(result: Mapping[str, Any], given: Mapping[str, object], notes: list[
         raise InputError("no request completed.")
     if any(key.startswith("spec_decode") and value for key, value in result.items()):
         raise InputError("it used speculative decoding, which this prediction leaves out.")
+    if result.get("ramp_up_strategy"):
+        raise InputError("its request rate was ramped up, so it has no one load.")
     if (lost := _number(result, "num_prompts", needed=False) - completed) > 0:
         notes.append(f"{lost:,.0f} requests failed, so the load was lighter than was asked for.")
     row = {name: _number(result, f"total_{name}") / completed for name in ("input_tokens", "output_tokens")}
@@ -69,9 +73,10 @@ def _served(result: Mapping[str, Any], given: Mapping[str, object], notes: list[
     rate = completed / duration if duration else 0.0
     batch = min(limit or completed, completed)
     if "batch" not in given and paced:
-        batch = max(min(round(rate * (decoding + times["ttft_ms"] / 1e3)), batch), 1)
-        notes.append(f"Requests came at a set rate. It is scored as a closed loop at their mean number, {batch:,.0f}.")
-    if "batch" not in given and batch > 1 and 0 < rate * decoding < _FULL_ENOUGH * batch:
+        # A request that arrives at random finds the mean number of others, and makes one more.
+        batch = min(round(rate * (decoding + times["ttft_ms"] / 1e3)) + 1, batch)
+        notes.append(f"Requests came at a set rate. It is scored as a closed loop as busy as that, of {batch:,.0f}.")
+    elif "batch" not in given and batch > 1 and 0 < rate * decoding < _FULL_ENOUGH * batch:
         notes.append(
             f"On average only {rate * decoding:,.1f} of its {batch:,.0f} requests were decoding. "
             "If the server capped the batch, give that cap as the batch."

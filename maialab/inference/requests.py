@@ -22,6 +22,11 @@ MODES: Mapping[str, str] = {
 }
 
 
+def mode_named(name: object) -> str:
+    """The key of `MODES` that a name spells. A closed loop is another name for fixed concurrency."""
+    return "fixed_concurrency" if names.find(name, ["closed loop"]) else names.choose("mode", name, MODES)
+
+
 @dataclass(frozen=True)
 class RequestTimes:
     """A request's times in seconds, at every point of a sweep; NaN where it does not fit.
@@ -70,7 +75,7 @@ def request_times(
         cached_tokens: How many of the input tokens are found in a prompt cache.
         options: The keyword arguments of `decode_step`.
     """
-    mode = names.choose("mode", mode, MODES)
+    mode = mode_named(mode)
     requests = as_count("batch", batch, 1, MAX_BATCH)
     inputs = as_count("input_tokens", input_tokens, 1, MAX_TOKENS)
     outputs = as_count("output_tokens", output_tokens, 1, MAX_TOKENS)

@@ -192,8 +192,8 @@ class Step:
 
     @property
     def warning(self) -> str:
-        """A sentence on how any point lies outside the validated range; "" if none does."""
-        return scope.warning(self._inputs, self.profile)
+        """How any point lies outside the validated range, or outside its profile's; "" if none does."""
+        return scope.warning(self._inputs, self.profile, self.system)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain Python values for JSON, with None for NaN."""

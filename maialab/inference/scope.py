@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maialab.arrays import Mask, Real
-from maialab.hardware import Software, load_software
+from maialab.hardware import Software, System, load_software
 
 
 class _Reach(NamedTuple):
@@ -54,11 +54,14 @@ def within(inputs: Mapping[str, Any], software: Software, shape: tuple[int, ...]
     return inside[()]
 
 
-def warning(inputs: Mapping[str, Any], software: Software) -> str:
-    """A sentence that says in which directions any point leaves the range; "" if none does."""
+def warning(inputs: Mapping[str, Any], software: Software, system: System) -> str:
+    """In which directions any point leaves the range, and whether the profile is a stranger; "" if all is well."""
     left = [
         f"{reach.label} (measured up to {most:,.0f} {reach.plural})" if most > 1 else f"{reach.label} (never measured)"
         for reach, most, outside in _beyond(inputs, software)
         if np.any(outside)
     ]
-    return f"Outside the validated range: {', '.join(left)}." if left else ""
+    sentences = [f"Outside the validated range: {', '.join(left)}."] if left else []
+    if software.fit and len(software.fit.chips) == 1 and system.name not in software.fit.chips:
+        sentences.append(f"The profile was fitted to {software.fit.chips[0]} alone, and says little about this chip.")
+    return " ".join(sentences)

@@ -17,7 +17,7 @@ from maialab.units import show
 # The briefs.
 STEP, STALL, USERS, OUTPUTS = 0.012, 0.18, 16, 200
 CONTEXT, BATCH = 8192, 32
-RUNS, TAIL = 3, 0.28
+RUNS, TAIL = 3, 0.32
 LIMIT, CONFIDENCE = 0.02, 0.9
 
 
@@ -62,15 +62,15 @@ def coverage(answer: object) -> Verdict:
         ([10, 20, 30, 40], [11, 19, 90, 41], 1.5, "Return a share from 0 to 1, of the rows inside their interval."),
         ([10, 10, 10, 10], [10, 2, 3, 11], 1.5, "A measurement can miss on either side."),
         ([10, 10], [6, 14], 1.5, "The interval runs from the prediction over the factor to the prediction times it."),
-        ([10, 10], [14.5, 7], 1.5, "Use the same factor on both sides, not the same percentage."),
+        ([10, 10], [18, 7], 1.5, "Use the same factor on both sides, not the same percentage."),
     ]
     named = [({"predicted": np.array(p), "measured": np.array(m), "factor": f}, hint) for p, m, f, hint in cases]
     return judge_function(answer, _coverage, named, "An interval is a claim, and this is its test.")
 
 
 def candidates() -> Measurements:
-    """The runs of exercise 13.4: Qwen3-32B on H100s under SGLang."""
-    return evidence.load_measurements("serving").where(source="aic-runs", chip="h100", engine="sglang")
+    """The runs of exercise 13.4: Qwen3-32B on H100s under TensorRT-LLM."""
+    return evidence.load_measurements("serving").where(chip="h100", model="qwen3-32b", engine="trtllm")
 
 
 def three_runs(answer: object) -> Verdict:
@@ -80,12 +80,12 @@ def three_runs(answer: object) -> Verdict:
     if not all(isinstance(pick, Integral) and 0 <= int(pick) < len(runs) for pick in picks) or len({*picks}) != RUNS:
         raise InputError(f"Expected {RUNS} different row numbers from 0 to {len(runs) - 1}, and got {quoted(answer)}.")
     chosen = [runs.rows[pick] for pick in sorted({*picks})]
-    fit = evidence.calibrate(Measurements(tuple(chosen)))
+    fit = evidence.calibrate(Measurements(tuple(chosen)), base="ideal")
     rest = evidence.validate(runs.keeping(lambda row: row not in chosen), software=fit.software)
     message = f"On your own runs the median error is {fit.after.median_error:.0%}."
     message += f" On the other {rest.rows}, the 90th percentile is {rest.p90_error:.1%}."
     if rest.p90_error > TAIL:
-        message += " Choose runs that spend their time on different things."
+        message += " Choose runs that spend their time on different things: reading, fixed costs and prefill."
     return Verdict(rest.p90_error <= TAIL, message, parity(rest, "tp"))
 
 

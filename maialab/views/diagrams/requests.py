@@ -19,7 +19,7 @@ def closed_loop(step: float, stall: float, users: int = 3, outputs: int = 6) -> 
         diagram.text(x + width / 2, 5.5, show(length, "s", 2), size=8.5)
         for user in range(users):
             color, text = (
-                ("blue", "") if newcomer is None else ("green", "prompt") if user == newcomer else ("orange", "stalled")
+                ("blue", "") if newcomer is None else ("green", "prompt") if user == newcomer else ("orange", "slowed")
             )
             diagram.box(x, 8 + 7 * user, width, 5, color, 0.35, text)
         if index == 1:

@@ -1,0 +1,97 @@
+"""The tables of docs/accuracy.md.
+
+    python benchmarks/accuracy.py [SERVING.csv [ATTENTION.csv]]
+
+With no file it scores the tables that come with maialab, in seconds. With the published runs that the profiles cite,
+it also repeats every held-out fit, which takes about a quarter of an hour.
+"""
+
+import argparse
+from collections.abc import Iterator
+
+import numpy as np
+
+from maialab import evidence
+from maialab.evidence import Errors, Measurements, Score, Validation
+from maialab.evidence.holdout import GROUPS, held_out
+from maialab.evidence.recipe import kernel_tables
+
+LONG_KERNEL = 100e-6
+
+
+def cells(errors: Errors) -> str:
+    """Rows, median, 90th percentile and bias, as part of a Markdown table."""
+    return f"| {' | '.join(errors.cells())} |"
+
+
+def long_kernels(kernels: Measurements) -> Measurements:
+    """Those in which the rate matters more than the fixed time."""
+    return kernels.keeping(lambda row: row.seconds > LONG_KERNEL)
+
+
+def covered(result: Validation, spread: float) -> int:
+    """The rows that lie within a spread of their prediction."""
+    return int(np.sum(np.abs(np.log(result.predicted / result.measured)) <= spread))
+
+
+def shipped() -> Iterator[str]:
+    """Errors and coverage on the tables in the package."""
+    for source, errors in evidence.validate().by("source").items():
+        yield f"| `serving`, source `{source}` {cells(errors)}"
+    for table in evidence.TABLES:
+        yield f"| `{table}` {cells(evidence.validate(table).errors)}"
+    spreads = {name: evidence.Draws.of("h100", name).spread for name in ("typical", "nvidia")}
+    for source in evidence.load_measurements().values("source"):
+        runs = evidence.load_measurements().where(source=source)
+        hits = (covered(evidence.validate(runs, software=name), spread) for name, spread in spreads.items())
+        yield f"| The shipped `{source}` | {' | '.join(f'{count / len(runs):.0%}' for count in hits)} |"
+
+
+def nested_coverage(runs: Measurements, tested: Validation, *, per_vendor: bool) -> float:
+    """Coverage when a chip has no say in its constants, nor in any of the fits that set its interval's width."""
+    hits = 0
+    for chip, own in tested.groups("chip").items():
+        others = [row for row in (*runs, *kernel_tables()) if row.labels["chip"] != chip]
+        serving = [row for row in others if not row.is_kernel]
+        inner = (held_out(serving, others, group, None, {}, per_vendor=per_vendor) for group in ("chip", "family"))
+        errors = (Errors.of([s.error for s in scores if isinstance(s, Score)]) for scores in inner)
+        hits += covered(own, max(error.spread for error in errors))
+    return hits / tested.rows
+
+
+def published(runs: Measurements) -> Iterator[str]:
+    """Errors and coverage on the runs behind the profiles."""
+    yield f"| `ideal` | | {cells(evidence.validate(runs, software='ideal').errors_of_all)[2:]}"
+    for title, per_vendor in (("Each vendor's", True), ("`typical`", False)):
+        fitted = evidence.validate(runs, software=None if per_vendor else "typical")
+        yield f"| {title} | Nothing {cells(fitted.errors_of_all)}"
+        tests = {group: evidence.leave_out(runs, group, per_vendor=per_vendor) for group in GROUPS}
+        yield from (f"| {title} | Each {group} {cells(test.errors_of_all)}" for group, test in tests.items())
+        yield f"{title}: nested coverage {nested_coverage(runs, tests['chip'], per_vendor=per_vendor):.1%}"
+        yield repr(tests["chip"].table())
+    vendors = tests["vendor"].groups("vendor")
+    for (name, own), other in zip(vendors.items(), reversed(vendors.values()), strict=True):
+        yield f"{name}, with the other vendor's spread: coverage {covered(own, other.errors.spread) / own.rows:.0%}"
+
+
+def attention(kernels: Measurements) -> Iterator[str]:
+    """Errors on attention kernels by context: on all of them, and on the long ones."""
+    every, long = (evidence.validate(rows).by("context") for rows in (kernels, long_kernels(kernels)))
+    for context, errors in every.items():
+        both = (f"{e.rows} | {e.median_error:.0%} | {e.bias:+.0%}" for e in (errors, long[context]))
+        yield f"| {int(context):,} | {' | '.join(both)} |"
+
+
+def main() -> None:
+    """Print the tables."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("serving", nargs="?")
+    parser.add_argument("attention", nargs="?", default="attention")
+    arguments = parser.parse_args()
+    print(*shipped(), *attention(evidence.load_measurements(arguments.attention)), sep="\n", flush=True)
+    for line in published(evidence.load_measurements(arguments.serving)) if arguments.serving else ():
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,143 @@
+"""Intervals and rankings, against cases whose distribution is known."""
+
+import pickle
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import maialab
+from maialab import InputError
+from maialab.evidence import Draws, software_ranges, uncertainty
+from tests import toys
+
+TYPICAL = maialab.load_software("typical")
+RANGED = 'base = "chip.toml"\nhbm.{} = {{ value = 1e9, low = {}, high = {}, status = "assumed", reason = "A test." }}'
+
+
+def llama(system="maia300", **options):
+    return maialab.decode_step("llama-3.1-70b", system, **{"batch": 32, "context": "8k", "tp": 4} | options)
+
+
+def toy(write, *figure, **options):
+    write("chip.toml", toys.CHIP_FILE.read_text(encoding="utf-8"))
+    chip = write("ranged.toml", RANGED.format(*figure))
+    return maialab.decode_step(toys.model(), chip, 1, 0, **{"software": "ideal"} | options)
+
+
+def test_one_doubtful_figure_by_hand(write):
+    step = toy(write, "bandwidth", 0.5e9, 1.5e9)
+    doubt = uncertainty(step)
+    assert doubt.interval() == approx([step.time / share for share in (1.4, 1.0, 0.6)], rel=0.02)
+    assert doubt.interval(lambda s: 1 / s.time, coverage=0.5) == approx(np.array([0.75, 1, 1.25]) / step.time, rel=0.02)
+    ((name, share, at_low, at_high),) = doubt.ranking()
+    assert (name, share) == ("hbm.bandwidth", approx(1, abs=0.02))
+    assert (at_low, at_high) == approx((step.time / 0.55, step.time / 1.45), rel=0.02)
+
+
+def test_with_nothing_doubtful_the_ideal_has_no_width():
+    doubt = uncertainty(toys.step())
+    assert doubt.interval() == approx([toys.step().time] * 3) and doubt.ranking() == []
+    assert "no error of the model is added" in doubt.notes[0]
+
+
+def test_draws_that_do_not_fit_are_counted_and_left_out(write):
+    needed = float(toys.step().memory_per_chip)
+    doubt = uncertainty(toy(write, "capacity", needed / 2, 1e9), draws=10**5)
+    assert 1 - doubt.fits == approx(needed / 2 / 1e9, rel=0.5) and np.isfinite(doubt.interval()).all()
+    assert "impossible in some draws" in doubt.notes[1]
+    assert np.isnan(uncertainty(llama(batch=10**6)).interval()).all()
+
+
+@pytest.mark.parametrize(
+    ("system", "software", "left_out"),
+    [
+        ("h100", "typical", "chip"),
+        ("gb300-nvl72", "nvidia", "chip"),
+        ("mi300x", "nvidia", "vendor"),
+        ("maia300", "typical", "vendor"),
+        ("tpu-v7", "typical", "vendor"),
+    ],
+)
+def test_the_error_is_that_of_what_was_left_out(system, software, left_out):
+    draws, recorded = Draws.of(system, software), TYPICAL.evidence | maialab.load_software(software).evidence
+    spread = max(
+        recorded[f"{group}_left_out_spread"] for group in (("chip", "family"), ("vendor",))[left_out == "vendor"]
+    )
+    assert np.mean(np.abs(np.log(draws.slowdown)) <= spread) == approx(0.8, abs=0.015)
+    assert (draws.left_out, "memory_efficiency" in draws.inputs) == (left_out, left_out == "vendor")
+
+
+def test_an_unmeasured_vendors_efficiency_spans_the_gpus_and_microsofts_own_figures():
+    nvidia, amd = map(maialab.load_software, ("nvidia", "amd"))
+    assert (
+        software_ranges().items()
+        >= {
+            "kernel_latency": (nvidia.kernel_latency, amd.kernel_latency),
+            "memory_efficiency": (0.514, max(nvidia.memory_efficiency, amd.memory_efficiency)),
+            "compute_efficiency": (min(nvidia.compute_efficiency, amd.compute_efficiency), 0.9969),
+        }.items()
+    )
+    drawn = Draws.of("maia300").software
+    for name, ends in software_ranges().items():
+        assert (getattr(drawn, name).min(), getattr(drawn, name).max()) == approx(ends, abs=(ends[1] - ends[0]) / 500)
+
+
+def test_what_a_reader_has_set_is_not_drawn():
+    system = maialab.load_system("maia300").replace({"numa.remote_speed": 0.9})
+    draws = Draws.of(system, TYPICAL.replace({"memory_efficiency": 0.9}))
+    assert (draws.system["numa.remote_speed"], draws.software.memory_efficiency) == (0.9, 0.9)
+    assert draws.left_out == "vendor" and {"numa.local_share", "compute_efficiency"} <= set(draws.inputs)
+    same = llama(software=TYPICAL.replace({"knee": TYPICAL.knee}))
+    assert uncertainty(same).interval() == uncertainty(llama()).interval()
+
+
+def test_a_few_rows_can_widen_an_interval_but_not_narrow_it():
+    def spread(rows, held_out):
+        evidence = {"rows": rows, "chip_left_out_spread": held_out, "family_left_out_spread": held_out}
+        return Draws.of("h100", maialab.Software("own", 0.7, evidence=evidence)).spread
+
+    assert [spread(2, 0.03), spread(2, 0.9), spread(200, 0.03)] == [Draws.of("h100").spread, 0.9, 0.03]
+
+
+def test_shares_of_variance_by_hand():
+    draws = Draws.of("maia300")
+    a, b = (draws.inputs[name] for name in ("memory_efficiency", "energy.hbm"))
+    ranking = draws.ranking(np.exp(2 * a / a.std() + b / b.std()))
+    assert {i.name: i.share for i in ranking} == approx({"memory_efficiency": 0.8, "energy.hbm": 0.2}, abs=0.025)
+
+
+def test_a_drawn_step_is_still_physical():
+    step = maialab.prefill("llama-3.1-70b", "maia300", 1, "8k", weights="fp8")
+    doubt = uncertainty(step)
+    drawn, limit = doubt.drawn, step.under(doubt.draws.system, maialab.load_software("ideal"))
+    assert (drawn.time >= limit.time * (1 - 1e-12)).all() and (drawn.time < 1.000001 * limit.time).any()
+    assert (drawn.power_per_chip <= drawn.system["power.tdp"] * (1 + 1e-12)).all() and (drawn.energy > 0).all()
+    assert sum(drawn.breakdown.values()) == approx(drawn.time) and drawn.tokens_per_s == approx(8192 / drawn.time)
+    assert pickle.loads(pickle.dumps(drawn)).breakdown["tensor"] == approx(drawn.breakdown["tensor"])
+
+
+def test_each_point_of_a_sweep_gets_the_interval_that_it_would_alone():
+    maia, speeds, batches = maialab.load_system("maia300"), [9e12, 18e12], [1, 8, 64]
+    sweep = uncertainty(llama(maia.replace({"hbm.bandwidth": np.c_[speeds]}), batch=batches), draws=500)
+    alone = uncertainty(llama(maia.replace({"hbm.bandwidth": speeds[1]}), batch=batches[2]), draws=500)
+    assert sweep.interval().low.shape == (2, 3)
+    assert [end[1, 2] for end in sweep.interval("energy")] == approx(alone.interval("energy"))
+    with pytest.raises(InputError, match="one point"):
+        sweep.ranking()
+
+
+@pytest.mark.parametrize("name", maialab.system_names())
+def test_every_system_has_an_interval_around_its_prediction(name):
+    step = maialab.decode_step("llama-3.1-8b", name, 8, "1k")
+    low, _, high = uncertainty(step, draws=1000).interval()
+    assert step.time / 2 < low < step.time < high < 3 * step.time
+
+
+def test_limits_and_names():
+    with pytest.raises(InputError, match="the limit is 20,000,000"):
+        uncertainty(llama(batch=np.arange(1, 3000)))
+    with pytest.raises(InputError, match="draws: must be"):
+        uncertainty(llama(), draws=5)
+    with pytest.raises(InputError, match="Did you mean 'tokens_per_s'"):
+        uncertainty(llama(), draws=100).interval("token_per_s")
