@@ -178,6 +178,13 @@ def as_count(name: str, value: object, least: float, most: float) -> Real:
     return count
 
 
+def as_whole(name: str, value: object, least: int, most: int) -> int:
+    """An argument that is one count, and not an array of them, as an int."""
+    if isinstance(count := as_count(name, value, least, most), np.ndarray):
+        raise InputError(f"{name}: expected one number, not an array.")
+    return int(count)
+
+
 def number(value: float, digits: int = 3) -> str:
     """A number to `digits` significant figures. Digits before the point are all kept.
 

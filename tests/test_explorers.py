@@ -51,10 +51,10 @@ def test_unknown_names_are_refused():
         EXPLORERS["roofline"].view(colour=1)
 
 
-def test_the_course_imports_nothing_but_numpy():
+def test_the_course_imports_nothing_but_numpy_and_simpy():
     code = (
         "import sys, numpy.random; before = set(sys.modules);"
         "import maialab.course.explorers, maialab.course.exercises;"
-        "print({m.partition('.')[0] for m in set(sys.modules) - before} - set(sys.stdlib_module_names) - {'numpy'})"
+        "print({m.partition('.')[0] for m in set(sys.modules) - before} - {*sys.stdlib_module_names, 'numpy'})"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").strip() == "{'maialab'}"
+    assert eval(subprocess.check_output([sys.executable, "-c", code], encoding="utf-8")) == {"maialab", "simpy"}

@@ -33,3 +33,7 @@ def chip(changes=None):
 def step(config=None, changes=None, batch=1, context=0, **options):
     options = {"software": "ideal"} | options
     return maialab.decode_step(model(**config or {}), chip(changes), batch, context, **options)
+
+
+def tiled(changes=None):
+    return maialab.load_system(CHIP_FILE.with_name("toy_tiles.toml")).replace(changes or {})

@@ -141,7 +141,33 @@ class Bars:
         return "\n".join([f"{self.axis.label} for {'; '.join(self.rows)}", *parts])
 
 
-Chart: TypeAlias = Lines | Bars
+@dataclass(frozen=True)
+class Timeline:
+    """Lanes of spans over time. A span is its start, its end, and a name that `colors` gives a colour."""
+
+    axis: Axis
+    lanes: Mapping[str, Sequence[tuple[float, float, str]]]
+    colors: Mapping[str, str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The chart for JSON. Each span is its lane's number, its start and its end."""
+        parts: dict[str, list[list[float]]] = {}
+        for lane, spans in enumerate(self.lanes.values()):
+            for start, end, name in spans:
+                parts.setdefault(name, []).append([lane, start, end])
+        listed = [{"name": name, "spans": spans, "color": COLORS[self.colors[name]]} for name, spans in parts.items()]
+        return {"kind": "timeline", "x": vars(self.axis), "rows": list(self.lanes), "parts": listed}
+
+    def summary(self) -> str:
+        """Each lane's busy time and last moment, as text."""
+        lanes = (
+            f"{name}: busy {_short(math.fsum(end - start for start, end, _ in spans))}, until {_short(spans[-1][1])}"
+            for name, spans in self.lanes.items()
+        )
+        return "\n".join([self.axis.label, *lanes])
+
+
+Chart: TypeAlias = Lines | Bars | Timeline
 
 
 def _short(value: float) -> str:

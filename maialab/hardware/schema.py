@@ -74,6 +74,10 @@ def _count(meaning: str, least: float = 1, **options: Any) -> Key:
     return Key(meaning, kind="count", limits=(least, 1e9), **options)
 
 
+def _width(meaning: str) -> Key:
+    return _count(meaning, doubles=True)
+
+
 _SHARE = (0.0, 1.0)
 _LINK = (0.0, 1e18)
 
@@ -82,6 +86,10 @@ KEYS: Mapping[str, Key] = {
     "chip.area": Key("Silicon area, without HBM", "mm²"),
     "chip.transistors": Key("Transistors"),
     "chip.dies": _count("Dies in the package, without HBM"),
+    "package.memory_dies": _count("Dies that hold the HBM controllers; 0 if the compute dies do", 0),
+    "package.io_dies": _count("Dies that hold the network ports; 0 if the compute dies do", 0),
+    "package.link_bandwidth": Key("Link between two dies, one way", "B/s"),
+    "package.link_latency": Key("Time to cross from one die to another", "s"),
     "chip.clusters": _count("Clusters of tiles"),
     "chip.tiles": _count("Working tiles in the chip"),
     "chip.clock": Key("Clock", "Hz"),
@@ -89,7 +97,12 @@ KEYS: Mapping[str, Key] = {
     "cluster.spare_tiles": _count("Tiles in a cluster that are built but switched off", 0),
     "cluster.built_tiles": _count("Tiles in a cluster, spares included"),
     "cluster.sram": Key("SRAM that a cluster's tiles share (CSRAM)", "B"),
+    "cluster.sram_width": _width("Bytes per cycle into and out of a CSRAM, together"),
+    "cluster.dma_width": _width("Bytes per cycle through a cluster's DMA, each way"),
     "tile.sram": Key("SRAM in a tile (TSRAM)", "B"),
+    "tile.banks": _width("Banks of a TSRAM"),
+    "tile.bank_width": _width("Bytes per cycle from one bank"),
+    "tile.dma_width": _width("Bytes per cycle through a tile's DMA, each way"),
     "tile.macs": Key("Multiply-adds per cycle in a tile's tensor unit, at relative speed 1"),
     **{f"tile.speed.{path}": Key(f"Relative speed of the tensor unit in {path}") for path in DATAPATHS},
     "tile.vector_lanes": _count("FP32 lanes in a tile's vector processor"),
@@ -103,13 +116,24 @@ KEYS: Mapping[str, Key] = {
     },
     "compute.vector": Key("Peak FP32 rate of the vector units", "op/s", required=True),
     "compute.softmax_ops": Key("Vector operations per attention score", default=8.0),
+    "compute.cast_ops": Key("Vector operations to round one value to a block or 8-bit format"),
     "compute.converts_in_dma": Key("Whether formats are converted free, in transit", kind="flag", default=False),
     "sram.capacity": Key("On-chip SRAM", "B", limits=(0.0, 1e18), default=0.0),
     "sram.bandwidth": Key("SRAM bandwidth", "B/s"),
+    "sram.latency": Key("Time for a DMA's first byte to come out of SRAM", "s"),
+    "noc.tile_width": _width("Bytes per cycle on a link between a cluster's tiles, each way"),
+    "noc.mesh_width": _width("Bytes per cycle on a link between clusters, each way"),
+    "noc.hop_cycles": _count("Cycles to cross one link of the NoC", 0),
+    "noc.control_plane": Key("Whether signals have wires of their own, apart from data", kind="flag"),
+    "control.issue_cycles": _count("Cycles for a control processor to queue one instruction", 0),
+    "control.signal_cycles": _count("Cycles for a synchroniser to pass on a signal", 0),
+    "control.semaphores": _count("Semaphores that one instruction can wait on, and signal"),
     "hbm.kind": Key("HBM generation", kind="text"),
     "hbm.stacks": _count("HBM stacks"),
     "hbm.capacity": Key("HBM capacity", "B", required=True),
     "hbm.bandwidth": Key("HBM bandwidth", "B/s", required=True),
+    "hbm.latency": Key("Time for a DMA's first byte to come out of HBM", "s"),
+    "numa.page": Key("Run of bytes that interleaving keeps in one region", "B"),
     "numa.regions": _count("Regions with HBM of their own", default=1.0),
     "numa.local_share": Key("Share of HBM bytes read by their own region", limits=_SHARE, default=1.0),
     "numa.remote_speed": Key("Speed of a remote read, relative to a local one", limits=(1e-3, 1.0), default=1.0),
@@ -120,6 +144,11 @@ KEYS: Mapping[str, Key] = {
     "energy.hbm": Key("Energy to bring data from HBM to a tile", "J/B", required=True),
     "energy.tensor": Key("Energy of an 8-bit tensor operation; it scales with width", "J/op", required=True),
     "energy.vector": Key("Energy of a vector operation", "J/op", default=0.0),
+    "energy.tile_sram": Key("Energy to read or write TSRAM", "J/B"),
+    "energy.cluster_sram": Key("Energy to read or write CSRAM", "J/B"),
+    "energy.tile_hop": Key("Energy to cross a link between a cluster's tiles", "J/B"),
+    "energy.mesh_hop": Key("Energy to cross a link between clusters", "J/B"),
+    "energy.die_link": Key("Energy to cross from one die to another", "J/B"),
     "energy.link": Key("Energy in the packages to send data between chips", "J/B", default=0.0),
     "fabric.ports": _count("Network ports"),
     "fabric.port_bandwidth": Key("Bandwidth of a port, one way", "B/s"),

@@ -44,9 +44,13 @@ class KernelTime(NamedTuple):
         return np.array(list(self.parts))[np.argmax(np.broadcast_arrays(*self.parts.values()), axis=0)]
 
 
-def _setting(system: System, software: Software, weights: Format = _BF16, kv: Format = _BF16) -> Setting:
+def _setting(
+    system: System, software: Software, weights: Format = _BF16, kv: Format = _BF16, activations: Format | None = None
+) -> Setting:
     one_chip = Layout(1.0, 1.0, 1.0, 1.0, 1.0)
-    return Setting(_NO_MODEL, system.values, software, Precision(weights, None, kv), Routing.checked(0, 0), one_chip)
+    return Setting(
+        _NO_MODEL, system.values, software, Precision(weights, activations, kv), Routing.checked(0, 0), one_chip
+    )
 
 
 def _priced(setting: Setting, items: Sequence[Work | Transfer]) -> KernelTime:
@@ -60,9 +64,11 @@ def _priced(setting: Setting, items: Sequence[Work | Transfer]) -> KernelTime:
     return KernelTime(time, parts | {"power": time - unthrottled})
 
 
-def gemm_time(system: System, software: Software, format: Format, m: Real, n: int, k: int) -> KernelTime:
+def gemm_time(
+    system: System, software: Software, format: Format, m: Real, n: int, k: int, *, activations: Format | None = None
+) -> KernelTime:
     """The product of [m, k] activations and [n, k] weights that start in HBM."""
-    setting = _setting(system, software, weights=format)
+    setting = _setting(system, software, weights=format, activations=activations)
     (product,) = Matmuls(setting, _NO_MODEL.head, [Matrix("weights", k, n, "none")], 1.0).products
     return _priced(setting, [product.work("ffn", m, round_up(m, system["tensor.rows"]))])
 

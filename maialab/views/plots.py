@@ -36,6 +36,7 @@ STYLE: Any = {
     "axes.facecolor": "white",
 }
 
+_ROW_HEIGHTS = {"bars": 0.42, "timeline": 0.3}  # inches
 _LINE_STYLES: dict[str, dict[str, Any]] = {
     "line": {},
     "dashed": {"linestyle": "--"},
@@ -50,10 +51,10 @@ def draw(chart: Chart) -> Figure:
     """A chart as a matplotlib figure."""
     data = chart.to_dict()
     with mpl.rc_context(STYLE):
-        height = 4.1 if data["kind"] == "lines" else 1.3 + 0.42 * len(data["rows"])
+        height = 4.1 if data["kind"] == "lines" else 1.3 + _ROW_HEIGHTS[data["kind"]] * len(data["rows"])
         figure = Figure((WIDTH, height), layout="constrained")
         axes = figure.subplots()
-        named = (_lines if data["kind"] == "lines" else _bars)(axes, data)
+        named = {"lines": _lines, "bars": _bars, "timeline": _timeline}[data["kind"]](axes, data)
         if named:
             handles, labels = zip(*named, strict=True)
             columns = max(1, min(len(labels), 72 // (max(map(len, labels)) + 5)))
@@ -106,6 +107,26 @@ def _bars(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
     _label(axes.xaxis, data["x"])
     axes.grid(axis="x")
     return (named if len(named) > 1 else []) + marks
+
+
+def _timeline(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
+    named = []
+    for part in data["parts"]:
+        lanes, starts, ends = np.array(part["spans"]).T
+        # A white edge parts neighbours, but would hide a sliver.
+        edges = np.where(ends - starts > data["x"]["limits"][1] / 150, 0.6, 0.0)
+        named.append(
+            (
+                axes.barh(lanes, ends - starts, 0.7, starts, color=part["color"], edgecolor="white", linewidth=edges),
+                part["name"],
+            )
+        )
+    axes.set_yticks(range(len(data["rows"])), data["rows"])
+    axes.tick_params(axis="y", length=0)
+    axes.set(xlim=data["x"]["limits"], ylim=(len(data["rows"]) - 0.4, -0.6))
+    _label(axes.xaxis, data["x"])
+    axes.grid(axis="x")
+    return named
 
 
 def _label(axis: DrawnAxis, data: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import importlib.metadata
 import io
 import shutil
 import subprocess
@@ -9,10 +10,13 @@ import sys
 import tarfile
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
+
+import simpy
 
 import maialab
 
@@ -127,6 +131,15 @@ class Archive(NamedTuple):
     data: bytes
 
 
+def _simpy() -> Iterator[tuple[str, bytes]]:
+    """The installed SimPy, which is pure Python, with its licence."""
+    root = Path(simpy.__file__).parent
+    yield from ((path.relative_to(root.parent).as_posix(), path.read_bytes()) for path in sorted(root.rglob("*.py")))
+    for file in importlib.metadata.files("simpy") or ():
+        if file.name.startswith("LICENSE"):
+            yield f"simpy/{file.name}", file.read_binary()
+
+
 def package_archive() -> Archive:
     """The layers of maialab that run in the browser, named by their content so that no stale copy is cached."""
     root = Path(maialab.__file__).parent
@@ -137,4 +150,6 @@ def package_archive() -> Archive:
             if wanted and path.relative_to(root).parts[0] not in ("views", "cli"):
                 entry = zipfile.ZipInfo(path.relative_to(root.parent).as_posix())
                 archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+        for name, data in _simpy():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return Archive(f"maialab-{hashlib.sha256(buffer.getvalue()).hexdigest()[:12]}.zip", buffer.getvalue())

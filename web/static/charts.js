@@ -59,6 +59,20 @@
     };
   }
 
+  function timeline(chart, width) {
+    const spans = chart.parts.flatMap(({ spans, color }) => spans.map(([lane, from, to]) => ({ lane, from, to, color })));
+    const wide = ({ from, to }) => (to - from) * width > 4 * chart.x.limits[1];
+    const bar = { y: ({ lane }) => chart.rows[lane], x1: "from", x2: "to", fill: "color" };
+    // A gap parts neighbours, but would hide a sliver.
+    const marks = [Plot.barX(spans.filter(wide), { ...bar, insetRight: 1 }), Plot.barX(spans.filter((s) => !wide(s)), bar)];
+    const y = { domain: chart.rows, label: null, tickSize: 0, padding: 0.25 };
+    return {
+      options: { height: 50 + 28 * chart.rows.length, marginLeft: 112, marginTop: 4, y, marks },
+      x: scale(chart.x, [], width - 112),
+      key: chart.parts,
+    };
+  }
+
   function legend(entries) {
     const list = Object.assign(document.createElement("ul"), { className: "maia-legend" });
     for (const { name, color, style } of entries) {
@@ -70,7 +84,7 @@
   }
 
   window.maiaChart = (chart, width, description) => {
-    const { options, x, key } = { lines, bars }[chart.kind](chart, width);
+    const { options, x, key } = { lines, bars, timeline }[chart.kind](chart, width);
     const svg = Plot.plot({
       ...options,
       width,

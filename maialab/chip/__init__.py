@@ -1,0 +1,49 @@
+"""Maia's software-defined dataflow machine, event by event. A program moves real numbers, and is timed.
+
+1. `machine` builds memories, engines and links from a system's figures; `noc` finds the way between them.
+2. `program` is the builder: `buffers` are allocated, and `instructions` wait on and signal semaphores.
+3. `simulator` plays the queues on SimPy, and `races` proves that no other timing would change the result.
+4. `profile` is the outcome. `patterns` holds ready-made programs.
+
+Beside it, `caches` models a cache for comparison, and `dies` the yield and cost of silicon.
+
+>>> from maialab import chip
+>>> run = chip.patterns.gemm("maia300", 32, 4096, 4096, "fp8").run()
+>>> run.bytes["hbm"] >= 4096 * 4096
+True
+"""
+
+from maialab.chip import caches, dies, patterns
+from maialab.chip.buffers import PLACEMENTS, Buffer, View
+from maialab.chip.faults import DeadlockError, OverflowedError, ProgramError, RaceError, UnwrittenError
+from maialab.chip.instructions import Instruction, Semaphore
+from maialab.chip.machine import Machine
+from maialab.chip.placement import split
+from maialab.chip.profile import Run
+from maialab.chip.program import Cluster, Program, Tile
+from maialab.chip.rings import Ring, handover, together
+
+__all__ = [
+    "PLACEMENTS",
+    "Buffer",
+    "Cluster",
+    "DeadlockError",
+    "Instruction",
+    "Machine",
+    "OverflowedError",
+    "Program",
+    "ProgramError",
+    "RaceError",
+    "Ring",
+    "Run",
+    "Semaphore",
+    "Tile",
+    "UnwrittenError",
+    "View",
+    "caches",
+    "dies",
+    "handover",
+    "patterns",
+    "split",
+    "together",
+]

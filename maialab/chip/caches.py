@@ -1,0 +1,93 @@
+"""A cache, to set beside the scratchpad: how many blocks each must fetch for one stream of accesses.
+
+A block is anything hashable, and all blocks have one size. The caches are fully associative and pay nothing for
+their tags, which flatters them.
+"""
+
+import heapq
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
+
+from maialab.errors import InputError
+from maialab.units import as_whole
+
+MAX_ACCESSES = 10_000_000
+
+
+def lru(stream: Sequence[Hashable], capacity: int) -> list[bool]:
+    """Whether each access misses, in a cache of `capacity` blocks that evicts the least recently used.
+
+    >>> sum(lru("abcabcabc", capacity=2))
+    9
+    """
+    room, held, misses = as_whole("capacity", capacity, 1, 2**31 - 1), OrderedDict[Hashable, None](), []
+    for block in stream:
+        misses.append(block not in held)
+        held[block] = None
+        held.move_to_end(block)
+        if len(held) > room:
+            held.popitem(last=False)
+    return misses
+
+
+def optimal(stream: Sequence[Hashable], capacity: int) -> list[bool]:
+    """The same under Belady's rule, which evicts the block that is needed furthest ahead. No policy misses less.
+
+    It needs the future, so no cache can follow it. A scratchpad's program knows the future, and can.
+
+    >>> sum(optimal("abcabcabc", capacity=2))
+    6
+    """
+    room, following, seen = as_whole("capacity", capacity, 1, 2**31 - 1), [0] * len(stream), dict[Hashable, int]()
+    for position in reversed(range(len(stream))):
+        following[position], seen[stream[position]] = seen.get(stream[position], len(stream)), position
+    held: dict[Hashable, int] = {}
+    furthest: list[tuple[int, int]] = []
+    misses = []
+    for position, block in enumerate(stream):
+        misses.append(block not in held)
+        while block not in held and len(held) >= room:
+            # An entry is stale if its block has been used since.
+            if held.get(stream[(last := heapq.heappop(furthest)[1])]) == last:
+                del held[stream[last]]
+        held[block] = position
+        heapq.heappush(furthest, (-following[position], position))
+    return misses
+
+
+def pinned(stream: Sequence[Hashable], keep: set[Hashable]) -> list[bool]:
+    """The same in a scratchpad that keeps some blocks once it has fetched them, and streams the rest through one more.
+
+    >>> sum(pinned("abcabcabc", keep={"a"}))
+    7
+    """
+    held: set[Hashable] = set()
+    misses, passing = [], list[Hashable]()
+    for block in stream:
+        misses.append(block not in held and block not in passing)
+        if block in keep:
+            held.add(block)
+        else:
+            passing = [block]
+    return misses
+
+
+def product_stream(m: int, n: int, k: int, side: int = 1) -> list[tuple[str, int, int]]:
+    """The accesses of a product of m × k by n × k blocks, which makes `side` × `side` of its sums at a time."""
+    m, n, k, side = (
+        as_whole(name, x, 1, 2**31 - 1) for name, x in zip(("m", "n", "k", "side"), (m, n, k, side), strict=True)
+    )
+    if 3 * m * n * k > MAX_ACCESSES:
+        raise InputError(
+            f"That makes {3 * m * n * k:,} accesses, and the limit is {MAX_ACCESSES:,}. Use larger blocks."
+        )
+
+    def accesses() -> Iterator[tuple[str, int, int]]:
+        for top in range(0, m, side):
+            for left in range(0, n, side):
+                for term in range(k):
+                    for row in range(top, min(top + side, m)):
+                        for column in range(left, min(left + side, n)):
+                            yield from (("x", row, term), ("w", column, term), ("y", row, column))
+
+    return list(accesses())

@@ -1,0 +1,135 @@
+"""An instruction waits on semaphores, runs one operation on one engine, and signals semaphores."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import NamedTuple, TypeAlias
+
+from maialab.arrays import Array
+from maialab.chip.buffers import View
+from maialab.chip.faults import ProgramError
+from maialab.chip.machine import Place
+from maialab.chip.noc import Route
+from maialab.errors import quoted
+
+# Each has a queue, which runs in order. A DMA has one for each direction.
+ENGINES: Mapping[str, tuple[str, ...]] = {
+    "tile": ("load", "tensor", "vector", "store"),
+    "cluster": ("load", "store"),
+    "chip": ("receive", "send"),
+}
+
+
+@dataclass(eq=False, slots=True)
+class Semaphore:
+    """A counter that instructions raise, and that others wait for.
+
+    `wait=s` waits for one more signal than that queue has waited for so far, and `signal=s` adds one. `s * 3`
+    does either in a step of three. Every queue keeps its own tally, so one signal can release several queues.
+
+    Attributes:
+        initial: Signals that it starts with, such as a credit for each empty buffer.
+        planned: Those, and the signals of the instructions written so far.
+    """
+
+    name: str
+    initial: int
+    number: int
+    planned: int = 0
+
+    def __mul__(self, count: int) -> "Step":
+        if not isinstance(count, Integral) or count < 0:
+            raise ProgramError(f"A semaphore's step is a whole number, not {quoted(count)}.")
+        return Step(self, int(count), False)
+
+    __rmul__ = __mul__
+
+    def so_far(self) -> "Step":
+        """A wait for every signal that has been written into the program up to here."""
+        return Step(self, self.planned, True)
+
+
+class Step(NamedTuple):
+    """A number of a semaphore's signals: a further number, or if `absolute`, a total."""
+
+    semaphore: Semaphore
+    amount: int
+    absolute: bool
+
+
+Steps: TypeAlias = Semaphore | Step | Sequence[Semaphore | Step] | None
+
+
+@dataclass(eq=False, slots=True)
+class Queue:
+    """One engine's instructions. `tallies` holds how many of each semaphore's signals it has waited for."""
+
+    place: Place
+    engine: str
+    instructions: list["Instruction"] = field(default_factory=list)
+    tallies: dict[Semaphore, int] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """Such as "tile 0.3 tensor"."""
+        return f"{self.place.name} {self.engine}"
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Sorts queues by place, and then in the order that data flows through them."""
+        return self.place.number, ENGINES[self.place.level].index(self.engine)
+
+    @property
+    def kind(self) -> str:
+        """Such as "tile tensor"."""
+        return f"{self.place.level} {self.engine}"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Instruction:
+    """One operation, with its counts and its price.
+
+    Attributes:
+        seconds: How long it keeps its engine busy with no other traffic.
+        legs: A transfer's routes, one after another, each with its bytes.
+        latency: From its engine's being free until its signals leave.
+        ops, useful_ops: Operations with and without padding.
+        local_bytes: Bytes of its own TSRAM that it reads and writes beyond what its routes count.
+        joules: The energy that is not on a link.
+        compute: From the arrays of `reads` to those of `writes`.
+        rounds: Whether its results must be rounded to their buffers' formats. A plain copy's need not.
+        number, position: Its place in the program, and in its queue.
+        issued: When its control processor has queued it.
+        waits: Semaphores, each with the total that it must reach.
+        signals: Semaphores, each with its step.
+    """
+
+    op: str
+    reads: tuple[View, ...] = ()
+    writes: tuple[View, ...] = ()
+    seconds: float = 0.0
+    legs: tuple[tuple[Route, float], ...] = ()
+    latency: float = 0.0
+    urgent: bool = False
+    ops: float = 0.0
+    useful_ops: float = 0.0
+    local_bytes: float = 0.0
+    joules: float = 0.0
+    compute: Callable[..., Sequence[Array]] | None = None
+    rounds: bool = True
+    queue: Queue = field(init=False)
+    number: int = 0
+    position: int = 0
+    issued: float = 0.0
+    waits: Sequence[tuple[Semaphore, int]] = ()
+    signals: Sequence[tuple[Semaphore, int]] = ()
+
+    @property
+    def text(self) -> str:
+        """What it does, such as "copy a ← x[0:32, :]"."""
+        inputs = [view for view in self.reads if view not in self.writes]
+        targets = ", ".join(map(repr, self.writes[:2])) + ", …" * (len(self.writes) > 2)
+        return f"{self.op} {targets}{' ← ' * bool(inputs)}{', '.join(map(repr, inputs))}".strip()
+
+    def __repr__(self) -> str:
+        return f"#{self.number} ({self.queue.name}: {self.text})" if hasattr(self, "queue") else self.text

@@ -1,0 +1,51 @@
+"""A sum over several chips' arrays, which are buffered in CSRAM and accumulated in TSRAM."""
+
+import math
+
+from maialab.chip.patterns.products import Name
+from maialab.chip.placement import split
+from maialab.chip.program import Program
+from maialab.chip.rings import Ring, handover
+from maialab.units import as_whole
+
+_LONGEST_PIECE = 2**15
+
+
+def reduction(system: Name, peers: int, length: int) -> Program:
+    """`total = own + theirs.sum(axis=0)`, in BF16 with FP32 sums.
+
+    `own`, of [length], starts in HBM. `theirs`, of [peers, length], arrives from the network and never touches HBM.
+    """
+    chip = Program(system)
+    peers, length = as_whole("peers", peers, 1, 2**16), as_whole("length", length, 1, 2**31 - 1)
+    own, total = chip.input("own", length, "bf16"), chip.output("total", length, "bf16")
+    theirs = chip.remote("theirs", (peers, length), "bf16", incoming=True)
+    values, tiles = chip.machine.values, len(chip.clusters[0].tiles)
+    piece = int(min(_LONGEST_PIECE, values["tile.sram"] // 10, values["cluster.sram"] // (10 * tiles)))
+    rounds = math.ceil(length / (piece * len(chip.tiles)))
+    inboxes = [Ring(cluster, "inbox", piece * tiles, "bf16", 4) for cluster in chip.clusters]
+    outboxes = [cluster.alloc("outbox", piece * tiles, "bf16") for cluster in chip.clusters]
+    buffers = {
+        t: (Ring(t, "term", piece, "bf16"), t.alloc("sums", piece), t.alloc("result", piece, "bf16"))
+        for t in chip.tiles
+    }
+
+    for number, share in enumerate(filter(None, split(length, rounds * len(chip.clusters)))):
+        turn = number % len(chip.clusters)
+        cluster, inbox, outbox = chip.clusters[turn], inboxes[turn], outboxes[turn]
+        parts = [(tile, part) for tile, part in zip(cluster.tiles, split(len(share), tiles), strict=True) if part]
+        for peer in range(-1, peers):
+            arrived = inbox.next()[: len(share)]
+            mover, source = (cluster, own[share]) if peer < 0 else (chip, theirs[peer, share])
+            mover.copy(arrived, source, **handover(chip, arrived))
+            for tile, part in parts:
+                terms, sums, _ = buffers[tile]
+                term, so_far = terms.next()[: len(part)], sums[: len(part)]
+                tile.copy(term, arrived[part], **handover(chip, term, arrived))
+                tile.vector("add", so_far, 0.0 if peer < 0 else so_far, term, **handover(chip, uses=term))
+        for tile, part in parts:
+            so_far, result = (buffer[: len(part)] for buffer in buffers[tile][1:])
+            tile.vector("cast", result, so_far, **handover(chip, result))
+            tile.copy(outbox[part], result, **handover(chip, outbox, result))
+        cluster.copy(total[share], outbox[: len(share)], **handover(chip, uses=outbox))
+    return chip

@@ -1,0 +1,117 @@
+"""Cutting a matrix product into blocks that fit the SRAM and keep every tile busy."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from maialab.chip.faults import OverflowedError
+from maialab.chip.machine import Machine
+from maialab.chip.placement import split
+from maialab.formats import FORMATS, Format
+from maialab.inference.precision import Precision, datapath
+
+# Smaller copies than this spend too much of their time on fixed costs.
+_LEAST_COPY = 64 * 1024
+# With fewer steps than this, the first load and the last product take a noticeable share of the time.
+_ENOUGH_STEPS = 64
+_SUM_BYTES = 4
+
+
+def operand_formats(machine: Machine, weights: Format, activations: Format | None) -> tuple[Format, Format]:
+    """The formats in which activations and weights enter the tensor unit, by the same rule as in `decode_step`."""
+    inputs = Precision(weights, activations, weights).inputs(weights, machine.values)
+    if machine.system.computes_in(weights):
+        return inputs, weights
+    return inputs, inputs if inputs.element_bits > weights.element_bits else FORMATS["bf16"]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How `y = x @ w.T` is cut. Clusters divide the rows of `w`, and a cluster's tiles form a grid.
+
+    Attributes:
+        rows: For each pass, the rows of `x` for each row of the grid.
+        columns: For each cluster and each of its passes, the rows of `w` for each column of the grid.
+        steps: The pieces of the summed axis.
+    """
+
+    rows: list[list[range]]
+    columns: list[list[list[range]]]
+    steps: list[range]
+
+    @property
+    def block(self) -> tuple[int, int, int]:
+        """The largest block of a tile: its rows, its columns and its terms."""
+        return len(self.rows[0][0]), len(self.columns[0][0][0]), len(self.steps[0])
+
+
+def _passes(whole: range, passes: int, width: int, unit: int) -> list[list[range]]:
+    pieces = [whole[part.start : part.stop] for part in split(len(whole), passes * width, unit)]
+    return [pieces[start : start + width] for start in range(0, len(pieces), width)]
+
+
+def _grids(machine: Machine, m: int, n: int, area: int, side: int | None) -> Iterator[Tiling]:
+    """A tiling for each shape of grid, with the largest blocks that hold at most `area` sums."""
+    tiles, shares = len(machine.tiles[0]), split(n, len(machine.clusters))
+    unit_m, unit_n = (int(machine.values[f"tensor.{name}"]) for name in ("rows", "columns"))
+    for height in (h for h in range(1, tiles + 1) if tiles % h == 0):
+        tallest = max((side or math.isqrt(area)) // unit_m, 1) * unit_m
+        rows = _passes(range(m), math.ceil(m / (height * tallest)), height, unit_m)
+        widest = max((side or min(area // len(rows[0][0]), 2 * math.isqrt(area))) // unit_n, 1) * unit_n
+        passes = math.ceil(len(shares[0]) / (tiles // height * widest))
+        yield Tiling(rows, [_passes(share, passes, tiles // height, unit_n) for share in shares], [])
+
+
+def choose(
+    machine: Machine,
+    shape: tuple[int, int, int],
+    stored: tuple[Format, Format],
+    operands: tuple[Format, Format],
+    *,
+    result_bytes: float,
+    buffers: int,
+    room: float,
+    side: int | None,
+) -> Tiling:
+    """The grid with the least estimated time, within a share `room` of each SRAM. `side` fixes the blocks' size."""
+    (m, n, k), values = shape, machine.values
+    sizes = [max(a.bits_per_value, b.bits_per_value) / 8 for a, b in zip(stored, operands, strict=True)]
+    tile_peak = datapath(operands[1], operands[0], values).peak / values["chip.tiles"]
+    tsram, csram = room * values["tile.sram"], room * values["cluster.sram"]
+
+    def estimate(grid: Tiling) -> float:
+        """Seconds for one term of the sums: the slowest resource, and a little of the others to settle ties."""
+        tall = sum(-(-len(p[0]) // values["tensor.rows"]) * values["tensor.rows"] for p in grid.rows)
+        wide = sum(-(-len(p[0]) // values["tensor.columns"]) * values["tensor.columns"] for p in grid.columns[0])
+        down, across = len(grid.rows), len(grid.columns[0])
+        seconds = (
+            2 * tall * wide / tile_peak,
+            (across * m * sizes[0] + down * n * sizes[1]) / values["hbm.bandwidth"],
+            (across * tall * sizes[0] + down * wide * sizes[1]) / machine.rate("tile.dma_width"),
+        )
+        return float(max(seconds) + sum(seconds) / 50)
+
+    def terms_that_fit(grid: Tiling) -> tuple[float, float]:
+        """How many terms a step has room for, and the bytes of one in a tile. Each tensor may have a scale too."""
+        height, width = len(grid.rows[0][0]), len(grid.columns[0][0][0])
+        tall, wide = sum(map(len, grid.rows[0])), sum(map(len, grid.columns[0][0]))
+        per_term, scales = height * sizes[0] + width * sizes[1], 16 * buffers
+        in_tile = (tsram - height * width * (_SUM_BYTES + result_bytes) - scales) / (buffers * per_term)
+        in_cluster = (csram - tall * wide * result_bytes - scales) / (2 * buffers * (tall * sizes[0] + wide * sizes[1]))
+        return min(in_tile, in_cluster), per_term
+
+    unit = math.lcm(64, *(format.block or 1 for format in (*stored, *operands)))
+    # The sums get half of a TSRAM, or less if that leaves too little for the operands.
+    area = int(min(tsram / 2 / (_SUM_BYTES + result_bytes), csram / 2 / result_bytes / len(machine.tiles[0])))
+    while not (grids := [g for g in _grids(machine, m, n, max(area, 1), side) if terms_that_fit(g)[0] >= unit]):
+        if side or area < 2:
+            raise OverflowedError(
+                f"A block of {f'{side} by {side} ' * bool(side)}sums, with {buffers} buffers of {unit} terms for each "
+                f"operand, does not fit in the SRAM of {machine.system.title}."
+            )
+        area //= 2
+    grid = min(grids, key=estimate)
+    fits, per_term = terms_that_fit(grid)
+    wanted = max(_LEAST_COPY / per_term, k * len(grid.rows) * len(grid.columns[0]) / _ENOUGH_STEPS)
+    depth = max(int(min(fits, wanted)) // unit, 1) * unit
+    return Tiling(grid.rows, grid.columns, split(k, math.ceil(k / depth), unit))

@@ -1,0 +1,59 @@
+"""Handing buffers from the engines that fill them to the engines that use them, and back."""
+
+from collections.abc import Iterable, Sequence
+
+from maialab.chip.buffers import Buffer, View
+from maialab.chip.instructions import Semaphore
+from maialab.chip.program import Order, Program, Shape, WithSram
+from maialab.formats import Format
+from maialab.units import as_whole
+
+
+class Ring:
+    """Buffers of one shape that are used in turn, so that one can be filled while another is read."""
+
+    def __init__(self, place: WithSram, name: str, shape: Shape, format: str | Format, depth: int = 2) -> None:
+        count = as_whole("buffers", depth, 1, 64)
+        self.buffers = [place.alloc(f"{name}{n}" if count > 1 else name, shape, format) for n in range(count)]
+        self._turn = -1
+
+    def next(self) -> Buffer:
+        """The buffer that was used longest ago."""
+        self._turn += 1
+        return self.buffers[self._turn % len(self.buffers)]
+
+
+def _semaphores(chip: Program, views: View | Iterable[View]) -> list[tuple[Semaphore, Semaphore]]:
+    pairs = []
+    for view in (views,) if isinstance(views, View) else views:
+        buffer = view.buffer
+        if buffer.full is None or buffer.free is None:
+            buffer.full, buffer.free = chip.semaphore(f"{buffer.name} full"), chip.semaphore(f"{buffer.name} free")
+        pairs.append((buffer.full, buffer.free))
+    return pairs
+
+
+def handover(chip: Program, fills: View | Iterable[View] = (), uses: View | Iterable[View] = ()) -> Order:
+    """The `wait` and `signal` of an instruction that fills some buffers and uses others.
+
+    Each buffer gets two semaphores. Filling waits until every earlier use has signalled `free`, and signals `full`.
+    Using waits until every earlier filling has signalled `full`, and signals `free`.
+    """
+    filled, used = _semaphores(chip, fills), _semaphores(chip, uses)
+    return {
+        "wait": [free.so_far() for _, free in filled] + [full.so_far() for full, _ in used],
+        "signal": [full for full, _ in filled] + [free for _, free in used],
+    }
+
+
+def together(chip: Program, copies: Sequence[Buffer]) -> list[Buffer]:
+    """Give some buffers one pair of semaphores, so that a multicast hands them all over as one."""
+    ((full, free),) = _semaphores(chip, copies[0])
+    for copy in copies:
+        copy.full, copy.free = full, free
+    return list(copies)
+
+
+def made(view: View) -> list[View]:
+    """A view for `uses` if the program makes it, and nothing if it is an input, which needs no waiting for."""
+    return [] if view.buffer.is_input else [view]

@@ -1,0 +1,175 @@
+"""Playing a program's queues on SimPy.
+
+Each queue is a process. It waits for its control processor and its semaphores, keeps its engine busy, and signals.
+A DMA is free for its next copy once the last byte has left, so that the latencies of successive copies overlap.
+"""
+
+from bisect import insort
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import simpy
+
+from maialab.chip.bookings import Bookings
+from maialab.chip.buffers import View
+from maialab.chip.deadlocks import explain
+from maialab.chip.faults import DeadlockError
+from maialab.chip.instructions import Instruction, Queue, Semaphore
+from maialab.chip.machine import Place
+from maialab.chip.noc import Noc, Route
+
+SIGNAL_BYTES = 32
+
+_Process = Generator[simpy.Event, Any, None]
+
+
+@dataclass(frozen=True)
+class Record:
+    """What happened to each instruction, by its number.
+
+    Attributes:
+        start, end: When its engine took it up, and was free again.
+        done: When its data had arrived, and its signals left.
+        held_by: The instruction whose signal it last waited for, if one kept it from starting.
+        order: The instructions as they ended.
+    """
+
+    start: list[float]
+    end: list[float]
+    done: list[float]
+    held_by: list[Instruction | None]
+    order: list[Instruction]
+
+
+# The count that it makes, when it leaves, who sends it, and how long it queues on its way to each listener.
+_Signal = tuple[int, float, Instruction, dict[Place, float] | None]
+
+
+class _Counter:
+    """A semaphore during a run."""
+
+    __slots__ = ("count", "listeners", "signals", "sleepers")
+
+    def __init__(self, semaphore: Semaphore) -> None:
+        self.count = semaphore.initial
+        self.signals: list[_Signal] = []
+        self.sleepers: list[tuple[int, simpy.Event]] = []
+        self.listeners: list[Place] = []
+
+    def sleep(self, total: int, wake: simpy.Event) -> simpy.Event:
+        """Have an event fire when the count reaches a total."""
+        insort(self.sleepers, (total, wake), key=itemgetter(0))
+        return wake
+
+    def wake(self) -> None:
+        """Fire the events whose totals have been reached."""
+        while self.sleepers and self.sleepers[0][0] <= self.count:
+            self.sleepers.pop(0)[1].succeed()
+
+
+class _Simulation:
+    def __init__(self, noc: Noc, queues: Sequence[Queue], semaphores: Sequence[Semaphore], count: int) -> None:
+        machine = noc.machine
+        self.noc, self.clock = noc, simpy.Environment()
+        self.record = Record([0.0] * count, [0.0] * count, [0.0] * count, [None] * count, [])
+        self.counters = [_Counter(semaphore) for semaphore in semaphores]
+        self.signal_seconds = machine.figure("control.signal_cycles") * machine.cycle
+        self._delays: dict[Place, dict[Place, float]] = {}
+        self._wires: dict[tuple[Place, Place], Route] = {}
+        self.shared_plane = not machine.values.get("noc.control_plane", True)
+        if self.shared_plane:
+            self._lay_signal_routes(queues)
+        self.links = Bookings(len(noc.links))
+
+    def _lay_signal_routes(self, queues: Sequence[Queue]) -> None:
+        for queue in queues:
+            for semaphore in queue.tallies:
+                if queue.place not in (listeners := self.counters[semaphore.number].listeners):
+                    listeners.append(queue.place)
+        for queue in queues:
+            for semaphore in dict.fromkeys(s for instruction in queue.instructions for s, _ in instruction.signals):
+                for place in self.counters[semaphore.number].listeners:
+                    if wires := self.noc.between(queue.place, place):
+                        costs = tuple((link.number, 1 / link.rate) for link in wires)
+                        self._wires[queue.place, place] = Route({}, costs, 0.0, 0.0)
+
+    def _queued(self, sender: Instruction, counter: _Counter, now: float) -> dict[Place, float]:
+        """How long a signal waits behind data on its way to each place."""
+        routes = {place: self._wires.get((sender.queue.place, place)) for place in counter.listeners}
+        book = self.links.book_urgent if sender.urgent else self.links.book
+        return {place: max(book(route, SIGNAL_BYTES, now)) - now if route else 0.0 for place, route in routes.items()}
+
+    def play(self, queue: Queue) -> _Process:
+        """One engine's life. This loop is where a simulation's time goes, so it keeps what it needs in locals."""
+        clock, links, counters, place = self.clock, self.links, self.counters, queue.place
+        record, timeout, delays = self.record, self.clock.timeout, self._delays.setdefault(queue.place, {})
+        heard: dict[Semaphore, int] = {}
+        now = done = 0.0
+        filling: tuple[View, ...] = ()
+        for instruction in queue.instructions:
+            ready, holder = instruction.issued, None
+            # A copy cannot read what the one before it is still filling.
+            for view in filling:
+                if instruction.reads and view.buffer is instruction.reads[0].buffer:
+                    ready = max(ready, done)
+            if ready < now:
+                ready = now
+            for semaphore, total in instruction.waits:
+                counter = counters[semaphore.number]
+                if counter.count < total:
+                    yield counter.sleep(total, clock.event())
+                signals, position = counter.signals, heard.get(semaphore, 0)
+                count = signals[position - 1][0] if position else semaphore.initial
+                while count < total:
+                    count, time, sender, queued = signals[position]
+                    if (origin := sender.queue.place) not in delays:
+                        delays[origin] = self.signal_seconds + self.noc.delay(self.noc.between(origin, place))
+                    time += delays[origin] + queued[place] if queued else delays[origin]
+                    if time > ready:
+                        ready, holder = time, sender
+                    position += 1
+                heard[semaphore] = position
+            start = now = ready if ready > (present := clock.now) else present
+            # A copy books its links when it starts. Other work needs no event until its end.
+            for route, nbytes in instruction.legs:
+                if now > present:
+                    yield timeout(now - present)
+                ends = (links.book_urgent if instruction.urgent else links.book)(route, nbytes, now)
+                known, end = links.urgent_count, max(ends)
+                while end > now:
+                    yield timeout(end - now)
+                    now = end
+                    if links.urgent_count > known and not instruction.urgent:
+                        known, end = links.push_back(route, ends, known), max(ends)
+                present = now
+            if (end := start + instruction.seconds) > present + 1e-15:
+                yield timeout(end - present)
+                now = end
+
+            number, filling = instruction.number, instruction.writes if instruction.legs else ()
+            if now + instruction.latency > done:
+                done = now + instruction.latency
+            record.start[number], record.end[number], record.done[number] = start, now, done
+            record.held_by[number] = holder
+            record.order.append(instruction)
+            for semaphore, step in instruction.signals:
+                counter = counters[semaphore.number]
+                counter.count = count = counter.count + step
+                queued = self._queued(instruction, counter, now) if self.shared_plane else None
+                counter.signals.append((count, done, instruction, queued))
+                if counter.sleepers and counter.sleepers[0][0] <= count:
+                    counter.wake()
+
+
+def simulate(noc: Noc, queues: Sequence[Queue], semaphores: Sequence[Semaphore], count: int) -> Record:
+    """Play the `count` instructions of some queues. Every instruction runs once at most, so it always ends."""
+    simulation = _Simulation(noc, queues, semaphores, count)
+    for queue in queues:
+        simulation.clock.process(simulation.play(queue))
+    simulation.clock.run()
+    if len(simulation.record.order) < count:
+        counts = {semaphore: simulation.counters[semaphore.number].count for semaphore in semaphores}
+        raise DeadlockError(explain(queues, set(simulation.record.order), counts))
+    return simulation.record

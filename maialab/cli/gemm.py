@@ -1,0 +1,111 @@
+"""`maialab gemm`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import maialab
+from maialab import chip
+from maialab.chip.noc import LEVELS
+from maialab.cli import output
+from maialab.cli.options import Json, figure_value, pairs
+from maialab.course.timelines import timeline
+from maialab.formats import get_format
+from maialab.hardware.schema import key_named
+from maialab.inference.kernels import gemm_time
+from maialab.units import as_whole, show
+
+
+def gemm(
+    m: Annotated[str, Argument(help="Rows of the activations, and of the result.")],
+    n: Annotated[str, Argument(help="Columns of the result.")],
+    k: Annotated[str, Argument(help="Terms in each sum. 8k is 8,192.")],
+    system: Annotated[str, Option(metavar="NAME|PATH", help="A Maia, or a TOML file that describes tiles.")],
+    format: Annotated[str, Option("--format", metavar="FORMAT", help="Of the weights.")] = "bf16",
+    activations: Annotated[str | None, Option(metavar="FORMAT", help="Default: as the weights, or else bf16.")] = None,
+    placement: Annotated[
+        str, Option(metavar="POLICY", help=f"Of the larger input: {', '.join(chip.PLACEMENTS)}.")
+    ] = "local",
+    buffers: Annotated[str, Option(metavar="N", help="For each operand in a tile. 1 allows no overlap.")] = "2",
+    block: Annotated[str | None, Option(metavar="N", help="Most rows and columns of sums in a tile.")] = None,
+    multicast: Annotated[bool, Option(help="Read the shared operand from HBM only once.")] = True,
+    overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a figure.")] = None,
+    trace: Annotated[Path | None, Option(help="Write a .json trace, for Perfetto.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw a timeline, as .png, .svg or .pdf.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Simulate and profile one matrix product, with its operands and its result in HBM."""
+    changes = pairs("--set", overrides, "tile.sram=6MiB", key_named)
+    machine = maialab.load_system(system).replace({key: figure_value(key, text) for key, text in changes.items()})
+    output.check_target(trace, (".json",), machine.files)
+    output.check_target(plot, output.PICTURES, machine.files)
+    sizes = {name: as_whole(name.upper(), text, 1, 2**24) for name, text in zip("mnk", (m, n, k), strict=True)}
+    rows, columns, terms = sizes.values()
+    options = {"buffers": buffers, "block": block, "multicast": multicast}
+    program = chip.patterns.gemm(
+        machine, rows, columns, terms, format, activations=activations, output="bf16", placement=placement, **options
+    )
+    run, inputs, weights = program.run(), program.named["x"].format, get_format(format)
+    # The closed form keeps its activations in SRAM, so it is given the smaller operand for those.
+    if rows > columns and machine.computes_in(weights):
+        limit = gemm_time(
+            machine, maialab.load_software("ideal"), inputs, columns, rows, terms, activations=weights
+        ).time
+    else:
+        limit = gemm_time(
+            machine, maialab.load_software("ideal"), weights, rows, columns, terms, activations=inputs
+        ).time
+    if trace:
+        run.save_trace(trace)
+    if plot:
+        from maialab.views import save  # matplotlib is slow to import
+
+        save(timeline(run), plot)
+    formats = {"format": weights.name, "activations": inputs.name}
+    if as_json:
+        print(output.as_json(sizes | formats | run.to_dict() | {"closed_form_time": float(limit)}))
+        return
+    shape = " × ".join(f"{size:,}" for size in sizes.values())
+    output.say(f"{shape} on {machine.title}, {inputs.name} by {formats['format']}", "bold")
+    _report(run, float(limit))
+    output.say()
+    output.say(
+        "A simulation of our own schedule, with no software overhead. The widths, delays and energies inside a Maia "
+        "are assumed (see `maialab systems`).",
+        "dim",
+    )
+    for path in filter(None, (trace, plot)):
+        output.say(f"Wrote {path}")
+
+
+def _report(run: chip.Run, limit: float) -> None:
+    busy, joules = run.utilisation, sum(run.energy.values())
+    hot = f"over the TDP: if repeated, each takes {show(run.sustained_time, 's')}" * (run.sustained_time > run.time)
+    rows = [
+        ["Time", show(run.time, "s"), f"the closed form, with ideal software, gives {show(limit, 's')}"],
+        [
+            "Arithmetic",
+            show(run.ops["useful"] / run.time, "op/s"),
+            f"tensor units busy {busy['tensor']:.0%}, padding included",
+        ],
+        ["HBM", show(run.bytes["hbm"] / run.time, "B/s"), f"{busy['hbm']:.0%} of its bandwidth"],
+        ["Energy", show(joules, "J"), f"{show(joules / run.time, 'W')}{', ' * bool(hot)}{hot}"],
+        ["Instructions", f"{len(run.instructions):,}", ""],
+    ]
+    output.table(["", "", ""], rows)
+    stalls = run.table()
+    output.table(stalls.header, stalls.rows, numbers=range(1, len(stalls.header)))
+    output.aside("An engine waits for data that another writes, for space that another reads, or for its controller.")
+    busiest = {
+        level: max((run.link_load(link) for link in run.link_bytes if link.level == level), default=0.0)
+        for level in LEVELS
+    }
+    rows = [
+        [level, show(run.bytes[level], "B"), f"{busiest[level]:.0%}", show(run.energy.get(level, 0.0), "J"), meaning]
+        for level, meaning in LEVELS.items()
+        if run.bytes[level]
+    ]
+    output.table(["Level", "Bytes", "Busiest link", "Energy", ""], rows, numbers=(1, 2, 3))
+    rows = [[name, show(t, "s"), f"{t / run.time:.0%}"] for name, t in run.critical_times.items() if t > run.time / 200]
+    output.table(["Critical path", "Time", "Share"], rows, numbers=(1, 2))

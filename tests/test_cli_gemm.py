@@ -1,0 +1,57 @@
+import json
+
+import pytest
+from PIL import Image
+
+from maialab.chip import patterns
+from tests import toys
+
+
+def test_gemm_reports_the_simulators_time_and_writes_its_files(run, tmp_path):
+    trace, plot = tmp_path / "t.json", tmp_path / "t.png"
+    report = json.loads(
+        run(
+            "gemm",
+            "33",
+            "2k",
+            "1000",
+            "--system",
+            "Maia 200",
+            "--format",
+            "MXFP4",
+            "--json",
+            "--trace",
+            trace,
+            "--plot",
+            plot,
+        )
+    )
+    assert report["time"] == patterns.gemm("maia200", 33, 2048, 1000, "mxfp4").run().time > report["closed_form_time"]
+    assert json.loads(trace.read_bytes())["traceEvents"] and Image.open(plot).width > 800
+
+
+def test_each_option_of_gemm_has_its_cost(run):
+    def time(*options):
+        return json.loads(run("gemm", 256, "8k", "1k", "--system", "maia300", "--json", *options))["time"]
+
+    slower = ("--buffers=1", "--no-multicast", "--placement=remote", "--block=32", "--set=hbm.bandwidth=9TB/s")
+    assert min(map(time, slower)) > 1.05 * time()
+
+
+def test_gemm_runs_on_a_readers_chip(run):
+    out = run("gemm", 50, 9, 70, "--system", toys.CHIP_FILE.with_name("toy_tiles.toml"))
+    assert all(words in out for words in ("Toy tiles", "tile tensor", "Critical path", "assumed"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("8 8 8 --system h100", "not described down to the tile"),
+        ("0 8 8 --system maia300", "M: must be"),
+        ("1M 1M 1M --system maia300", "overflows HBM"),
+        ("8 8 8 --system maia300 --placement near", "Unknown placement"),
+        ("8 8 8 --system maia300 --trace t.txt", "must end in .json"),
+    ],
+)
+def test_bad_input_to_gemm(run, arguments, message):
+    assert message in run("gemm", *arguments.split(), status=2)
