@@ -9,6 +9,11 @@ parts:
     chapters:
       - file: chapters/03-precision-formats
       - file: chapters/04-four-bits-and-below
+  - caption: Inside the chip
+    chapters:
+      - file: chapters/05-tiles-and-the-memory-hierarchy
+      - file: chapters/06-dma-semaphores-and-the-noc
+      - file: chapters/07-chiplets-and-numa
   - caption: Evidence
     chapters:
       - file: chapters/13-how-wrong-is-the-model

@@ -133,8 +133,7 @@ def test_the_checks_agree_with_trying_every_order():
                 "wait": dice.choice([None, waited, waited.so_far(), waited.so_far()]),
                 "signal": [s * dice.choice([1, 1, 2]) for s in dice.sample(semaphores, dice.randrange(1, 3))],
             }
-            own = cluster.alloc("own", part.shape)
-            own.is_input = True
+            own = cluster.input(f"own{len(program.instructions)}", part.shape)
             cluster.copy(*dice.choice([(own, part), (part, own)]), **order)
         try:
             verdicts.append(program.run() and "fine")
@@ -218,7 +217,7 @@ def test_each_regions_capacity_counts():
         (lambda p, t, a: Program(maialab.load_system("maia300").draw(3, 0)), "one machine at a time"),
         (lambda p, t, a: Program(toys.tiled({"numa.regions": 3})), "do not divide"),
         (lambda p, t, a: patterns.gemm("maia300", 2**17, 2**17, 2**17, "mxfp4"), "the limit is 1,000,000"),
-        (lambda p, t, a: patterns.gemm("maia300", 4096, 8192, 4096, block=2048), "does not fit in the SRAM"),
+        (lambda p, t, a: patterns.gemm("maia300", 8192, 16384, 4096, block=2048), "does not fit in the SRAM"),
     ],
 )
 def test_a_mistake_is_named_as_it_is_written(program, mistake, message):

@@ -31,11 +31,12 @@ def test_gemm_reports_the_simulators_time_and_writes_its_files(run, tmp_path):
 
 
 def test_each_option_of_gemm_has_its_cost(run):
-    def time(*options):
-        return json.loads(run("gemm", 256, "8k", "1k", "--system", "maia300", "--json", *options))["time"]
+    def report(*options):
+        return json.loads(run("gemm", 256, "8k", "1k", "--system", "maia300", "--json", *options))
 
-    slower = ("--buffers=1", "--no-multicast", "--placement=remote", "--block=32", "--set=hbm.bandwidth=9TB/s")
-    assert min(map(time, slower)) > 1.05 * time()
+    usual, slower = report(), ("--buffers=1", "--placement=remote", "--block=32", "--set=hbm.bandwidth=4TB/s")
+    assert min(report(option)["time"] for option in slower) > 1.05 * usual["time"]
+    assert report("--no-multicast")["bytes"]["hbm"] - usual["bytes"]["hbm"] == pytest.approx(3 * 2 * 256 * 1024)
 
 
 def test_gemm_runs_on_a_readers_chip(run):

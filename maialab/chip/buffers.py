@@ -174,7 +174,7 @@ class Memory:
 
     def overflow(self, buffer: Buffer, room: float, where: str = "") -> OverflowedError:
         """The error for a buffer that does not fit."""
-        largest = sorted(self.buffers, key=lambda other: -other.nbytes)[:4]
+        largest = sorted(self.buffers, key=lambda other: -other.nbytes)[:4] * (not where)
         held = ", ".join(f"{quoted(other.name)} {units.show(other.nbytes, 'B')}" for other in largest)
         return OverflowedError(
             f"Allocating {quoted(buffer.name)} ({units.show(buffer.nbytes, 'B')}) overflows {where or self.name}, "

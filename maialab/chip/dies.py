@@ -136,8 +136,8 @@ def package_cost(dies: Sequence[Die], bond_yield: float | None = None) -> float:
 
 
 def chiplets(area: float, count: int, process: str = "n3", defects: float | None = None) -> list[Die]:
-    """An area of logic cut into equal dies, each of which grows by its links to the others."""
+    """An area of logic cut into equal dies. Their links take area in proportion to the length of the cuts."""
     count = units.as_whole("count", count, 1, 1000)
     return [
-        Die(area / count * (1 + figure("package.link_share").value * (count > 1)), process, defects=defects)
+        Die(area / count * (1 + figure("package.link_share").value * (math.sqrt(count) - 1)), process, defects=defects)
     ] * count

@@ -39,7 +39,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """One run of a program. `run["y"]` is the buffer in HBM with that name, as float32."""
+    """One run of a program. `run["y"]` is the input or output with that name, as float32."""
 
     noc: Noc
     instructions: tuple[Instruction, ...]

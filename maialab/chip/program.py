@@ -147,11 +147,24 @@ class WithSram(Unit):
         """A new buffer in this place's SRAM. It holds nothing until an instruction writes it."""
         return self.memory.allocate(Buffer(name, self.memory, shape, get_format(format)))
 
+    def input(self, name: str, shape: Shape, format: str | Format = "fp32") -> Buffer:
+        """A buffer that holds data at the start, as if an earlier kernel had left it here."""
+        buffer = self.output(name, shape, format)
+        buffer.is_input = True
+        return buffer
+
+    def output(self, name: str, shape: Shape, format: str | Format = "fp32") -> Buffer:
+        """A buffer that a run's result has under its name."""
+        self.program.named[str(name)] = buffer = self.memory.allocate(
+            self.program.new(name, self.memory, shape, format)
+        )
+        return buffer
+
     def free(self, *buffers: Buffer) -> None:
         """Let later buffers have these ones' bytes. Semaphores must still keep the old users and the new apart."""
         for buffer in buffers:
             self._check([buffer], own=True)
-            self.memory.release(buffer.buffer, written=buffer.buffer in self.program.written)
+            self.memory.release(buffer.buffer, written=buffer.buffer in self.program.written or buffer.buffer.is_input)
 
 
 class Tile(WithSram):
@@ -237,7 +250,7 @@ class Program(Unit):
 
     def output(self, name: str, shape: Shape, format: str | Format, placement: str | int = "interleaved") -> Buffer:
         """A buffer in HBM that starts empty. A run's result has it under its name."""
-        buffer = self._new(name, self.memory, shape, format)
+        buffer = self.new(name, self.memory, shape, format)
         if not isinstance(placement, Integral):
             buffer.placement = names.choose("placement", placement, PLACEMENTS, "Or give a region's number.")
         elif 0 <= int(placement) < self.machine.regions:
@@ -253,7 +266,7 @@ class Program(Unit):
         ]
         if max(taken) > room:
             fullest = taken.index(max(taken))
-            where = f"HBM region {fullest}" if self.machine.regions > 1 else "HBM"
+            where = f"HBM region {fullest}" if self.machine.regions > 1 else ""
             raise self.memory.overflow(buffer, room - self.region_bytes[fullest], where)
         self.region_bytes, self.named[buffer.name] = taken, buffer
         self.memory.buffers.append(buffer)
@@ -264,11 +277,12 @@ class Program(Unit):
         """A buffer on other chips: one whose data is ready to be received, or one to send to."""
         if not self.machine.figure("fabric.bandwidth"):
             raise ProgramError(f"{self.machine.system.title} has no network: its fabric.bandwidth is zero.")
-        buffer = self._new(name, self._network, shape, format)
+        buffer = self.new(name, self._network, shape, format)
         buffer.is_input, self.named[buffer.name] = incoming, buffer
         return buffer
 
-    def _new(self, name: str, memory: Memory, shape: Shape, format: str | Format) -> Buffer:
+    def new(self, name: str, memory: Memory, shape: Shape, format: str | Format) -> Buffer:
+        """A buffer, not yet allocated, under a name that no input or output has."""
         if str(name) in self.named:
             raise ProgramError(f"The program has a buffer named {quoted(name)} already.")
         return Buffer(name, memory, shape, get_format(format))

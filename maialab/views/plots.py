@@ -113,6 +113,7 @@ def _timeline(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
     named = []
     for part in data["parts"]:
         lanes, starts, ends = np.array(part["spans"]).T
+        ends = np.maximum(ends, starts + data["x"]["limits"][1] / 700)
         # A white edge parts neighbours, but would hide a sliver.
         edges = np.where(ends - starts > data["x"]["limits"][1] / 150, 0.6, 0.0)
         named.append(

@@ -69,6 +69,7 @@ def multiply(
     buffers: int = 2,
     multicast: bool = True,
     block: int | None = None,
+    steps: int = 64,
     room: float = 1.0,
 ) -> tiling.Tiling:
     """Add `y = activation(x @ w.T)` to a program, and say how it was cut. It waits for whatever fills `x`.
@@ -77,9 +78,10 @@ def multiply(
         y, x: In HBM, or a list with a copy in each cluster's CSRAM.
         activations: The format that the reshaper gives `x`. By default its own.
         transpose: Store the result's transpose.
-        buffers: Of each operand in a TSRAM. The CSRAM has twice as many, unless this is 1.
+        buffers: Of each operand in a TSRAM. The CSRAM has four times as many, unless this is 1.
         multicast: Read `x` from HBM once for all the clusters, and not once for each.
         block: The most rows and columns of sums in a tile. By default, as many as fit.
+        steps: About how many to take. With few, the first load and the last product are a large share of the time.
         room: The share of each SRAM to use.
     """
     clusters, depth = chip.clusters, as_whole("buffers", buffers, 1, 16)
@@ -102,6 +104,7 @@ def multiply(
         result_bytes=first_y.format.bits_per_value / 8,
         buffers=depth,
         room=room,
+        steps=as_whole("steps", steps, 1, 2**20),
         side=None if block is None else as_whole("block", block, 1, 2**20),
     )
     busy = sum(map(bool, plan.rows[0])) * sum(map(bool, plan.columns[0][0])) * len(clusters)
@@ -109,7 +112,7 @@ def multiply(
         raise ProgramError(f"This product takes about {needed:,} instructions, and the limit is {MAX_INSTRUCTIONS:,}.")
 
     tall, wide, terms = len(_span(plan.rows[0])), len(_span(plan.columns[0][0])), plan.block[2]
-    staged = 2 * depth if depth > 1 else 1
+    staged = tiling.staged(depth)
     x_rings = [Ring(c, "staged x", (tall, terms), stored[0], staged) for c in clusters if isinstance(x, View)]
     for alike in zip(*(ring.buffers for ring in x_rings), strict=True) if multicast else ():
         together(chip, alike)

@@ -12,9 +12,14 @@ from maialab.inference.precision import Precision, datapath
 
 # Smaller copies than this spend too much of their time on fixed costs.
 _LEAST_COPY = 64 * 1024
-# With fewer steps than this, the first load and the last product take a noticeable share of the time.
-_ENOUGH_STEPS = 64
+# Each step reads and writes every sum, so it should work on each for at least this long.
+_LEAST_CYCLES = 8
 _SUM_BYTES = 4
+
+
+def staged(buffers: int) -> int:
+    """An operand's buffers in CSRAM, given those in a TSRAM. It takes more to cover the latency of HBM."""
+    return 4 * buffers if buffers > 1 else 1
 
 
 def operand_formats(machine: Machine, weights: Format, activations: Format | None) -> tuple[Format, Format]:
@@ -72,11 +77,13 @@ def choose(
     buffers: int,
     room: float,
     side: int | None,
+    steps: int,
 ) -> Tiling:
     """The grid with the least estimated time, within a share `room` of each SRAM. `side` fixes the blocks' size."""
     (m, n, k), values = shape, machine.values
     sizes = [max(a.bits_per_value, b.bits_per_value) / 8 for a, b in zip(stored, operands, strict=True)]
-    tile_peak = datapath(operands[1], operands[0], values).peak / values["chip.tiles"]
+    path = datapath(operands[1], operands[0], values)
+    tile_peak = path.peak / values["chip.tiles"]
     tsram, csram = room * values["tile.sram"], room * values["cluster.sram"]
 
     def estimate(grid: Tiling) -> float:
@@ -95,9 +102,11 @@ def choose(
         """How many terms a step has room for, and the bytes of one in a tile. Each tensor may have a scale too."""
         height, width = len(grid.rows[0][0]), len(grid.columns[0][0][0])
         tall, wide = sum(map(len, grid.rows[0])), sum(map(len, grid.columns[0][0]))
-        per_term, scales = height * sizes[0] + width * sizes[1], 16 * buffers
+        per_term, scales = height * sizes[0] + width * sizes[1], 32 * buffers
         in_tile = (tsram - height * width * (_SUM_BYTES + result_bytes) - scales) / (buffers * per_term)
-        in_cluster = (csram - tall * wide * result_bytes - scales) / (2 * buffers * (tall * sizes[0] + wide * sizes[1]))
+        in_cluster = (csram - tall * wide * result_bytes - scales) / (
+            staged(buffers) * (tall * sizes[0] + wide * sizes[1])
+        )
         return min(in_tile, in_cluster), per_term
 
     unit = math.lcm(64, *(format.block or 1 for format in (*stored, *operands)))
@@ -112,6 +121,6 @@ def choose(
         area //= 2
     grid = min(grids, key=estimate)
     fits, per_term = terms_that_fit(grid)
-    wanted = max(_LEAST_COPY / per_term, k * len(grid.rows) * len(grid.columns[0]) / _ENOUGH_STEPS)
+    wanted = max(_LEAST_COPY / per_term, _LEAST_CYCLES * path.depth, k * len(grid.rows) * len(grid.columns[0]) / steps)
     depth = max(int(min(fits, wanted)) // unit, 1) * unit
     return Tiling(grid.rows, grid.columns, split(k, math.ceil(k / depth), unit))

@@ -1,13 +1,22 @@
 """Checkers for the book's exercises, one module per chapter."""
 
 from maialab import names
-from maialab.course.exercises import accuracy, decode_anatomy, four_bits, precision, token_cost
+from maialab.course.exercises import (
+    accuracy,
+    chiplets,
+    dataflow,
+    decode_anatomy,
+    four_bits,
+    precision,
+    tiles,
+    token_cost,
+)
 from maialab.course.exercises.verdict import Verdict
 from maialab.errors import InputError
 
 CHECKERS = {
     number: checker
-    for chapter in (token_cost, decode_anatomy, precision, four_bits, accuracy)
+    for chapter in (token_cost, decode_anatomy, precision, four_bits, tiles, dataflow, chiplets, accuracy)
     for number, checker in chapter.CHECKERS.items()
 }
 

@@ -4,11 +4,21 @@ import json
 
 from maialab import names
 from maialab.course.explorer import Explorer
-from maialab.course.explorers import accuracy, decode_anatomy, four_bits, landing, precision, token_cost
+from maialab.course.explorers import (
+    accuracy,
+    chiplets,
+    dataflow,
+    decode_anatomy,
+    four_bits,
+    landing,
+    precision,
+    tiles,
+    token_cost,
+)
 
 EXPLORERS = {
     explorer.name: explorer
-    for page in (landing, token_cost, decode_anatomy, precision, four_bits, accuracy)
+    for page in (landing, token_cost, decode_anatomy, precision, four_bits, tiles, dataflow, chiplets, accuracy)
     for explorer in page.EXPLORERS
 }
 

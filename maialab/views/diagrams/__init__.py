@@ -1,23 +1,32 @@
 """Diagrams of mechanisms, drawn from the model's data."""
 
 from maialab.views.diagrams.canvas import Diagram
+from maialab.views.diagrams.floorplans import floorplan, placements, wafers
 from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
 from maialab.views.diagrams.numbers import bit_fields, block_dot, mx_block, rounding
 from maialab.views.diagrams.requests import closed_loop
+from maialab.views.diagrams.tiles import banks, queues, systolic, tile
 from maialab.views.diagrams.transformer import attention_kinds, layer, phases
 
 __all__ = [
     "Diagram",
     "attention_kinds",
+    "banks",
     "bit_fields",
     "block_dot",
     "chips",
     "closed_loop",
+    "floorplan",
     "layer",
     "layouts",
     "mx_block",
     "phases",
+    "placements",
+    "queues",
     "rounding",
     "streaming",
+    "systolic",
+    "tile",
+    "wafers",
 ]

@@ -2,14 +2,19 @@
 
 from typing import Any
 
+from matplotlib import colormaps
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Circle, Rectangle
 
 from maialab.course.charts import COLORS
 from maialab.views.plots import INK, WIDTH
 
 Point = tuple[float, float]
+
+
+def _heat(load: float) -> tuple[float, ...]:
+    return tuple(colormaps["YlOrRd"](0.1 + 0.85 * load)) if load > 0.004 else (0.85, 0.85, 0.85)
 
 
 class Diagram:
@@ -46,6 +51,25 @@ class Diagram:
             "shrinkB": 0,
         }
         self._axes.annotate("", end, start, arrowprops=style)
+
+    def wire(self, start: Point, end: Point, load: float | None = None) -> None:
+        """A link, under any boxes. With a `load` from 0 to 1, it is the thicker and the hotter the more it carries."""
+        color, width = (COLORS["grey"], 1.2) if load is None else (_heat(load), 1 + 5 * load)
+        self._axes.plot(*zip(start, end, strict=True), color=color, lw=width, zorder=0.5, solid_capstyle="butt")
+
+    def heat(self, x: float, y: float, width: float, height: float, load: float, text: str = "") -> None:
+        """A box in the colour of a load."""
+        self._axes.add_patch(Rectangle((x, y), width, height, facecolor=_heat(load), edgecolor=COLORS["grey"], lw=0.6))
+        if text:
+            self.text(x + width / 2, y + height / 2, text, color="white" if load > 0.6 else INK, size=8)
+
+    def frame(self, x: float, y: float, width: float, height: float, color: str = "grey") -> None:
+        """A dashed outline."""
+        self._axes.add_patch(Rectangle((x, y), width, height, fill=False, edgecolor=COLORS[color], lw=0.8, ls="--"))
+
+    def dot(self, x: float, y: float, radius: float, color: str, *, filled: bool = True) -> None:
+        """A disc, or a circle."""
+        self._axes.add_patch(Circle((x, y), radius, fill=filled, color=COLORS[color], lw=0.8, zorder=2))
 
     def summary(self) -> str:
         """Its labels, which hold its numbers."""

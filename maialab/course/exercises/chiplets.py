@@ -1,0 +1,112 @@
+"""The checkers of chapter 7."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from maialab.chip import Program, Run, dies, split
+from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
+from maialab.course.timelines import timeline
+from maialab.errors import InputError, quoted
+from maialab.hardware import load_system
+from maialab.units import show
+
+# The briefs.
+AREA, DEFECTS = 600, 0.2
+SLOW_REMOTE, SLOWDOWN = 0.25, 1.1
+# Each cache's size in MiB, and the clusters that read it.
+CACHES = {"A": (36, (0,)), "B": (12, (0,)), "C": (20, (1,)), "D": (16, (1,)), "E": (24, (2,)), "F": (12, (3,))}
+CACHES |= {"prefix": (24, (0, 1, 2, 3))}  # type: ignore[dict-item]
+ROOM, DEADLINE = 64 * 2**20, 20.9e-6
+
+
+def simple_yield(answer: object) -> Verdict:
+    """The percentage of dies with no defect."""
+    mean = AREA / 100 * DEFECTS
+    right = 100 * math.exp(-mean)
+    slips = {
+        "That is the share that fail.": 100 - right,
+        "That is the share as a fraction. Give a percentage.": right / 100,
+        "That takes a square centimetre for a thousand square millimetres.": 100 * math.exp(-mean / 10),
+    }
+    return judge_number(answer, right, 0.08, slips, "More than one defect for each die, and still some have none.")
+
+
+def needed_share(answer: object) -> Verdict:
+    """The percentage of bytes that must be local, if remote reads are slow."""
+    right = 100 * (1 - (SLOWDOWN - 1) / (1 / SLOW_REMOTE - 1))
+    slips = {
+        "That is the answer when a remote read runs at half speed.": 100 * (2 - SLOWDOWN),
+        "That is the share that may be remote.": 100 - right,
+        "That averages the speeds. It is the times that add.": 100 * (1 / SLOWDOWN - SLOW_REMOTE) / (1 - SLOW_REMOTE),
+    }
+    return judge_number(answer, right, 0.004, slips, "The slower the far memory, the less of it you can afford.")
+
+
+def _survives(tiles: int, spares: int, good: float) -> float:
+    return sum(math.comb(tiles, bad) * (1 - good) ** bad * good ** (tiles - bad) for bad in range(spares + 1))
+
+
+def survives(answer: object) -> Verdict:
+    """A function for the chance that a cluster has enough good tiles."""
+    cases = [
+        ({"tiles": 10, "spares": 0, "good": 0.9}, "With no spare, every tile must be good."),
+        (
+            {"tiles": 10, "spares": 1, "good": 0.9},
+            "Add the chance of exactly one bad tile, which may be any of the ten.",
+        ),
+        ({"tiles": 12, "spares": 2, "good": 0.9}, "There are math.comb(tiles, 2) ways to choose two bad tiles."),
+    ]
+    return judge_function(answer, _survives, cases, "The first spare buys the most.")
+
+
+def read_caches(placements: Mapping[str, str | int]) -> Run:
+    """Each cluster of Maia 300 reads its caches from HBM, with little room in each region."""
+    maia = load_system("maia300")
+    program = Program(maia.replace({"hbm.capacity": ROOM * maia["numa.regions"]}))
+    stages = [cluster.alloc("stage", 2**20, "bf16") for cluster in program.clusters]
+    for name, (mebibytes, readers) in CACHES.items():
+        cache = program.input(name, mebibytes * 2**19, "bf16", placements[name])
+        for reader in readers:
+            for piece in split(cache.size, mebibytes // 2):
+                program.clusters[reader].copy(stages[reader], cache[piece])
+    return program.run()
+
+
+def placed(answer: object) -> Verdict:
+    """A placement for each cache."""
+    if not isinstance(answer, Mapping) or set(answer) != set(CACHES):
+        raise InputError(f"Expected a dictionary with the keys {', '.join(CACHES)}, and got {quoted(answer)}.")
+    run = read_caches(answer)
+    last = max(run.queues, key=lambda queue: run.queues[queue][-1].end).place.name
+    message = f"It takes {show(run.time, 's')}, and {last} is the last to finish."
+    return Verdict(run.time <= DEADLINE, message, timeline(run, [queue.place.name for queue in run.queues]))
+
+
+def quartered(answer: object) -> Verdict:
+    """The cost of Maia 200's area as four chiplets, over its cost as one die with spare tiles."""
+    area = load_system("maia200")["chip.area"]
+    four = dies.package_cost(dies.chiplets(area, 4, "n3"))
+    plain, spared = dies.Die(area, "n3"), spared_die()
+    slips = {
+        "That compares with a die that has no spare tiles. Maia 200 has them.": four / dies.package_cost([plain]),
+        "That is the ratio of the yields alone, for dies with no spares.": plain.working
+        / dies.Die(area / 4, "n3").working,
+        "That is the other way up.": dies.package_cost([spared]) / four,
+    }
+    return judge_number(answer, four / dies.package_cost([spared]), 0.03, slips, "Spares have taken most of the prize.")
+
+
+def spared_die(spares: int = 1, defects: float | None = None) -> dies.Die:
+    """Maia 200's die, if some of each cluster's tiles may be bad."""
+    maia = load_system("maia200")
+    clusters, tiles = int(maia["chip.clusters"]), int(maia["cluster.built_tiles"])
+    return dies.Die(maia["chip.area"], "n3", clusters, tiles, spares, dies.figure("die.tile_share").value, defects)
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "7.1": simple_yield,
+    "7.2": needed_share,
+    "7.3": survives,
+    "7.4": placed,
+    "7.5": quartered,
+}

@@ -1,0 +1,165 @@
+"""The checkers of chapter 6. Those that take a program run it, on data of their own."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from maialab.arrays import Array
+from maialab.chip import Buffer, Program, Run, Tile
+from maialab.course.exercises.verdict import Verdict, as_number, judge_number
+from maialab.course.timelines import timeline
+from maialab.errors import InputError
+from maialab.formats import fake_quantize
+from maialab.hardware import load_system
+from maialab.units import as_whole, show
+
+# The briefs.
+PIECES, COPY, WORK = 8, 250e-9, 150e-9
+SLOW_HBM = 500e-9
+BATCH, OUTPUTS, TERMS = 64, 2048, 1024
+DEADLINE, BUFFER_BYTES = 2.8e-6, 280_000
+TABLE = (1024, 2048)
+
+# Reported from Microsoft's Maia 200 paper (arXiv:2608.24664): the benchmarks' clock, the operands above which a
+# BF16 product passed half of the HBM's bandwidth, and the work above which one passed 90% of the peak.
+PAPER_CLOCK, PAPER_BYTES, PAPER_OPS = 2e9, 113.5e6, 58e12
+
+
+def pipeline(answer: object) -> Verdict:
+    """Nanoseconds for a double-buffered stream."""
+    copy, work = COPY * 1e9, WORK * 1e9
+    slips = {
+        "That is with one buffer. With two, copies and products overlap.": PIECES * (copy + work),
+        "That is when the last copy ends. Its piece has still to be multiplied.": PIECES * copy,
+        "The slower engine sets the pace, and here that is the DMA.": PIECES * work + copy,
+    }
+    return judge_number(
+        answer, PIECES * copy + work, 0.01, slips, "A third buffer would not help: the DMA never rests."
+    )
+
+
+def in_flight(answer: object) -> Verdict:
+    """Megabytes that a cluster of Maia 300 must have on order, with a slower HBM."""
+    maia = load_system("maia300")
+    whole = maia["hbm.bandwidth"] * SLOW_HBM / 1e6
+    slips = {
+        "That is for the whole chip. Each cluster draws a share of the bandwidth.": whole,
+        "That is for one tile. The HBM is read by a cluster's DMA.": whole / maia["chip.tiles"],
+        "That is with our usual latency.": maia["hbm.bandwidth"] * maia["hbm.latency"] / 1e6 / maia["chip.clusters"],
+    }
+    return judge_number(answer, whole / maia["chip.clusters"], 0.03, slips, "Faster memory needs larger buffers.")
+
+
+def _tried(answer: object, like: Program, wanted: Callable[..., Mapping[str, Array]]) -> tuple[Run, str]:
+    """A reader's program run on random inputs, and what is wrong with its outputs, if anything."""
+    if not isinstance(answer, Program):
+        raise InputError("Pass the program itself, without running it.")
+    homes = [{n: (b.shape, b.format, b.memory.name, b.is_input) for n, b in p.named.items()} for p in (answer, like)]
+    if homes[0] != homes[1] or answer.machine.values != like.machine.values:
+        raise InputError("Keep the chip, the inputs and the outputs that the exercise gives you.")
+    generator = np.random.default_rng(0)
+    inputs = {
+        n: fake_quantize(generator.standard_normal(b.shape), b.format) for n, b in like.named.items() if b.is_input
+    }
+    run = answer.run(**inputs)
+    for name, right in wanted(**inputs).items():
+        if not np.allclose(run[name], right, rtol=0.01, atol=0.01):
+            return run, f"{name} is not all written." if np.isnan(run[name]).any() else f"{name} has wrong values."
+    return run, ""
+
+
+def pair() -> tuple[Program, list[Tile], list[Buffer], list[Buffer]]:
+    """The start of exercise 6.3: a program, two of its tiles, each one's vector, and each one's place for the sum."""
+    program = Program("maia200")
+    tiles = program.tiles[:2]
+    own, sums = (
+        [getattr(t, make)(f"{name}{n}", 4096) for n, t in enumerate(tiles)]
+        for make, name in (("input", "own"), ("output", "sum"))
+    )
+    return program, tiles, own, sums
+
+
+def exchange(answer: object) -> Verdict:
+    """Two tiles that swap their vectors, and each add them."""
+    run, wrong = _tried(answer, pair()[0], lambda own0, own1: dict.fromkeys(("sum0", "sum1"), own0 + own1))
+    return Verdict(
+        not wrong,
+        wrong or "No circle, no race, and both tiles have the sum.",
+        timeline(run, ["tile 0.0", "tile 0.1"]) if not wrong else None,
+    )
+
+
+def workshop() -> tuple[Program, Tile, Buffer, Buffer, Buffer]:
+    """The start of exercise 6.4: a program, a tile, `x` and `y` in that tile, and `w` in its cluster's CSRAM."""
+    program = Program("maia200")
+    tile, w = program.tiles[0], program.clusters[0].input("w", (OUTPUTS, TERMS), "mxfp8")
+    return program, tile, tile.input("x", (BATCH, TERMS), "mxfp8"), w, tile.output("y", (BATCH, OUTPUTS))
+
+
+def hidden(answer: object) -> Verdict:
+    """A product whose weights' transfer is hidden, with little memory for buffers."""
+    like, tile, *_ = workshop()
+    run, wrong = _tried(answer, like, lambda x, w: {"y": x @ w.T})
+    assert isinstance(answer, Program)
+    used = sum(own.memory.peak for own in answer.tiles) - tile.memory.peak
+    message = f"It takes {show(run.time, 's')}, with {show(used, 'B')} of buffers."
+    if wrong:
+        return Verdict(False, wrong)
+    if used > BUFFER_BYTES:
+        message += " That is too much memory."
+    elif run.time > DEADLINE:
+        overlapped = sum(shares["busy"] for shares in run.stalls.values()) > 1.05
+        message += (
+            " Each product pays to fill the array, so use larger pieces." if overlapped else " The engines take turns."
+        )
+    return Verdict(used <= BUFFER_BYTES and run.time <= DEADLINE, message, timeline(run))
+
+
+def broadcast() -> tuple[Program, Buffer, list[Buffer]]:
+    """The start of exercise 6.5: a program, a table in HBM, and a place for it in each cluster's CSRAM."""
+    program = Program("maia200")
+    copies = [cluster.output(f"copy{n}", TABLE, "bf16") for n, cluster in enumerate(program.clusters)]
+    return program, program.input("table", TABLE, "bf16"), copies
+
+
+def once(answer: object) -> Verdict:
+    """A table in every CSRAM, for one reading of HBM."""
+    like, table, copies = broadcast()
+    run, wrong = _tried(answer, like, lambda table: {copy.name: table for copy in copies})
+    readings = run.bytes["hbm"] / table.nbytes
+    message = (
+        f"It reads the table from HBM {readings:.3g} time{'s' * (readings > 1.001)}, and takes {show(run.time, 's')}."
+    )
+    return Verdict(not wrong and readings < 1.001, wrong or message)
+
+
+def lucky(dma_width: int) -> bool:
+    """Whether the program of exercise 6.6, which lacks a wait, gives the right answer with a DMA of this width."""
+    program = Program(load_system("maia200").replace({"tile.dma_width": dma_width}))
+    tile, w = program.tiles[0], program.clusters[0].input("w", (96, TERMS), "bf16")
+    x, earlier = tile.input("x", (32, TERMS), "bf16"), tile.alloc("earlier", (32, 32))
+    buffer, y = tile.alloc("buffer", w.shape, "bf16"), tile.output("y", (32, 32))
+    tile.copy(buffer, w)
+    for _ in range(2):
+        tile.matmul(earlier, x, x)
+    tile.matmul(y, x, buffer[64:])
+    return bool((program.run(False, x=np.ones(x.shape), w=np.ones(w.shape))["y"] == TERMS).all())
+
+
+def unlucky_width(answer: object) -> Verdict:
+    """A plausible width of DMA at which that program fails."""
+    figure = load_system("maia200").figure("tile.dma_width")
+    width = as_whole("The width", as_number(answer), int(figure.low or 1), int(figure.high or 1))
+    if lucky(width):
+        return Verdict(False, "It still gives the right answer. Should the copy be faster or slower, to lose the race?")
+    return Verdict(True, "The same program, a slightly slower copy, and a wrong answer.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "6.1": pipeline,
+    "6.2": in_flight,
+    "6.3": exchange,
+    "6.4": hidden,
+    "6.5": once,
+    "6.6": unlucky_width,
+}

@@ -1,0 +1,131 @@
+"""The checkers of chapter 5."""
+
+import math
+from collections.abc import Callable
+
+from maialab.chip import Program
+from maialab.chip.engines import port_seconds, tensor_cycles
+from maialab.course.exercises.verdict import Verdict, as_number, as_settings, judge_function, judge_number
+from maialab.formats import get_format
+from maialab.hardware import load_system
+from maialab.units import as_whole
+
+# The briefs.
+SHAPE = (40, 70, 1000)
+LEAST_TERMS, MARGIN = 256, 0.03
+ROWS, COLUMNS, STRIP, PADDING = 256, 1024, 32, 0.05
+MODEL_BYTES = 400e6
+
+
+def cycles(answer: object) -> Verdict:
+    """Cycles for an awkward FP8 product on Maia 200's tensor unit."""
+    maia, (m, n, k) = load_system("maia200"), SHAPE
+    rows, columns, depth = (int(maia[f"tensor.{name}"]) for name in ("rows", "columns", "depth"))
+    right, skew = tensor_cycles(m, n, k, rows, columns, depth), rows + columns - 2
+    if as_number(answer) == right - 1:
+        return Verdict(False, "One short. That is the number of the last cycle, if the first is cycle 0.")
+    slips = {
+        "That is the time in the steady state. The operands must also cross the array.": right - skew,
+        "That leaves out the padding. Round each of the three sizes up first.": math.ceil(m * n * k / maia["tile.macs"])
+        + skew,
+        "That crosses the array once for each block of sums. The blocks follow each other without a gap.": right
+        + 5 * skew,
+    }
+    return judge_number(answer, right, 0, slips, "Only a third of the multipliers' time went on real numbers.")
+
+
+def narrow_block(answer: object) -> Verdict:
+    """The side of the block that reaches Maia 200's ridge in MXFP4."""
+    maia, size = load_system("maia200"), get_format("mxfp4").bits_per_value / 8
+    ridge = float(maia.ridge("mxfp4"))
+    slips = {
+        "That counts four bits for each value, and is also the answer for FP8. The scales are fetched too.": ridge / 2,
+        "That is the ridge. The intensity is the side divided by the bytes in a value.": ridge,
+        "That uses the FP8 ridge. Four-bit products run twice as fast.": ridge * size / 2,
+    }
+    return judge_number(
+        answer, ridge * size, 0.02, slips, "Narrow numbers do not shrink the block: the sums stay wide."
+    )
+
+
+def _fetched(m: int, n: int, k: int, rows: int, columns: int) -> float:
+    return k * (m * math.ceil(n / columns) + n * math.ceil(m / rows))
+
+
+def fetched(answer: object) -> Verdict:
+    """A function for the values that a blocked product fetches."""
+    cases = [
+        ((64, 64, 10, 64, 64), "One block needs each operand once. Do not count the result."),
+        ((64, 64, 10, 32, 32), "Each operand is fetched again for every band of blocks."),
+        ((64, 256, 10, 64, 32), "x is fetched once for each band of columns, and w once for each band of rows."),
+        ((100, 70, 10, 64, 32), "A last, short band still needs all of the other operand, but only its own real rows."),
+    ]
+    named = [(dict(zip(("m", "n", "k", "rows", "columns"), sizes, strict=True)), hint) for sizes, hint in cases]
+    return judge_function(
+        answer, _fetched, named, "The weights are fetched once only if a block spans the whole batch."
+    )
+
+
+def _intensity(rows: int, columns: int) -> float:
+    return 2 * rows * columns / (rows + columns)
+
+
+def fullest_tile(answer: object) -> Verdict:
+    """The block with the highest intensity that fits in a TSRAM with two buffers for each operand."""
+    given = as_settings(answer, ("rows", "columns", "terms"))
+    rows, columns, terms = (as_whole(name, size, 1, 2**20) for name, size in given.items())
+    if terms < LEAST_TERMS or rows % 32 or columns % 32:
+        return Verdict(
+            False, f"Rows and columns must be multiples of 32, and there must be {LEAST_TERMS} terms or more."
+        )
+    tile = Program("maia200").tiles[0]
+    capacity = tile.memory.capacity
+    tile.alloc("sums", (rows, columns), "fp32")
+    for name, count in (("x0", rows), ("x1", rows), ("w0", columns), ("w1", columns)):
+        tile.alloc(name, (count, terms), "mxfp8")
+    per_row = 2 * get_format("mxfp8").nbytes((LEAST_TERMS,))
+    sides = range(32, 2048, 32)
+    best = max(_intensity(r, c) for r in sides for c in sides if 4 * r * c + per_row * (r + c) <= capacity)
+    share, used = _intensity(rows, columns) / best, tile.memory.used / capacity
+    message = f"It uses {used:.0%} of the TSRAM, and reaches {share:.1%} of the best intensity."
+    hint = " More terms buy no intensity." if terms > LEAST_TERMS else " Make it larger, or squarer."
+    return Verdict(share >= 1 - MARGIN, message + hint * (share < 1 - MARGIN))
+
+
+def padded_rows(answer: object) -> Verdict:
+    """A row length at which a strip of columns is read at full speed."""
+    length = as_whole("The length", as_number(answer), COLUMNS, 2**20)
+    if length > COLUMNS * (1 + PADDING):
+        return Verdict(False, f"That wastes {length / COLUMNS - 1:.1%}, which is over the budget.")
+    program = Program("maia200")
+    tile = program.tiles[0]
+    strip, packed = tile.alloc("matrix", (ROWS, length))[:, :STRIP], tile.alloc("packed", (ROWS, STRIP))
+    slowdown = port_seconds(program.machine, strip) / port_seconds(program.machine, packed)
+    if slowdown > 1.01:
+        return Verdict(
+            False, f"The strip takes {slowdown:.3g} times as long as it might. Start each row one whole word on."
+        )
+    return Verdict(True, "Each row now starts in the next bank.")
+
+
+def cached_model(answer: object) -> Verdict:
+    """Megabytes that an LRU cache the size of Maia 200's SRAM fetches in each step of a small model."""
+    kept = load_system("maia200")["sram.capacity"]
+    slips = {
+        "That is what a scratchpad would fetch. Which blocks does LRU hold when the step starts again?": (
+            MODEL_BYTES - kept
+        )
+        / 1e6,
+        "That is the size of the cache.": kept / 1e6,
+    }
+    return judge_number(answer, MODEL_BYTES / 1e6, 0.03, slips, "Each block is evicted before its turn comes again.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "5.1": cycles,
+    "5.2": narrow_block,
+    "5.3": fetched,
+    "5.4": fullest_tile,
+    "5.5": padded_rows,
+    "5.6": cached_model,
+}

@@ -1,0 +1,99 @@
+"""The explorers of chapter 6."""
+
+from maialab import units
+from maialab.chip import Program, Ring, Run, handover
+from maialab.course.explorer import Control, Explorer, View, choice, linear, toggle
+from maialab.course.timelines import timeline
+from maialab.hardware import load_system
+
+OUTPUTS, TERMS = 2048, 1024
+PIECES = (32, 64, 128, 256, 512)
+ROUNDS = 6
+
+
+def streamed(buffers: int, piece: int, batch: int, latency: float) -> Run:
+    """One tile of Maia 200 multiplies by FP8 weights that it fetches from CSRAM, `piece` rows at a time."""
+    chip = Program(load_system("maia200").replace({"sram.latency": latency}))
+    tile, w = chip.clusters[0].tiles[0], chip.clusters[0].input("w", (OUTPUTS, TERMS), "fp8")
+    x, y = tile.input("x", (batch, TERMS), "fp8"), tile.output("y", (batch, OUTPUTS), "bf16")
+    ring = Ring(tile, "piece", (piece, TERMS), "fp8", buffers)
+    for start in range(0, OUTPUTS, piece):
+        buffer, rows = ring.next(), range(start, start + piece)
+        tile.copy(buffer, w[rows], **handover(chip, fills=buffer))
+        tile.matmul(y[:, rows], x, buffer, **handover(chip, uses=buffer))
+    return chip.run()
+
+
+def buffering(buffers: int, piece: int, batch: int, latency: int) -> View:
+    """The timeline of that tile."""
+    run = streamed(buffers, piece, batch, latency * 1e-9)
+    busy = {kind: shares["busy"] for kind, shares in run.stalls.items()}
+    readout = {
+        "Time†": units.show(run.time, "s"),
+        "DMA busy†": f"{busy['tile load']:.0%}",
+        "Tensor unit busy†": f"{busy['tile tensor']:.0%}",
+        "In buffers": units.show(buffers * piece * TERMS, "B"),
+    }
+    return View(timeline(run), readout, "One tile of Maia 200. The DMA's width and all the delays are assumed.")
+
+
+def conversation(own_plane: bool, priority: bool, bulk: int) -> tuple[Run, float]:
+    """Two tiles pass a small vector back and forth, while their neighbours fetch `bulk` KiB at a time.
+
+    It returns the run, and the time at which the two have finished.
+    """
+    chip = Program(load_system("maia200").replace({"noc.control_plane": own_plane}))
+    cluster = chip.clusters[0]
+    far, *others, near = [tile for tile in cluster.tiles if tile.place.position > 0]
+    weights = cluster.input("weights", bulk * 1024, "fp8")
+    for tile in others:
+        buffer = tile.alloc("weights", weights.shape, "fp8")
+        for _ in range(4096 // bulk):
+            tile.copy(buffer, weights)
+    first, second = far, near
+    vectors = {first: first.input("vector", 256), second: second.alloc("vector", 256)}
+    for _ in range(ROUNDS):
+        own, theirs = vectors[first], vectors[second]
+        first.vector("add", own, own, 1, **handover(chip, own, own)).urgent = priority
+        last = first.copy(theirs, own, urgent=priority, **handover(chip, theirs, own))
+        first, second = second, first
+    run = chip.run()
+    return run, run.span(last).done
+
+
+def crosstalk(own_plane: bool, priority: bool, bulk: int) -> View:
+    """The timeline of that conversation."""
+    run, finished = conversation(own_plane, priority, bulk)
+    readout = {"Conversation ends†": units.show(finished, "s"), "Everything ends†": units.show(run.time, "s")}
+    places = list(dict.fromkeys(queue.place.name for queue in run.queues))
+    chart = timeline(run, [places[0], places[1], places[-1]])
+    return View(
+        chart, readout, f"Two tiles of Maia 200 pass a vector {ROUNDS} times. The two between them fetch weights."
+    )
+
+
+EXPLORERS = [
+    Explorer(
+        "buffering",
+        "A timeline of a tile's DMA and its tensor unit. With more buffers the gaps in them close.",
+        [
+            linear("buffers", "Buffers", 1, 4, 1, default=1),
+            Control("slider", "piece", "Rows in a piece", PIECES, tuple(map(str, PIECES)), 256),
+            choice("batch", "Batch", {32: "32", 64: "64", 128: "128"}, default=64),
+            linear("latency", "Latency of a copy", 20, 300, 40, default=20, unit=" ns"),
+        ],
+        buffering,
+    ),
+    Explorer(
+        "crosstalk",
+        "A timeline of two tiles that exchange small messages, beside a neighbour's large copies.",
+        [
+            toggle("own_plane", "A plane for signals", default=False),
+            toggle("priority", "Priority for the vector", default=False),
+            choice(
+                "bulk", "Size of the neighbours' copies", {64: "64 KiB", 256: "256 KiB", 1024: "1 MiB"}, default=256
+            ),
+        ],
+        crosstalk,
+    ),
+]

@@ -1,0 +1,185 @@
+"""Plans of a chip, a wafer, and data in memory. They show how parts connect, and are not to scale."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from maialab.chip import Machine, Program, Run, dies, placement
+from maialab.views.diagrams.canvas import Diagram, Point
+
+_LEFT, _WIDTH, _ROW, _TOP = 17.0, 66.0, 24.0, 9.0
+_REGION_COLORS = ("blue", "orange", "green", "pink")
+
+
+class _Plan:
+    """Draws a machine's parts, in their own colours, or in those of their load during a run."""
+
+    def __init__(self, machine: Machine, run: Run | None) -> None:
+        self.machine, self.rows = machine, math.ceil(len(machine.clusters) / machine.columns)
+        self.loads = None if run is None else {link.name: run.link_load(link) for link in run.link_bytes}
+        self.cell, self.bottom = _WIDTH / machine.columns, _TOP + _ROW * self.rows
+        self.diagram = Diagram(self.bottom + 15)
+
+    def load(self, *links: str) -> float | None:
+        """The busier direction of a link."""
+        return None if self.loads is None else max(self.loads.get(name, 0.0) for name in links)
+
+    def part(self, x: float, y: float, width: float, height: float, color: str, text: str, *links: str) -> None:
+        if (load := self.load(*links)) is None:
+            self.diagram.box(x, y, width, height, color, 0.35)
+            self.diagram.text(x + width / 2, y + height / 2, text, size=8)
+        else:
+            self.diagram.heat(x, y, width, height, load, f"{text}\n{load:.0%}" if text else "")
+
+    def flipped(self, cluster: int) -> bool:
+        """Whether a cluster is in the lower half, and so has its router above its tiles."""
+        return cluster // self.machine.columns >= self.rows / 2
+
+    def router(self, cluster: int) -> Point:
+        row, column = divmod(cluster, self.machine.columns)
+        return _LEFT + self.cell * (column + 0.5), _TOP + _ROW * row + (6 if self.flipped(cluster) else _ROW - 6)
+
+    def cluster(self, c: int) -> None:
+        m, d, (x, router), up = self.machine, self.diagram, self.router(c), 1 if self.flipped(c) else -1
+        line, pitch = router + 7 * up, (self.cell - 11) / m.slots
+        working = {tile.position: tile for tile in m.tiles[c]}
+
+        def at(position: int) -> float:
+            return x + (math.copysign(4 + pitch * (abs(position) - 0.5), position) if position else 0)
+
+        d.wire((x, router), (x, line), self.load(f"cluster {c} in", f"cluster {c} out"))
+        for slot in range(m.slots):
+            here = m.position(slot)
+            inner, left, top = here - (1 if here > 0 else -1), at(here) - 0.42 * pitch, line + (1.2 if up > 0 else -6.2)
+            d.wire(
+                (at(inner), line),
+                (at(here), line),
+                self.load(f"line {c}: {inner} to {here}", f"line {c}: {here} to {inner}"),
+            )
+            d.wire((at(here), line), (at(here), line + 2 * up))
+            if tile := working.get(here):
+                self.part(left, top, 0.84 * pitch, 5, "green", "", f"{tile.name} in", f"{tile.name} out")
+            else:
+                d.box(
+                    left,
+                    top,
+                    0.84 * pitch,
+                    5,
+                    "red" if (c, slot) in m.broken else "grey",
+                    0.15,
+                    "×" * ((c, slot) in m.broken),
+                )
+        self.part(x - 3.8, line + (-1.2 if up > 0 else -6.2), 7.6, 7.4, "orange", "CSRAM", f"csram {c}")
+        d.dot(x, router, 1.2, "grey")
+        name = f"Cluster {c}" + f", region {m.region_of(c)}" * (m.regions > 1)
+        d.text(x, line + 8.4 * up, name, size=9)
+        if m.regions > 1 and (gateway := self.load(f"gateway {m.region_of(c)}")) is not None:
+            side = 1 if c % m.columns < m.columns / 2 else -1
+            d.text(x + 2 * side, router + 2.8 * up, f"gateway {gateway:.0%}", "left" if side > 0 else "right", size=8)
+
+    def mesh(self) -> None:
+        m = self.machine
+        for a in range(len(m.clusters)):
+            for b in (b for b in range(a + 1, len(m.clusters)) if len(m.path(a, b)) == 1):
+                (x0, y0), (x1, y1) = self.router(a), self.router(b)
+                self.diagram.wire((x0, y0), (x1, y1), load := self.load(f"mesh {a} to {b}", f"mesh {b} to {a}"))
+                if load is not None:
+                    self.diagram.text(
+                        (x0 + x1) / 2 + 4 * (x0 == x1),
+                        (y0 + y1) / 2 + (y0 == y1) * (-2.4 if self.flipped(a) else 2.4),
+                        f"{load:.0%}",
+                        size=8,
+                    )
+
+    def stacks(self) -> None:
+        m, d = self.machine, self.diagram
+        for c in range(len(m.clusters)):
+            own, (x, y) = [s for s in range(m.stacks) if m.router_of(s) == c], self.router(c)
+            left, middle = c % m.columns < m.columns / 2, y + (5 if self.flipped(c) else -5)
+            edge, height = (13.0 if left else 87.0), min(20 / max(len(own), 1), 10)
+            for index, stack in enumerate(own):
+                centre = middle + height * (index - (len(own) - 1) / 2)
+                d.wire((5 if left else 95, centre), (edge, centre), load := self.load(f"stack {stack}"))
+                d.wire((edge, centre), (edge, y), load)
+                self.part(
+                    1 if left else 91, centre - height / 2 + 0.6, 8, height - 1.2, "blue", "HBM", f"stack {stack}"
+                )
+            if own:
+                d.wire((edge, y), (x, y), self.load(*(f"stack {stack}" for stack in own)))
+            if own and m.memory_dies:
+                d.box(edge - 2, middle - 9.4, 4, 18.8, "sky", 0.35)
+                d.text(edge, middle, "Memory die", size=8, rotation=90)
+
+    def rim(self) -> None:
+        m, d = self.machine, self.diagram
+        inset = _LEFT - 1 if m.memory_dies else 10.5
+        d.frame(inset, _TOP - 0.5, 100 - 2 * inset, self.bottom - _TOP + 1)
+        for number, y in enumerate((2.0, self.bottom + 2)[: max(m.io_dies, 1)]):
+            label = "I/O die" if m.io_dies else "Network"
+            links = (f"I/O die {number} in", f"I/O die {number} out") if m.io_dies else ("network in", "network out")
+            self.part(39, y, 22, 5, "pink", label, *links)
+            d.wire((50, y + 2.5), (50, self.bottom + 0.5 if number else _TOP - 0.5))
+        y = self.bottom + 10
+        if self.loads is None:
+            for x, color, name in ((18, "green", "working tile"), (40, "grey", "spare tile")):
+                d.box(x, y - 1, 2, 4, color, 0.35 if color == "green" else 0.15)
+                d.text(x + 3, y + 1, name, "left", size=9)
+            d.dot(61, y + 1, 1.2, "grey")
+            d.text(63.5, y + 1, "router on the mesh", "left", size=9)
+        else:
+            d.text(30, y + 1.5, "Share of the time in use", "right", size=9)
+            for step in range(6):
+                d.heat(32 + 8 * step, y, 8, 3.4, step / 5, f"{step / 5:.0%}")
+
+
+def floorplan(subject: Machine | Run) -> Diagram:
+    """A machine's clusters, tiles, memories and links. For a run, a heat map of how busy each was."""
+    plan = _Plan(subject.machine, subject) if isinstance(subject, Run) else _Plan(subject, None)
+    plan.mesh()
+    plan.stacks()
+    for cluster in range(len(plan.machine.clusters)):
+        plan.cluster(cluster)
+    plan.rim()
+    return plan.diagram
+
+
+def placements(system: str, policies: Sequence[str], pages: int = 16) -> Diagram:
+    """The region that holds each page of a buffer under each policy, beside the cluster that reads it."""
+    program, diagram = Program(system), Diagram(12 + 8 * len(policies))
+    machine, width = program.machine, 80 / pages
+    readers = placement.split(pages, len(machine.clusters))
+    diagram.text(17, 4, "Read by", "right")
+    for cluster, part in enumerate(readers):
+        color = _REGION_COLORS[machine.region_of(cluster) % 4]
+        diagram.box(19 + width * part.start, 1.5, width * len(part) - 0.4, 5, color, 0.15, f"cluster {cluster}")
+    for row, policy in enumerate(policies):
+        buffer, y = program.input(policy, (pages, int(machine.values["numa.page"]) // 2), "bf16", policy), 10 + 8 * row
+        diagram.text(17, y + 2.5, policy, "right")
+        for cluster, part in enumerate(readers):
+            for page in part:
+                ((region, _),) = placement.shares(machine, buffer[page], machine.region_of(cluster))
+                diagram.box(19 + width * page, y, width - 0.4, 5, _REGION_COLORS[region % 4], 0.5, str(region))
+    return diagram
+
+
+def wafers(areas: Sequence[float], defects: float, seed: int = 0) -> Diagram:
+    """Wafers of square dies of some areas, with the same scattered defects on each."""
+    diameter, edge = (dies.figure(f"wafer.{name}").value for name in ("diameter", "edge"))
+    radius, generator = 48 / len(areas), np.random.default_rng(seed)
+    scale, diagram = 2 * radius / diameter, Diagram(2 * radius + 8)
+    spots = generator.uniform(-diameter / 2, diameter / 2, (round(defects * diameter**2 / 100), 2))
+    spots = spots[np.hypot(*spots.T) < diameter / 2]
+    for index, area in enumerate(areas):
+        side, x, y = math.sqrt(area), 100 * (index + 0.5) / len(areas), radius + 1
+        hit, reach = {tuple(cell) for cell in np.floor(spots / side).tolist()}, math.ceil(diameter / side)
+        cells = [(i, j) for i in range(-reach, reach) for j in range(-reach, reach)]
+        whole = [c for c in cells if side * math.hypot(*(abs(n + 0.5) + 0.5 for n in c)) <= diameter / 2 - edge]
+        for i, j in whole:
+            color, fill = ("grey", 0.15) if (i, j) in hit else ("green", 0.45)
+            diagram.box(x + scale * side * i, y + scale * side * j, scale * side, scale * side, color, fill)
+        for across, down in spots:
+            diagram.dot(x + scale * across, y + scale * down, 0.25, "red")
+        diagram.dot(x, y, radius, "grey", filled=False)
+        diagram.text(x, 2 * radius + 5, f"{area:g} mm²: {len({*whole} - hit)} good of {len(whole)}")
+    return diagram
