@@ -120,7 +120,7 @@ def main() -> None:
         write = partial(gemm, "maia300", 4096, 8192, terms, "bf16")
         program = write()
         count = len(program.instructions)
-        peer, alone = partial(on_stock_simpy, program), partial(program.run, False)
+        peer, alone = partial(on_stock_simpy, program), partial(program.run, check=False)
         seconds = medians(peer=peer, alone=alone, checked=program.run, write=write)
         print(f"  {count:>12,}" + "".join(f"{count / each:>14,.0f}" for each in seconds.values()))
 

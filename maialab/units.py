@@ -198,6 +198,15 @@ def number(value: float, digits: int = 3) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def count(amount: int, noun: str) -> str:
+    """A number of things.
+
+    >>> count(1, "row"), count(1200, "row")
+    ('1 row', '1,200 rows')
+    """
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
 def show(value: float, unit: str = "", digits: int = 3) -> str:
     """A quantity with a decimal prefix that suits it. Energy per byte is shown per bit, as it is quoted.
 

@@ -76,7 +76,7 @@ def test_a_packages_cost_by_hand():
 
 
 def test_cutting_pays_only_when_defects_are_common():
-    costs = {d: [dies.package_cost(dies.chiplets(200, n, defects=d)) for n in (1, 2)] for d in (0.01, 0.5)}
+    costs = {d: [dies.package_cost(dies.chiplets(100, n, defects=d)) for n in (1, 2)] for d in (0.01, 0.5)}
     assert costs[0.01][0] < costs[0.01][1] and costs[0.5][0] > costs[0.5][1]
 
 

@@ -55,7 +55,7 @@ def hidden_race(slow):
 
 @pytest.mark.parametrize("slow", [False, True])
 def test_a_race_is_reported_whether_or_not_the_timing_hides_it(slow):
-    assert np.isnan(hidden_race(slow).run(False, x=np.ones(64))["y"]).all() == slow
+    assert np.isnan(hidden_race(slow).run(check=False, x=np.ones(64))["y"]).all() == slow
     with pytest.raises(RaceError, match=r"'stage' in the CSRAM of cluster 0: #0 .*writes it, and #1 .*reads it"):
         hidden_race(slow).run()
 
@@ -213,6 +213,8 @@ def test_each_regions_capacity_counts():
         (lambda p, t, a: t.sync("tensor", wait=Program("maia200").semaphore("s")), "this program's semaphores"),
         (lambda p, t, a: p.input("x", 4, "bf16") and p.run(x=[1, 2]), r"x: expected the shape \(4,\)"),
         (lambda p, t, a: p.input("x", 4, "bf16") and p.run()["x"], "timing only"),
+        (lambda p, t, a: p.output("y", 4, "bf16") and p.run()["y"], "No instruction writes 'y'"),
+        (lambda p, t, a: p.run({"x": 1}), "Give the inputs by name"),
         (lambda p, t, a: Program("h100"), "not described down to the tile"),
         (lambda p, t, a: Program(maialab.load_system("maia300").draw(3, 0)), "one machine at a time"),
         (lambda p, t, a: Program(toys.tiled({"numa.regions": 3})), "do not divide"),

@@ -127,7 +127,7 @@ def test_a_signal_queues_behind_data_only_without_a_plane_or_a_priority(plane, u
         cluster.sync("load")
     cluster.sync("load", signal=go).urgent = urgent
     waiter = tile.sync("vector", wait=go)
-    assert program.run(False).span(waiter).start / NS == approx(start)
+    assert program.run(check=False).span(waiter).start / NS == approx(start)
 
 
 def test_engines_run_side_by_side_and_the_profile_says_why_each_waited():

@@ -32,11 +32,17 @@ def test_gemm_reports_the_simulators_time_and_writes_its_files(run, tmp_path):
 
 def test_each_option_of_gemm_has_its_cost(run):
     def report(*options):
-        return json.loads(run("gemm", 256, "8k", "1k", "--system", "maia300", "--json", *options))
+        return json.loads(run("gemm", 256, "8k", "8k", "--system", "maia300", "--json", *options))
 
-    usual, slower = report(), ("--buffers=1", "--placement=remote", "--block=32", "--set=hbm.bandwidth=4TB/s")
+    usual, slower = report(), ("--buffers=1", "--block=64", "--set=hbm.bandwidth=4TB/s")
     assert min(report(option)["time"] for option in slower) > 1.05 * usual["time"]
-    assert report("--no-multicast")["bytes"]["hbm"] - usual["bytes"]["hbm"] == pytest.approx(3 * 2 * 256 * 1024)
+    assert report("--no-multicast")["bytes"]["hbm"] - usual["bytes"]["hbm"] == pytest.approx(3 * 2 * 256 * 8192)
+
+
+@pytest.mark.parametrize("placement", ["remote", "interleaved"])
+def test_the_closed_form_beside_it_has_the_same_placement(run, placement):
+    report = json.loads(run("gemm", 1, "16k", "16k", "--system", "maia300", "--placement", placement, "--json"))
+    assert report["time"] == pytest.approx(report["closed_form_time"], rel=0.1)
 
 
 def test_gemm_runs_on_a_readers_chip(run):
@@ -51,6 +57,8 @@ def test_gemm_runs_on_a_readers_chip(run):
         ("0 8 8 --system maia300", "M: must be"),
         ("1M 1M 1M --system maia300", "overflows HBM"),
         ("8 8 8 --system maia300 --placement near", "Unknown placement"),
+        ("8 8 8 --system maia300 --placement 4", "has regions 0 to 3"),
+        ("8 8 8 --system maia300 --format fp32", "does not take fp32"),
         ("8 8 8 --system maia300 --trace t.txt", "must end in .json"),
     ],
 )

@@ -32,7 +32,7 @@ def test_commands(command, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code[:25])
 def test_python(code):
     exec(code, names := {})
-    assert {"step", "prose", "q"} & set(names)
+    assert {"step", "prose", "q", "run"} & set(names)
 
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: text[:20])

@@ -5,7 +5,9 @@ import math
 
 import pytest
 
+from maialab import chip
 from maialab.course.exercises import CHECKERS, check
+from maialab.course.exercises.dataflow import broadcast, pair, workshop
 from tests import toys
 
 
@@ -38,7 +40,50 @@ def share_within(inside):
     return lambda predicted, measured, factor: inside(measured / predicted, factor).mean()
 
 
+def swapped(copy_waits=False, add_waits=True, op="add"):
+    program, tiles, own, sums = pair()
+    inbox, arrived = [tile.alloc("inbox", 4096) for tile in tiles], [program.semaphore("arrived") for _ in tiles]
+    for me, you in ((0, 1), (1, 0)):
+        tiles[me].copy(inbox[you], own[me], wait=arrived[me] * copy_waits, signal=arrived[you])
+        tiles[me].vector(op, sums[me], own[me], inbox[me], wait=arrived[me] * add_waits)
+    return program
+
+
+def streamed(piece, depth, outputs=2048):
+    program, tile, x, w, y = workshop()
+    ring = chip.Ring(tile, "piece", (piece, 1024), "mxfp8", depth)
+    for rows in chip.split(outputs, outputs // piece):
+        tile.copy(buffer := ring.next(), w[rows], **chip.handover(program, buffer))
+        tile.matmul(y[:, rows], x, buffer, **chip.handover(program, uses=buffer))
+    return program
+
+
+def spread(*groups):
+    program, table, copies = broadcast()
+    for group in groups:
+        program.clusters[group[0]].copy([copies[n] for n in group], table)
+    return program
+
+
+NEAR = {"A": 0, "B": 0, "C": 1, "D": 1, "E": 2, "F": 3}
 RIGHT = {
+    "5.1": 254,
+    "5.2": 759,
+    "5.3": lambda m, n, k, rows, columns: k * (m * -(-n // columns) + n * -(-m // rows)),
+    "5.4": {"rows": 768, "columns": 736, "terms": 256},
+    "5.5": 1056,
+    "5.6": 400,
+    "6.1": 2150,
+    "6.2": 2.25,
+    "6.3": swapped(),
+    "6.4": streamed(128, 2),
+    "6.5": spread([2, 0, 1, 3]),
+    "6.6": 256,
+    "7.1": 30,
+    "7.2": 96.7,
+    "7.3": lambda n, spares, p: sum(math.comb(n, k) * p**k * (1 - p) ** (n - k) for k in range(n - spares, n + 1)),
+    "7.4": NEAR | {"B": 2, "prefix": "replicated"},
+    "7.5": 84,
     "13.1": 25.5,
     "13.2": 1.22,
     "13.3": share_within(lambda ratio, factor: (1 / factor <= ratio) & (ratio <= factor)),
@@ -69,6 +114,44 @@ RIGHT = {
     "2.6": (17 + 0.87 * 654) / 37.6,
 }
 WRONG = [
+    ("5.1", 253, "One short"),
+    ("5.1", 192, "cross the array"),
+    ("5.2", 714, "scales"),
+    ("5.2", 380, "FP8 ridge"),
+    ("5.3", lambda m, n, k, rows, columns: k * (m + n), "fetched again"),
+    ("5.3", lambda m, n, k, rows, columns: k * m * n * (1 / rows + 1 / columns), "short band"),
+    ("5.4", {"rows": 768, "columns": 768, "terms": 256}, "overflows the TSRAM"),
+    ("5.4", {"rows": 512, "columns": 512, "terms": 512}, "More terms"),
+    ("5.5", 1024, "32 times"),
+    ("5.5", 1120, "over the budget"),
+    ("5.6", 127, "scratchpad"),
+    ("5.6", 272, "size of the cache"),
+    ("6.1", 3200, "one buffer"),
+    ("6.1", 2000, "last copy"),
+    ("6.2", 9, "whole chip"),
+    ("6.2", 1.35, "usual latency"),
+    ("6.3", swapped(copy_waits=True), "Deadlock"),
+    ("6.3", swapped(add_waits=False), "Race on 'inbox'"),
+    ("6.3", swapped(op="subtract"), "wrong values"),
+    ("6.4", streamed(256, 1), "take turns"),
+    ("6.4", streamed(256, 2), "too much memory"),
+    ("6.4", streamed(64, 4), "larger pieces"),
+    ("6.4", streamed(128, 2, outputs=1024), "not all written"),
+    ("6.4", pair()[0], "Keep the chip"),
+    ("6.5", spread([0, 1], [2, 3]), "2 times"),
+    ("6.5", spread([0, 1, 2]), "copy3 is not all written"),
+    ("6.6", 1024, "faster or slower"),
+    ("6.6", 8, "from 256"),
+    ("7.1", 70, "share that fail"),
+    ("7.1", 0.3, "percentage"),
+    ("7.2", 90, "half speed"),
+    ("7.2", 87.9, "averages the speeds"),
+    ("7.3", lambda n, spares, p: p ** (n - spares), "any of the ten"),
+    ("7.3", lambda n, spares, p: p**n + spares * n * (1 - p) * p ** (n - 1), "two bad tiles"),
+    ("7.4", NEAR | {"prefix": "replicated"}, "overflows HBM region 0"),
+    ("7.4", NEAR | {"prefix": "interleaved"}, "cluster 0 is the last"),
+    ("7.5", 54, "no spare tiles"),
+    ("7.5", 119, "other way up"),
     ("13.1", 12, "bare step"),
     ("13.1", 26.4, "own prompt"),
     ("13.1", 12.9, "one stall"),

@@ -37,7 +37,12 @@ def engine_for(place: Place, targets: Sequence[View], source: View) -> str:
             place.level == "tile" and memory.level == "csram" and memory.place and memory.place.cluster != place.cluster
         )
         if memory.level not in levels or foreign or not allowed:
-            raise ProgramError(f"The DMA of {place.name} copies {rule}, not from {origin.name} to {homes[0].name}.")
+            hint = " Go through the CSRAM, with the cluster's `copy`." * (
+                place.level == "tile" and memory.level == "hbm"
+            )
+            raise ProgramError(
+                f"The DMA of {place.name} copies {rule}, not from {origin.name} to {homes[0].name}.{hint}"
+            )
     if len(homes) > 1 and (len(set(homes)) < len(homes) or not all(home.place for home in homes)):
         raise ProgramError("The targets of a multicast must each be in a different SRAM.")
     return ("send", "receive")[inward] if place.level == "chip" else ("store", "load")[inward]

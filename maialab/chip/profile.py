@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from maialab import names, units
 from maialab.arrays import Array
 from maialab.chip import trace
-from maialab.chip.faults import ProgramError
+from maialab.chip.faults import ProgramError, UnwrittenError
 from maialab.chip.instructions import Instruction, Queue
 from maialab.chip.machine import Machine
 from maialab.chip.noc import LEVELS, Link, Noc
 from maialab.chip.simulator import Record
+from maialab.errors import quoted
 from maialab.tables import Table
 
 STATES: Mapping[str, str] = {
@@ -39,18 +40,21 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """One run of a program. `run["y"]` is the input or output with that name, as float32."""
+    """One run of a program. `run["y"]` is the input or output with that name, as float32, with NaN in any gaps."""
 
     noc: Noc
     instructions: tuple[Instruction, ...]
     record: Record
     outputs: Mapping[str, Array] | None
+    unwritten: frozenset[str]
 
     def __getitem__(self, name: str) -> Array:
         if self.outputs is None:
             raise ProgramError("This run was for timing only. To get numbers, give `run` an array for each input.")
         if name not in self.outputs:
             raise names.unknown("buffer", name, self.outputs)
+        if name in self.unwritten:
+            raise UnwrittenError(f"No instruction writes {quoted(name)}.")
         return self.outputs[name]
 
     @property
@@ -138,10 +142,10 @@ class Run:
         """One queue's seconds under each key of `STATES`. They add up to `time`."""
         seconds, free, before = dict.fromkeys(STATES, 0.0), 0.0, None
         for instruction, start, end, _ in self.queues[queue]:
-            control = min(max(instruction.issued - free, 0.0), start - free)
+            # A gap is put down to whatever ended it.
             holder = self.record.held_by[instruction.number] or before
-            seconds["control"] += control
-            seconds["data" if holder and _feeds(holder, instruction) else "space"] += start - free - control
+            cause = "data" if holder and _feeds(holder, instruction) else "space"
+            seconds["control" if start <= instruction.issued * (1 + 1e-9) else cause] += start - free
             seconds["busy"] += min(instruction.seconds, end - start)
             seconds["contention"] += max(end - start - instruction.seconds, 0.0)
             free, before = end, instruction
@@ -215,7 +219,7 @@ class Run:
 
     def __repr__(self) -> str:
         busy = ", ".join(f"{name} {share:.0%}" for name, share in self.utilisation.items())
-        return f"<Run of {len(self.instructions):,} instructions in {units.show(self.time, 's')}: {busy}>"
+        return f"<Run of {units.count(len(self.instructions), 'instruction')} in {units.show(self.time, 's')}: {busy}>"
 
 
 def _feeds(writer: Instruction, reader: Instruction) -> bool:

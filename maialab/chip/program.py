@@ -24,7 +24,7 @@ from typing import TypedDict, Unpack
 
 import numpy.typing as npt
 
-from maialab import names
+from maialab import names, units
 from maialab.chip import dma, engines, placement, races, simulator, values
 from maialab.chip.buffers import PLACEMENTS, Buffer, Memory, View
 from maialab.chip.faults import ProgramError
@@ -251,6 +251,7 @@ class Program(Unit):
     def output(self, name: str, shape: Shape, format: str | Format, placement: str | int = "interleaved") -> Buffer:
         """A buffer in HBM that starts empty. A run's result has it under its name."""
         buffer = self.new(name, self.memory, shape, format)
+        placement = int(placement) if isinstance(placement, str) and placement.isdecimal() else placement
         if not isinstance(placement, Integral):
             buffer.placement = names.choose("placement", placement, PLACEMENTS, "Or give a region's number.")
         elif 0 <= int(placement) < self.machine.regions:
@@ -283,8 +284,8 @@ class Program(Unit):
 
     def new(self, name: str, memory: Memory, shape: Shape, format: str | Format) -> Buffer:
         """A buffer, not yet allocated, under a name that no input or output has."""
-        if str(name) in self.named:
-            raise ProgramError(f"The program has a buffer named {quoted(name)} already.")
+        if str(name) in (*self.named, "check"):
+            raise ProgramError(f"The name {quoted(name)} is taken, by another buffer or by an argument of `run`.")
         return Buffer(name, memory, shape, get_format(format))
 
     def semaphore(self, name: str, initial: int = 0) -> Semaphore:
@@ -317,12 +318,14 @@ class Program(Unit):
         for unit, engine, _ in everyone:
             unit.sync(engine, wait=passed)
 
-    def run(self, check: bool = True, /, **inputs: npt.ArrayLike) -> Run:
+    def run(self, /, check: bool = True, **inputs: npt.ArrayLike) -> Run:
         """Simulate the program. With an array for each input it computes the outputs too; with none, only times.
 
-        A deadlock, a race and a read of unwritten data are errors. `run(False, ...)` skips the last two checks,
+        A deadlock, a race and a read of unwritten data are errors. `run(check=False, ...)` skips the last two checks,
         and shows whatever this one timing happens to give.
         """
+        if not isinstance(check, bool):
+            raise ProgramError("Give the inputs by name, as in run(x=array) or run(**arrays).")
         arrays = values.checked(self.named, inputs)
         queues = [queue for unit in self.units for queue in unit.queues.values() if queue.instructions]
         with without_collection():
@@ -331,7 +334,8 @@ class Program(Unit):
                 races.check(queues, self.semaphores, record.order, self.written)
         computes = bool(inputs) or not any(buffer.is_input for buffer in self.named.values())
         outputs = values.execute(record.order, arrays, self.named) if computes else None
-        return Run(self.noc, tuple(self.instructions), record, outputs)
+        empty = frozenset(name for name, b in self.named.items() if not b.is_input and b not in self.written)
+        return Run(self.noc, tuple(self.instructions), record, outputs, empty)
 
     def listing(self, most: int = 40) -> str:
         """The first instructions as text, with their waits and signals."""
@@ -346,4 +350,4 @@ class Program(Unit):
         return "\n".join(lines + [f"and {rest:,} more"] * (rest > 0))
 
     def __repr__(self) -> str:
-        return f"<Program for {self.machine.system.title!r}: {len(self.instructions):,} instructions>"
+        return f"<Program for {self.machine.system.title!r}: {units.count(len(self.instructions), 'instruction')}>"

@@ -57,7 +57,7 @@ def _spend(budget: list[int], visits: int) -> None:
     if budget[0] < 0:
         raise ProgramError(
             f"Its accesses overlap in over {MAX_CELL_VISITS:,} pieces, which is the limit for finding races. "
-            "run(False) skips that check."
+            "run(check=False) skips that check."
         )
 
 

@@ -28,7 +28,9 @@ def gemm(
         str, Option(metavar="POLICY", help=f"Of the larger input: {', '.join(chip.PLACEMENTS)}.")
     ] = "local",
     buffers: Annotated[str, Option(metavar="N", help="For each operand in a tile. 1 allows no overlap.")] = "2",
-    block: Annotated[str | None, Option(metavar="N", help="Most rows and columns of sums in a tile.")] = None,
+    block: Annotated[
+        str | None, Option(metavar="N", help="Most rows and columns of sums in a tile, in whole tensor units.")
+    ] = None,
     multicast: Annotated[bool, Option(help="Read the shared operand from HBM only once.")] = True,
     overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a figure.")] = None,
     trace: Annotated[Path | None, Option(help="Write a .json trace, for Perfetto.")] = None,
@@ -47,6 +49,13 @@ def gemm(
         machine, rows, columns, terms, format, activations=activations, output="bf16", placement=placement, **options
     )
     run, inputs, weights = program.run(), program.named["x"].format, get_format(format)
+    placed, regions = (
+        max(program.named["x"], program.named["w"], key=lambda b: b.shape[0] + (b.name == "w") / 2).placement,
+        program.machine.regions,
+    )
+    machine = machine.replace(
+        {"numa.local_share": {"local": 1, "replicated": 1, "remote": 0}.get(str(placed), 1 / regions)}
+    )
     # The closed form keeps its activations in SRAM, so it is given the smaller operand for those.
     if rows > columns and machine.computes_in(weights):
         limit = gemm_time(
@@ -68,6 +77,8 @@ def gemm(
         return
     shape = " × ".join(f"{size:,}" for size in sizes.values())
     output.say(f"{shape} on {machine.title}, {inputs.name} by {formats['format']}", "bold")
+    if regions == 1 and placed != "local":
+        output.say("Its memory is uniform, so the placement changes nothing.")
     _report(run, float(limit))
     output.say()
     output.say(

@@ -16,6 +16,7 @@ ENGINE_COLORS = {
     "send": "pink",
 }
 _STATE_COLORS = dict(zip(STATES, ("green", "red", "blue", "orange", "pink", "grey"), strict=True))
+_WAITS = {state: f"waiting for {state}" for state in ("data", "space", "control")}
 _ENERGY_PARTS = {
     "HBM": ("blue", ("hbm",)),
     "Wires": ("pink", ("die link", "mesh", "line", "network")),
@@ -63,11 +64,11 @@ def stall_bars(run: Run) -> Bars:
     """How each kind of engine spent the time."""
     parts = {state: [100 * shares[state] for shares in run.stalls.values()] for state in STATES}
     return Bars(
-        Axis("Share of the time (%)", limits=(0, 122)),
+        Axis("Share of the time (%)", limits=(0, 118)),
         list(run.stalls),
-        {state: shares for state, shares in parts.items() if max(shares) > 0.3},
+        {_WAITS.get(state, state): shares for state, shares in parts.items() if max(shares) > 0.3},
         [f"{busy:.0f}% busy" for busy in parts["busy"]],
-        _STATE_COLORS,
+        {_WAITS.get(state, state): color for state, color in _STATE_COLORS.items()},
     )
 
 

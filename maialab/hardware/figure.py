@@ -65,7 +65,7 @@ class Figure:
     @property
     def span(self) -> str:
         """The range as text, or "" if there is none."""
-        if self.low is None or self.high is None:
+        if self.low is None or self.high is None or self.low == self.high:
             return ""
         return " to ".join(replace(self, value=end).text() for end in (self.low, self.high))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from maialab.chip.faults import OverflowedError
+from maialab.chip.faults import OverflowedError, ProgramError
 from maialab.chip.machine import Machine
 from maialab.chip.placement import split
 from maialab.formats import FORMATS, Format
@@ -27,6 +27,8 @@ def operand_formats(machine: Machine, weights: Format, activations: Format | Non
     inputs = Precision(weights, activations, weights).inputs(weights, machine.values)
     if machine.system.computes_in(weights):
         return inputs, weights
+    if weights.element_bits > 16:
+        raise ProgramError(f"{machine.system.title}'s tensor unit does not take {weights.name}. Use a narrower format.")
     return inputs, inputs if inputs.element_bits > weights.element_bits else FORMATS["bf16"]
 
 

@@ -13,10 +13,10 @@ from maialab.units import show
 # The briefs.
 AREA, DEFECTS = 600, 0.2
 SLOW_REMOTE, SLOWDOWN = 0.25, 1.1
-# Each cache's size in MiB, and the clusters that read it.
+# Each cache's size in MB, and the clusters that read it.
 CACHES = {"A": (36, (0,)), "B": (12, (0,)), "C": (20, (1,)), "D": (16, (1,)), "E": (24, (2,)), "F": (12, (3,))}
 CACHES |= {"prefix": (24, (0, 1, 2, 3))}  # type: ignore[dict-item]
-ROOM, DEADLINE = 64 * 2**20, 20.9e-6
+ROOM, DEADLINE = 64e6, 20e-6
 
 
 def simple_yield(answer: object) -> Verdict:
@@ -37,6 +37,7 @@ def needed_share(answer: object) -> Verdict:
     slips = {
         "That is the answer when a remote read runs at half speed.": 100 * (2 - SLOWDOWN),
         "That is the share that may be remote.": 100 - right,
+        "That is the share as a fraction. Give a percentage.": right / 100,
         "That averages the speeds. It is the times that add.": 100 * (1 / SLOWDOWN - SLOW_REMOTE) / (1 - SLOW_REMOTE),
     }
     return judge_number(answer, right, 0.004, slips, "The slower the far memory, the less of it you can afford.")
@@ -62,12 +63,12 @@ def survives(answer: object) -> Verdict:
 def read_caches(placements: Mapping[str, str | int]) -> Run:
     """Each cluster of Maia 300 reads its caches from HBM, with little room in each region."""
     maia = load_system("maia300")
-    program = Program(maia.replace({"hbm.capacity": ROOM * maia["numa.regions"]}))
-    stages = [cluster.alloc("stage", 2**20, "bf16") for cluster in program.clusters]
-    for name, (mebibytes, readers) in CACHES.items():
-        cache = program.input(name, mebibytes * 2**19, "bf16", placements[name])
+    program = Program(maia.replace({"hbm.capacity": ROOM * maia["numa.regions"], "numa.page": 1e6}))
+    stages = [cluster.alloc("stage", 10**6, "bf16") for cluster in program.clusters]
+    for name, (megabytes, readers) in CACHES.items():
+        cache = program.input(name, megabytes * 500_000, "bf16", placements[name])
         for reader in readers:
-            for piece in split(cache.size, mebibytes // 2):
+            for piece in split(cache.size, megabytes // 2):
                 program.clusters[reader].copy(stages[reader], cache[piece])
     return program.run()
 
@@ -76,6 +77,8 @@ def placed(answer: object) -> Verdict:
     """A placement for each cache."""
     if not isinstance(answer, Mapping) or set(answer) != set(CACHES):
         raise InputError(f"Expected a dictionary with the keys {', '.join(CACHES)}, and got {quoted(answer)}.")
+    if unknown := [v for v in answer.values() if isinstance(v, str) and v not in ("interleaved", "replicated")]:
+        raise InputError(f"Give a region's number, 'interleaved' or 'replicated', not {quoted(unknown[0])}.")
     run = read_caches(answer)
     last = max(run.queues, key=lambda queue: run.queues[queue][-1].end).place.name
     message = f"It takes {show(run.time, 's')}, and {last} is the last to finish."
@@ -83,15 +86,16 @@ def placed(answer: object) -> Verdict:
 
 
 def quartered(answer: object) -> Verdict:
-    """The cost of Maia 200's area as four chiplets, over its cost as one die with spare tiles."""
+    """The cost of Maia 200's area as four chiplets, as a percentage of its cost as one die with spare tiles."""
     area = load_system("maia200")["chip.area"]
-    four = dies.package_cost(dies.chiplets(area, 4, "n3"))
+    four = 100 * dies.package_cost(dies.chiplets(area, 4, "n3"))
     plain, spared = dies.Die(area, "n3"), spared_die()
     slips = {
         "That compares with a die that has no spare tiles. Maia 200 has them.": four / dies.package_cost([plain]),
         "That is the ratio of the yields alone, for dies with no spares.": plain.working
         / dies.Die(area / 4, "n3").working,
-        "That is the other way up.": dies.package_cost([spared]) / four,
+        "That is the other way up.": 1e4 * dies.package_cost([spared]) / four,
+        "That is the share as a fraction. Give a percentage.": four / dies.package_cost([spared]) / 100,
     }
     return judge_number(answer, four / dies.package_cost([spared]), 0.03, slips, "Spares have taken most of the prize.")
 

@@ -61,8 +61,10 @@ def _tried(answer: object, like: Program, wanted: Callable[..., Mapping[str, Arr
     inputs = {
         n: fake_quantize(generator.standard_normal(b.shape), b.format) for n, b in like.named.items() if b.is_input
     }
-    run = answer.run(**inputs)
+    run = answer.run(True, **inputs)
     for name, right in wanted(**inputs).items():
+        if name in run.unwritten:
+            return run, f"{name} is not all written."
         if not np.allclose(run[name], right, rtol=0.01, atol=0.01):
             return run, f"{name} is not all written." if np.isnan(run[name]).any() else f"{name} has wrong values."
     return run, ""
@@ -127,9 +129,8 @@ def once(answer: object) -> Verdict:
     like, table, copies = broadcast()
     run, wrong = _tried(answer, like, lambda table: {copy.name: table for copy in copies})
     readings = run.bytes["hbm"] / table.nbytes
-    message = (
-        f"It reads the table from HBM {readings:.3g} time{'s' * (readings > 1.001)}, and takes {show(run.time, 's')}."
-    )
+    often = f"{readings:.3g} times" if readings > 1.001 else "once"
+    message = f"It reads the table {often}, and takes {show(run.time, 's')}."
     return Verdict(not wrong and readings < 1.001, wrong or message)
 
 
@@ -143,7 +144,7 @@ def lucky(dma_width: int) -> bool:
     for _ in range(2):
         tile.matmul(earlier, x, x)
     tile.matmul(y, x, buffer[64:])
-    return bool((program.run(False, x=np.ones(x.shape), w=np.ones(w.shape))["y"] == TERMS).all())
+    return bool((program.run(check=False, x=np.ones(x.shape), w=np.ones(w.shape))["y"] == TERMS).all())
 
 
 def unlucky_width(answer: object) -> Verdict:

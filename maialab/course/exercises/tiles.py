@@ -43,9 +43,7 @@ def narrow_block(answer: object) -> Verdict:
         "That is the ridge. The intensity is the side divided by the bytes in a value.": ridge,
         "That uses the FP8 ridge. Four-bit products run twice as fast.": ridge * size / 2,
     }
-    return judge_number(
-        answer, ridge * size, 0.02, slips, "Narrow numbers do not shrink the block: the sums stay wide."
-    )
+    return judge_number(answer, ridge * size, 0.02, slips, "The bytes halve, but the ridge doubles.")
 
 
 def _fetched(m: int, n: int, k: int, rows: int, columns: int) -> float:
@@ -116,6 +114,7 @@ def cached_model(answer: object) -> Verdict:
             MODEL_BYTES - kept
         )
         / 1e6,
+        "That is what the reviewer expects. Which blocks does LRU hold when the step starts again?": MODEL_BYTES / 3e6,
         "That is the size of the cache.": kept / 1e6,
     }
     return judge_number(answer, MODEL_BYTES / 1e6, 0.03, slips, "Each block is evicted before its turn comes again.")

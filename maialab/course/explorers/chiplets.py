@@ -38,7 +38,7 @@ def cutting(area: int, defects: float, bond: float) -> View:
 def placed(policy: str, batch: int, speed: float) -> Run:
     """A large FP8 product on Maia 300, with its weights placed by a policy."""
     maia = load_system("maia300").replace({"numa.remote_speed": speed})
-    return patterns.gemm(maia, batch, TERMS, TERMS, "fp8", placement=policy, steps=16).run(False)
+    return patterns.gemm(maia, batch, TERMS, TERMS, "fp8", placement=policy, steps=16).run(check=False)
 
 
 def locality(batch: int, speed: int) -> View:

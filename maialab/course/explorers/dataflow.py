@@ -1,5 +1,7 @@
 """The explorers of chapter 6."""
 
+from dataclasses import replace
+
 from maialab import units
 from maialab.chip import Program, Ring, Run, handover
 from maialab.course.explorer import Control, Explorer, View, choice, linear, toggle
@@ -67,6 +69,13 @@ def crosstalk(own_plane: bool, priority: bool, bulk: int) -> View:
     readout = {"Conversation ends†": units.show(finished, "s"), "Everything ends†": units.show(run.time, "s")}
     places = list(dict.fromkeys(queue.place.name for queue in run.queues))
     chart = timeline(run, [places[0], places[1], places[-1]])
+    # A hairline for each addition would only clutter the picture.
+    roles = {
+        f"{places[0]} store": "first sends",
+        f"{places[-1]} store": "second sends",
+        f"{places[1]} load": "a neighbour",
+    }
+    chart = replace(chart, lanes={role: chart.lanes[lane] for lane, role in roles.items()})
     return View(
         chart, readout, f"Two tiles of Maia 200 pass a vector {ROUNDS} times. The two between them fetch weights."
     )

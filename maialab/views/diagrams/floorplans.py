@@ -71,12 +71,12 @@ class _Plan:
                     "×" * ((c, slot) in m.broken),
                 )
         self.part(x - 3.8, line + (-1.2 if up > 0 else -6.2), 7.6, 7.4, "orange", "CSRAM", f"csram {c}")
-        d.dot(x, router, 1.2, "grey")
         name = f"Cluster {c}" + f", region {m.region_of(c)}" * (m.regions > 1)
         d.text(x, line + 8.4 * up, name, size=9)
         if m.regions > 1 and (gateway := self.load(f"gateway {m.region_of(c)}")) is not None:
-            side = 1 if c % m.columns < m.columns / 2 else -1
-            d.text(x + 2 * side, router + 2.8 * up, f"gateway {gateway:.0%}", "left" if side > 0 else "right", size=8)
+            d.heat(x - 6.5, router - 2.2, 13, 4.4, gateway, f"gateway {gateway:.0%}")
+        else:
+            d.dot(x, router, 1.2, "grey")
 
     def mesh(self) -> None:
         m = self.machine
@@ -116,17 +116,25 @@ class _Plan:
         inset = _LEFT - 1 if m.memory_dies else 10.5
         d.frame(inset, _TOP - 0.5, 100 - 2 * inset, self.bottom - _TOP + 1)
         for number, y in enumerate((2.0, self.bottom + 2)[: max(m.io_dies, 1)]):
-            label = "I/O die" if m.io_dies else "Network"
+            label = "I/O die" if m.io_dies else "To other chips"
             links = (f"I/O die {number} in", f"I/O die {number} out") if m.io_dies else ("network in", "network out")
             self.part(39, y, 22, 5, "pink", label, *links)
             d.wire((50, y + 2.5), (50, self.bottom + 0.5 if number else _TOP - 0.5))
         y = self.bottom + 10
         if self.loads is None:
-            for x, color, name in ((18, "green", "working tile"), (40, "grey", "spare tile")):
-                d.box(x, y - 1, 2, 4, color, 0.35 if color == "green" else 0.15)
+            spare = sum(map(len, m.idle_slots)) > len(m.broken)
+            key = [
+                ("green", "working tile"),
+                *[("grey", "spare tile")] * spare,
+                *[("red", "broken tile")] * bool(m.broken),
+            ]
+            x = 42 - 10 * len(key)
+            for color, name in key:
+                d.box(x, y - 1, 2, 4, color, 0.35 if color == "green" else 0.15, "×" * (color == "red"))
                 d.text(x + 3, y + 1, name, "left", size=9)
-            d.dot(61, y + 1, 1.2, "grey")
-            d.text(63.5, y + 1, "router on the mesh", "left", size=9)
+                x += 20
+            d.dot(x + 1, y + 1, 1.2, "grey")
+            d.text(x + 3.5, y + 1, "junction (router)", "left", size=9)
         else:
             d.text(30, y + 1.5, "Share of the time in use", "right", size=9)
             for step in range(6):

@@ -23,6 +23,8 @@ def tile(system: System) -> Diagram:
     shape = " × ".join(figure(f"tensor.{side}") for side in ("rows", "columns"))
     d.box(77, 9, 20, 16, "green", text=f"Tensor unit\n{shape} sums\n{figure('tile.macs')} MACs\nper cycle")
     d.box(77, 29, 20, 16, "green", 0.12, f"Vector processor\n{figure('tile.vector_ops')} operations\nper cycle")
+    d.box(9.5, 7, 16, 8, "sky", text="The cluster's\nDMA")
+    d.arrow((17.5, 15), (17.5, 26), head=False)
     d.box(42, 3.5, 31, 6, "grey", text="Control processor")
     d.box(42, 43, 31, 6, "grey", text="Synchroniser")
     for start, end, y in ((15, 20, 27), (35, 42, 27), (56, 60, 27), (73, 77, 19), (73, 77, 35)):
@@ -68,6 +70,8 @@ def banks(count: int, pitches: Sequence[int], rows: int = 6) -> Diagram:
                 4.2,
                 *(("green", 0.5, str(word // pitch)) if first else ("grey", 0.08, "")),
             )
+            if pitch % count and word % pitch == pitch - 1:
+                d.text(left + width * (bank + 0.5), 10.6 + 4.2 * line, "pad", size=8)
         cycles = max(map(hits.count, hits))
         d.text(left + width * count / 2, 2, "Bank", weight="bold")
         d.text(
