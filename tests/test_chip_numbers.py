@@ -193,3 +193,23 @@ def test_vector_operations(op):
 
     a, b = np.abs(X[0]), X[1, :, :1]
     assert_allclose(on_a_tile(work, BY_HAND[op](a, b).shape, a=a, b=b), BY_HAND[op](a, b), rtol=1e-5, atol=1e-6)
+
+
+def test_a_gather_by_a_list_reads_just_the_rows_that_it_named_then():
+    program, rows = Program("maia300"), [0]
+    cluster, w = program.clusters[0], program.input("w", (8, 70), "fp32", "local")
+    half, y = cluster.alloc("half", (8, 70)), cluster.output("y", (2, 1, 70))
+    cluster.copy(half[:2], w, rows=np.array([1, 0]))
+    for rows[0] in range(2):
+        cluster.copy(y[rows[0]], half, rows=rows)
+    run = program.run(w=X[0])
+    assert_array_equal(run["y"][:, 0], X[0][[1, 0]])
+    assert run.bytes["gateway"] == 0
+
+
+def test_a_softmax_may_start_with_a_piece_that_is_masked():
+    tile = (program := Program("maia300")).tiles[0]
+    scores, state, shares = tile.input("scores", (2, 1, 4)), tile.output("state", (1, 3)), tile.alloc("shares", (1, 4))
+    for piece in range(2):
+        tile.softmax(shares, scores[piece], state, first=piece == 0)
+    assert program.run(scores=[[[-np.inf] * 4], [[2.0] * 4]])["state"].tolist() == [[2, 4, 0]]

@@ -52,8 +52,17 @@ def test_maia_300_has_cheaper_softmax_and_casts():
 @pytest.mark.parametrize(("pitch", "slowdown"), [(8, 1), (64, 8), (72, 1), (32, 4)])
 def test_a_stride_that_keeps_to_few_banks_is_slow(pitch, slowdown):
     tile = Program(toys.tiled({"tile.banks": 8, "tile.bank_width": 32, "tile.vector_ops": 1e6})).tiles[0]
-    column = tile.alloc("x", (64, pitch))[:, :8]
-    assert tile.vector("cast", column, column).seconds == approx(2 * 8 * slowdown * NS)
+    wide, deep, tall = (tile.alloc("x", shape) for shape in ((32, pitch), (32, pitch // 8, 8), (4 * pitch, 8)))
+    for column in (wide[:, :8], deep[:, 0], tall[:: pitch // 8]):
+        assert tile.vector("cast", column, column).seconds == approx(2 * 4 * slowdown * NS)
+
+
+def test_a_copy_waits_for_the_arrival_of_what_an_earlier_one_fetched():
+    program = loads({"hbm.latency": 500 * NS}, 2000)
+    cluster = program.clusters[0]
+    cluster.sync("load")
+    second = cluster.copy(cluster.alloc("again", 1000, "bf16"), program.instructions[0].writes[0])
+    assert program.run().span(second).start == approx(1500 * NS)
 
 
 def test_the_latencies_of_successive_copies_overlap():

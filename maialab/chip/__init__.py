@@ -1,7 +1,7 @@
 """Maia's software-defined dataflow machine, event by event. A program moves real numbers, and is timed.
 
 1. `machine` builds memories, engines and links from a system's figures; `noc` finds the way between them.
-2. `program` is the builder: `buffers` are allocated, and `instructions` wait on and signal semaphores.
+2. `program` and `places` are the builder: `buffers` are allocated, and `instructions` wait on and signal semaphores.
 3. `simulator` plays the queues on SimPy, and `races` proves that no other timing would change the result.
 4. `profile` is the outcome. `patterns` holds ready-made programs.
 
@@ -19,8 +19,9 @@ from maialab.chip.faults import DeadlockError, OverflowedError, ProgramError, Ra
 from maialab.chip.instructions import Instruction, Semaphore
 from maialab.chip.machine import Machine
 from maialab.chip.placement import split
+from maialab.chip.places import Cluster, Tile
 from maialab.chip.profile import Run
-from maialab.chip.program import Cluster, Program, Tile
+from maialab.chip.program import Program
 from maialab.chip.rings import Ring, handover, together
 
 __all__ = [

@@ -1,7 +1,9 @@
 """Copies: which DMA may make one, the way that its bytes take, and what the reshaper does to them."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
+from numbers import Integral
 
 import numpy as np
 
@@ -11,8 +13,8 @@ from maialab.chip.buffers import View
 from maialab.chip.engines import port_seconds
 from maialab.chip.faults import OverflowedError, ProgramError
 from maialab.chip.instructions import Instruction
-from maialab.chip.machine import Place
-from maialab.chip.noc import NETWORK, End, Noc
+from maialab.chip.machine import Machine, Place
+from maialab.chip.noc import NETWORK, End, Noc, Route
 
 # The memories that each level's DMA reaches, and how to say so.
 _REACH = {
@@ -70,79 +72,84 @@ def transfer(
 ) -> Instruction:
     """The instruction for a copy. See `Tile.copy`."""
     machine, target = noc.machine, targets[0]
-    shape = _gathered(source, rows)[:: -1 if transpose else 1]
-    fits = target.shape == shape or (
-        target.size == np.prod(shape) and not transpose and 1 in (len(shape), len(target.shape))
-    )
-    if not fits or any((view.shape, view.format) != (target.shape, target.format) for view in targets[1:]):
-        raise ProgramError(f"{source} gives {shape}, and {', '.join(f'{v} takes {v.shape}' for v in targets)}.")
-    blocked = bool(source.format.block) and (transpose or shape[-1:] != target.shape[-1:])
-    converts = blocked or target.format is not source.format
-    if converts and not (place.level == "tile" and machine.values["compute.converts_in_dma"]):
-        raise ProgramError(
-            f"Copying {source} ({source.format.name}) to {target} ({target.format.name}) needs a reshaper, and "
-            f"the DMA of {place.name} on {machine.system.title} has none."
-        )
-    read = source.nbytes if rows is None else source.nbytes * target.size / source.size
+    parts, shape = _gathered(source, rows)
+    converts = _converts(machine, place, targets, source, shape[:: -1 if transpose else 1], transpose)
+    read = source.nbytes * target.size / source.size
     # The reshaper is at the DMA's own tile, so the NoC carries the format of the other side.
-    loading = len(targets) == 1 and target.buffer.memory.place is place
-    carried, own = (read, target.nbytes) if loading else (target.nbytes, read)
+    carried, own = (read, target.nbytes) if target.buffer.memory.place is place else (target.nbytes, read)
     sinks: list[tuple[tuple[End, ...], float]]
     if len(targets) > 1:
         sinks = [(tuple(view.buffer.memory.place or NETWORK for view in targets), 1.0)]
     else:
         sinks = _ends(noc, target, place, writing=True)
-    legs = tuple(
-        [
-            (noc.route(start, ends), carried * outgoing * incoming)
-            for (start,), outgoing in _ends(noc, source, place, writing=False)
-            for ends, incoming in sinks
-        ]
-    )
-    seconds = sum([route.pace * nbytes for route, nbytes in legs])
+    legs: dict[Route, float] = {}
+    for part in parts:
+        for (start,), outgoing in _ends(noc, part, place, writing=False):
+            for ends, incoming in sinks:
+                route = noc.route(start, ends)
+                legs[route] = legs.get(route, 0.0) + carried * outgoing * incoming / len(parts)
+    seconds = sum([route.pace * nbytes for route, nbytes in legs.items()])
     for view in (target, source) if rows is None else (target,):
         if view.buffer.memory.level == "tsram":
             seconds = max(seconds, port_seconds(machine, view))
-    indices = (rows,) if isinstance(rows, View) else ()
+    indexed = isinstance(rows, View)
     return Instruction(
         "copy" if rows is None else "gather",
-        (source, *indices),
+        (*parts, rows) if isinstance(rows, View) else parts,
         tuple(targets),
         seconds,
-        legs,
-        max([route.latency for route, _ in legs]),
+        tuple(legs.items()),
+        max([route.latency for route in legs]),
         urgent,
-        local_bytes=own - carried,
-        joules=(own - carried) * machine.figure("energy.tile_sram"),
-        compute=partial(_moved, len(targets), target.shape, transpose, None if isinstance(rows, View) else rows),
+        local_bytes=own - carried if converts else 0.0,
+        joules=(own - carried) * machine.figure("energy.tile_sram") if converts else 0.0,
+        compute=partial(_moved, len(targets), target.shape, transpose, indexed),
         rounds=converts,
     )
 
 
-def _gathered(source: View, rows: View | Sequence[int] | None) -> tuple[int, ...]:
+def _converts(
+    machine: Machine, place: Place, targets: Sequence[View], source: View, shape: tuple[int, ...], transpose: bool
+) -> bool:
+    """Whether a copy that delivers this shape needs the reshaper; an error if it cannot be made."""
+    target = targets[0]
+    flattens = not transpose and 1 in (len(shape), len(target.shape))
+    fits = target.shape == shape or (flattens and target.size == math.prod(shape))
+    if not fits or any((view.shape, view.format) != (target.shape, target.format) for view in targets[1:]):
+        raise ProgramError(f"{source} gives {shape}, and {', '.join(f'{v} takes {v.shape}' for v in targets)}.")
+    reblocks = bool(source.format.block) and (transpose or shape[-1:] != target.shape[-1:])
+    converts = reblocks or target.format is not source.format
+    if converts and (len(targets) > 1 or place.level != "tile" or not machine.values["compute.converts_in_dma"]):
+        lacking = "a multicast" if len(targets) > 1 else f"the DMA of {place.name} on {machine.system.title}"
+        raise ProgramError(
+            f"Copying {source} ({source.format.name}) to {target} ({target.format.name}) needs a reshaper, and "
+            f"{lacking} has none."
+        )
+    return converts
+
+
+def _gathered(source: View, rows: View | Sequence[int] | None) -> tuple[tuple[View, ...], tuple[int, ...]]:
+    """The parts of its source that a copy is known to read, and the shape that it delivers."""
     if rows is None:
-        return source.shape
-    if len(source.shape) < 2 or (len(rows.shape) if isinstance(rows, View) else np.ndim(rows)) != 1:
+        return (source,), source.shape
+    if len(source.shape) > 1 and isinstance(rows, View) and len(rows.shape) == 1:
+        return (source,), (rows.size, *source.shape[1:])
+    listed = list(rows) if isinstance(rows, Sequence) or np.ndim(rows) == 1 else []  # type: ignore[arg-type]
+    if len(source.shape) < 2 or not listed or not all(isinstance(row, Integral) for row in listed):
         raise ProgramError("A gather takes rows of a matrix, by a list of row numbers or a buffer that holds one.")
-    if not isinstance(rows, View):
-        _row_numbers(np.asarray(rows), source.shape[0])
-    return (rows.size if isinstance(rows, View) else len(rows), *source.shape[1:])
+    numbers = _row_numbers(np.array(listed, float), source.shape[0]).tolist()
+    return tuple(source[row : row + 1] for row in numbers), (len(numbers), *source.shape[1:])
 
 
 def _row_numbers(rows: Array, count: int) -> Array:
-    if rows.dtype.kind not in "iuf" or not np.all((rows >= 0) & (rows < count) & (rows == np.floor(rows))):
+    if not np.all((rows >= 0) & (rows < count) & (rows == np.floor(rows))):
         raise OverflowedError(f"The row numbers of a gather must be whole, and from 0 to {count - 1:,}.")
     return rows.astype(np.intp)
 
 
-def _moved(
-    copies: int,
-    shape: tuple[int, ...],
-    transpose: bool,
-    fixed: Sequence[int] | None,
-    data: Array,
-    rows: Array | None = None,
-) -> Sequence[Array]:
-    if fixed is not None or rows is not None:
-        data = data[_row_numbers(np.asarray(fixed if rows is None else rows), len(data))]
+def _moved(copies: int, shape: tuple[int, ...], transpose: bool, indexed: bool, *parts: Array) -> Sequence[Array]:
+    if indexed:
+        data = parts[0][_row_numbers(parts[1], len(parts[0]))]
+    else:
+        data = np.concatenate(parts) if len(parts) > 1 else parts[0]
     return [(data.T if transpose else data).reshape(shape)] * copies

@@ -13,6 +13,7 @@ from maialab.chip.buffers import View
 from maialab.chip.faults import ProgramError
 from maialab.chip.instructions import Instruction
 from maialab.chip.machine import Machine
+from maialab.errors import quoted
 from maialab.formats import Format
 from maialab.inference.precision import datapath
 from maialab.inference.shards import ACTIVATION_OPS
@@ -80,13 +81,15 @@ def port_seconds(machine: Machine, view: View) -> float:
     if "tile.banks" not in values or "tile.bank_width" not in values:
         return 0.0
     banks, width, buffer = int(values["tile.banks"]), int(values["tile.bank_width"]), view.buffer
-    seconds, last = view.nbytes / (banks * width) * machine.cycle, view.ranges[-1]
-    if len(last) == buffer.shape[-1]:
-        return seconds
-    each = buffer.format.element_bits / 8
-    if last.step > 1:
-        return seconds * bank_slowdown(each, each * last.step, len(last), banks, width)
-    return seconds * bank_slowdown(each * len(last), each * buffer.shape[-1], view.size // len(last), banks, width)
+    seconds = view.nbytes / (banks * width) * machine.cycle
+    # From the last axis inwards: the run of neighbouring values, and then the distance from one run to the next.
+    run = apart = 1
+    for taken, length in zip(view.ranges[::-1], buffer.shape[::-1], strict=True):
+        if len(taken) > 1 and run < apart * taken.step:
+            each = buffer.format.element_bits / 8
+            return seconds * bank_slowdown(each * run, each * apart * taken.step, view.size // run, banks, width)
+        run, apart = run * len(taken), apart * length
+    return seconds
 
 
 class TensorUnit:
@@ -195,6 +198,8 @@ def softmax(machine: Machine, shares: View, scores: View, state: View, scale: fl
     """The instruction for one step of a softmax that is taken a piece at a time. See `Tile.softmax`."""
     if len(scores.shape) != 2 or shares.shape != scores.shape or state.shape != (scores.shape[0], 3):
         raise ProgramError("softmax takes shares and scores of one shape, [rows, n], and a state of [rows, 3].")
+    if not isinstance(scale, int | float | np.number) or not 0 < float(scale) < math.inf:
+        raise ProgramError(f"The scale of a softmax is a positive number, not {quoted(scale)}.")
     reads = [scores] if first else [scores, state]
     instruction = _on_vector(
         machine, "softmax", reads, [shares, state], scores.size * machine.values["compute.softmax_ops"]
@@ -206,5 +211,7 @@ def softmax(machine: Machine, shares: View, scores: View, state: View, scale: fl
 def _softmax(scale: np.float32, scores: Array, state: Array | None = None) -> Sequence[Array]:
     largest, total = (-np.inf, 0.0) if state is None else (state[:, :1], state[:, 1:2])
     now = np.maximum(largest, (scores * scale).max(axis=1, keepdims=True))
-    shares, shrink = np.exp(scores * scale - now), np.exp(largest - now)
+    # While a row has been masked throughout, it has no largest score.
+    shift = np.where(np.isneginf(now), 0, now)
+    shares, shrink = np.exp(scores * scale - shift), np.exp(largest - shift)
     return shares, np.hstack([now, total * shrink + shares.sum(axis=1, keepdims=True), shrink])

@@ -128,8 +128,10 @@ class Instruction:
     def text(self) -> str:
         """What it does, such as "copy a ← x[0:32, :]"."""
         inputs = [view for view in self.reads if view not in self.writes]
-        targets = ", ".join(map(repr, self.writes[:2])) + ", …" * (len(self.writes) > 2)
-        return f"{self.op} {targets}{' ← ' * bool(inputs)}{', '.join(map(repr, inputs))}".strip()
+        targets, sources = (
+            ", ".join(map(repr, views[:3])) + ", …" * (len(views) > 3) for views in (self.writes, inputs)
+        )
+        return f"{self.op} {targets}{' ← ' * bool(inputs)}{sources}".strip()
 
     def __repr__(self) -> str:
         return f"#{self.number} ({self.queue.name}: {self.text})" if hasattr(self, "queue") else self.text

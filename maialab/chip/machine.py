@@ -10,6 +10,7 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -91,8 +92,10 @@ class Machine:
 
     def _slot(self, entry: object, clusters: int) -> tuple[int, int]:
         match entry:
-            case (int(cluster), int(slot)) if 0 <= cluster < clusters and 0 <= slot < self.slots:
-                return cluster, slot
+            case (Integral() as cluster, Integral() as slot) if int(cluster) in range(clusters) and int(slot) in range(
+                self.slots
+            ):
+                return int(cluster), int(slot)
         raise InputError(f"broken: {quoted(entry)} is not a (cluster, slot) below ({clusters}, {self.slots}).")
 
     def figure(self, key: str) -> float:

@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from maialab.chip.buffers import Buffer, View
+from maialab.chip.faults import ProgramError
 from maialab.chip.instructions import Semaphore
-from maialab.chip.program import Order, Program, Shape, WithSram
+from maialab.chip.places import Order, Shape, WithSram
+from maialab.chip.program import Program
+from maialab.errors import quoted
 from maialab.formats import Format
 from maialab.units import as_whole
 
@@ -25,7 +28,9 @@ class Ring:
 
 def _semaphores(chip: Program, views: View | Iterable[View]) -> list[tuple[Semaphore, Semaphore]]:
     pairs = []
-    for view in (views,) if isinstance(views, View) else views:
+    for view in views if not isinstance(views, View) and isinstance(views, Iterable) else (views,):
+        if not isinstance(view, View):
+            raise ProgramError(f"A handover takes buffers, such as a ring's next(), not {quoted(view)}.")
         buffer = view.buffer
         if buffer.full is None or buffer.free is None:
             buffer.full, buffer.free = chip.semaphore(f"{buffer.name} full"), chip.semaphore(f"{buffer.name} free")

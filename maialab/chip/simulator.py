@@ -13,7 +13,7 @@ from typing import Any
 import simpy
 
 from maialab.chip.bookings import Bookings
-from maialab.chip.buffers import View
+from maialab.chip.buffers import Buffer
 from maialab.chip.deadlocks import explain
 from maialab.chip.faults import DeadlockError
 from maialab.chip.instructions import Instruction, Queue, Semaphore
@@ -107,13 +107,13 @@ class _Simulation:
         record, timeout, delays = self.record, self.clock.timeout, self._delays.setdefault(queue.place, {})
         heard: dict[Semaphore, int] = {}
         now = done = 0.0
-        filling: tuple[View, ...] = ()
+        arrivals: dict[Buffer, float] = {}
         for instruction in queue.instructions:
             ready, holder = instruction.issued, None
-            # A copy cannot read what the one before it is still filling.
-            for view in filling:
-                if instruction.reads and view.buffer is instruction.reads[0].buffer:
-                    ready = max(ready, done)
+            # A copy cannot read what an earlier one on this queue is still filling.
+            for view in instruction.reads if arrivals else ():
+                if view.buffer in arrivals:
+                    ready = max(ready, arrivals[view.buffer])
             if ready < now:
                 ready = now
             for semaphore, total in instruction.waits:
@@ -148,9 +148,11 @@ class _Simulation:
                 yield timeout(end - present)
                 now = end
 
-            number, filling = instruction.number, instruction.writes if instruction.legs else ()
+            number = instruction.number
             if now + instruction.latency > done:
                 done = now + instruction.latency
+            for view in instruction.writes if instruction.legs else ():
+                arrivals[view.buffer] = done
             record.start[number], record.end[number], record.done[number] = start, now, done
             record.held_by[number] = holder
             record.order.append(instruction)

@@ -12,7 +12,8 @@ from maialab.chip.faults import OverflowedError, ProgramError
 from maialab.chip.patterns.products import Name
 from maialab.chip.patterns.tiling import operand_formats
 from maialab.chip.placement import split
-from maialab.chip.program import MAX_INSTRUCTIONS, Cluster, Program, Tile, without_collection
+from maialab.chip.places import MAX_INSTRUCTIONS, Cluster, Tile
+from maialab.chip.program import Program, without_collection
 from maialab.chip.rings import Ring, handover, made
 from maialab.formats import Format, get_format
 from maialab.units import as_whole

@@ -9,7 +9,8 @@ from maialab import names
 from maialab.chip.buffers import Buffer, View
 from maialab.chip.faults import ProgramError
 from maialab.chip.patterns import tiling
-from maialab.chip.program import MAX_INSTRUCTIONS, Program, Tile, without_collection
+from maialab.chip.places import MAX_INSTRUCTIONS, Tile
+from maialab.chip.program import Program, without_collection
 from maialab.chip.rings import Ring, handover, made, together
 from maialab.formats import Format, get_format
 from maialab.hardware import System

@@ -106,9 +106,15 @@ def padded_rows(answer: object) -> Verdict:
     return Verdict(True, "Each row now starts in the next bank.")
 
 
+def working_sram() -> float:
+    """Maia 200's SRAM without that of its spare tiles."""
+    maia = load_system("maia200")
+    return float(maia["chip.tiles"] * maia["tile.sram"] + maia["chip.clusters"] * maia["cluster.sram"])
+
+
 def cached_model(answer: object) -> Verdict:
     """Megabytes that an LRU cache the size of Maia 200's SRAM fetches in each step of a small model."""
-    kept = load_system("maia200")["sram.capacity"]
+    kept = working_sram()
     slips = {
         "That is what a scratchpad would fetch. Which blocks does LRU hold when the step starts again?": (
             MODEL_BYTES - kept
