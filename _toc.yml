@@ -14,6 +14,10 @@ parts:
       - file: chapters/05-tiles-and-the-memory-hierarchy
       - file: chapters/06-dma-semaphores-and-the-noc
       - file: chapters/07-chiplets-and-numa
+  - caption: Between chips
+    chapters:
+      - file: chapters/09-the-fabric
+      - file: chapters/10-collectives-and-parallelism
   - caption: Evidence
     chapters:
       - file: chapters/13-how-wrong-is-the-model

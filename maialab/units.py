@@ -178,7 +178,18 @@ def as_count(name: str, value: object, least: float, most: float) -> Real:
     return count
 
 
-def as_whole(name: str, value: object, least: int, most: int) -> int:
+def as_quantity(name: str, value: object, unit: str, least: float, most: float) -> float:
+    """An argument that is one number or typed quantity, checked, in the base unit."""
+    try:
+        if isinstance(quantity := as_real(value, unit), np.ndarray):
+            raise InputError("expected one number, not an array.")
+        check_range(quantity, least, most, unit=unit)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    return quantity
+
+
+def as_whole(name: str, value: object, least: float, most: float) -> int:
     """An argument that is one count, and not an array of them, as an int."""
     if isinstance(count := as_count(name, value, least, most), np.ndarray):
         raise InputError(f"{name}: expected one number, not an array.")

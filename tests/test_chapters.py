@@ -49,6 +49,11 @@ def test_it_reads_in_a_viewer_that_knows_no_myst(path):
 
 
 @every_notebook
+def test_no_price_can_be_taken_for_a_formula(path):
+    assert not any("$" in mark[0] for mark in MARK.finditer(prose(path)))
+
+
+@every_notebook
 def test_every_picture_has_alternative_text_and_its_numbers(path):
     pictures = [o.data for cell in cells(path, "code") for o in cell.outputs if "image/png" in o.get("data", {})]
     assert pictures

@@ -66,7 +66,31 @@ def spread(*groups):
 
 
 NEAR = {"A": 0, "B": 0, "C": 1, "D": 1, "E": 2, "F": 3}
+
+
+def doubling(rounds):
+    return [[(rank, rank ^ 1 << step) for rank in range(8)] for step in rounds]
+
+
+def water(capacity, wants, passes=9):
+    level = capacity / len(wants)
+    for _ in range(passes):
+        modest = [want for want in wants if want <= level]
+        level = (capacity - sum(modest)) / max(len(wants) - len(modest), 1e-9)
+    return min(level, max(wants))
+
+
 RIGHT = {
+    "9.1": 3072,
+    "9.2": 25,
+    "9.3": water,
+    "9.4": {"switched": 15, "oversubscription": 3},
+    "9.5": 1.64,
+    "10.1": 210,
+    "10.2": 500,
+    "10.3": doubling([2, 0, 1]),
+    "10.4": [4, 5, 6, 7, 20, 21, 22, 23, 52, 53, 54, 55],
+    "10.5": 9.1,
     "5.1": 254,
     "5.2": 759,
     "5.3": lambda m, n, k, rows, columns: k * (m * -(-n // columns) + n * -(-m // rows)),
@@ -114,6 +138,29 @@ RIGHT = {
     "2.6": (17 + 0.87 * 654) / 37.6,
 }
 WRONG = [
+    ("9.1", 2048, "as many ports up"),
+    ("9.1", 768, "their ports"),
+    ("9.2", 26, "Round down"),
+    ("9.2", 34, "three to one"),
+    ("9.3", lambda capacity, wants: capacity / len(wants), "modest flow"),
+    ("9.3", lambda capacity, wants: water(capacity, wants, 1), "content too"),
+    ("9.4", {"switched": 16, "oversubscription": 3}, "too large"),
+    ("9.4", {"switched": 14, "oversubscription": 2.5}, "One sender is too slow"),
+    ("9.4", {"switched": 16, "oversubscription": 4}, "All together"),
+    ("9.5", 4.6, "the claim"),
+    ("9.5", 3.28, "both directions"),
+    ("10.1", 150, "latency"),
+    ("10.1", 105, "all-gather"),
+    ("10.2", 700, "eight chips"),
+    ("10.2", 533, "keeps for itself"),
+    ("10.3", doubling([0, 1]), "never hears from rank 4"),
+    ("10.3", doubling([0, 1, 1]), "2 times"),
+    ("10.3", [[(0, 1), (0, 2)]], "more than once"),
+    ("10.3", [[(0, 9)]], "round 1"),
+    ("10.4", [2, 3, 4, 5, 6, 7, 9, 20, 21, 22, 23, 50], "on the network"),
+    ("10.4", list(range(12)), "another job"),
+    ("10.5", 50, "the claim"),
+    ("10.5", 4.35, "whole step"),
     ("5.1", 253, "One short"),
     ("5.1", 192, "cross the array"),
     ("5.2", 714, "scales"),

@@ -3,7 +3,7 @@
 1. `machine` builds memories, engines and links from a system's figures; `noc` finds the way between them.
 2. `program` and `places` are the builder: `buffers` are allocated, and `instructions` wait on and signal semaphores.
 3. `simulator` plays the queues on SimPy, and `races` proves that no other timing would change the result.
-4. `profile` is the outcome. `patterns` holds ready-made programs.
+4. `profile` is the outcome. `patterns` holds ready-made programs. `pod` joins several chips.
 
 Beside it, `caches` models a cache for comparison, and `dies` the yield and cost of silicon.
 
@@ -20,6 +20,7 @@ from maialab.chip.instructions import Instruction, Semaphore
 from maialab.chip.machine import Machine
 from maialab.chip.placement import split
 from maialab.chip.places import Cluster, Tile
+from maialab.chip.pod import Pod
 from maialab.chip.profile import Run
 from maialab.chip.program import Program
 from maialab.chip.rings import Ring, handover, together
@@ -32,6 +33,7 @@ __all__ = [
     "Instruction",
     "Machine",
     "OverflowedError",
+    "Pod",
     "Program",
     "ProgramError",
     "RaceError",

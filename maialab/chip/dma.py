@@ -50,7 +50,7 @@ def engine_for(place: Place, targets: Sequence[View], source: View) -> str:
     return ("send", "receive")[inward] if place.level == "chip" else ("store", "load")[inward]
 
 
-def _ends(noc: Noc, view: View, place: Place, *, writing: bool) -> list[tuple[tuple[End, ...], float]]:
+def ends_of(noc: Noc, view: View, place: Place, *, writing: bool) -> list[tuple[tuple[End, ...], float]]:
     """The ends that a view lies at, one after another, each with its share of the bytes."""
     memory, machine = view.buffer.memory, noc.machine
     if memory.level != "hbm":
@@ -81,10 +81,10 @@ def transfer(
     if len(targets) > 1:
         sinks = [(tuple(view.buffer.memory.place or NETWORK for view in targets), 1.0)]
     else:
-        sinks = _ends(noc, target, place, writing=True)
+        sinks = ends_of(noc, target, place, writing=True)
     legs: dict[Route, float] = {}
     for part in parts:
-        for (start,), outgoing in _ends(noc, part, place, writing=False):
+        for (start,), outgoing in ends_of(noc, part, place, writing=False):
             for ends, incoming in sinks:
                 route = noc.route(start, ends)
                 legs[route] = legs.get(route, 0.0) + carried * outgoing * incoming / len(parts)

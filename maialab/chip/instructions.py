@@ -62,22 +62,26 @@ Steps: TypeAlias = Semaphore | Step | Sequence[Semaphore | Step] | None
 
 @dataclass(eq=False, slots=True)
 class Queue:
-    """One engine's instructions. `tallies` holds how many of each semaphore's signals it has waited for."""
+    """One engine's instructions. `tallies` holds how many of each semaphore's signals it has waited for.
+
+    In a pod, a chip's network DMA has a queue for each `peer` that it sends to.
+    """
 
     place: Place
     engine: str
     instructions: list["Instruction"] = field(default_factory=list)
     tallies: dict[Semaphore, int] = field(default_factory=dict)
+    peer: int | None = None
 
     @property
     def name(self) -> str:
         """Such as "tile 0.3 tensor"."""
-        return f"{self.place.name} {self.engine}"
+        return f"{self.place.name} {self.engine}" + f" to {self.peer}" * (self.peer is not None)
 
     @property
-    def rank(self) -> tuple[int, int]:
+    def rank(self) -> tuple[int, int, int]:
         """Sorts queues by place, and then in the order that data flows through them."""
-        return self.place.number, ENGINES[self.place.level].index(self.engine)
+        return self.place.number, ENGINES[self.place.level].index(self.engine), self.peer or 0
 
     @property
     def kind(self) -> str:

@@ -43,6 +43,7 @@ class Machine:
 
     Args:
         broken: Tiles that failed in the factory, as (cluster, slot). Spares take their places.
+        number: Among several chips. It starts the name of each of its places.
 
     Attributes:
         chip, clusters, tiles: The places. `tiles` has a list of the working ones for each cluster.
@@ -50,7 +51,13 @@ class Machine:
         columns: The width of the mesh of clusters.
     """
 
-    def __init__(self, system: System | str | os.PathLike[str], broken: Iterable[tuple[int, int]] = ()) -> None:
+    def __init__(
+        self,
+        system: System | str | os.PathLike[str],
+        broken: Iterable[tuple[int, int]] = (),
+        *,
+        number: int | None = None,
+    ) -> None:
         self.system = system = load_system(system)
         self.values: dict[str, Any] = system.values
         if missing := [key for key in _NEEDED if key not in system]:
@@ -74,8 +81,10 @@ class Machine:
         self.columns = math.ceil(math.sqrt(count))
 
         faulty = {self._slot(entry, count) for entry in broken}
-        self.chip = Place("chip", "chip", 0, 0, 0)
-        self.clusters = [Place(f"cluster {c}", "cluster", c, 0, 1 + c) for c in range(count)]
+        self.prefix = prefix = "" if number is None else f"chip {number} "
+        base = (number or 0) * (1 + count + count * working)
+        self.chip = Place(prefix.strip() or "chip", "chip", 0, 0, base)
+        self.clusters = [Place(f"{prefix}cluster {c}", "cluster", c, 0, base + 1 + c) for c in range(count)]
         self.tiles: list[list[Place]] = []
         self.idle_slots: list[list[int]] = []
         for c in range(count):
@@ -83,9 +92,9 @@ class Machine:
             good = sorted((s for s in range(self.slots) if (c, s) not in faulty), key=lambda s: abs(self.position(s)))
             if len(good) < working:
                 raise InputError(f"Cluster {c} has {len(good)} good tiles and needs {working}: it is out of spares.")
-            used, first = sorted(good[:working]), 1 + count + c * working
+            used, first = sorted(good[:working]), base + 1 + count + c * working
             self.tiles.append(
-                [Place(f"tile {c}.{t}", "tile", c, self.position(s), first + t) for t, s in enumerate(used)]
+                [Place(f"{prefix}tile {c}.{t}", "tile", c, self.position(s), first + t) for t, s in enumerate(used)]
             )
             self.idle_slots.append([slot for slot in range(self.slots) if slot not in used])
         self.broken = frozenset(faulty)

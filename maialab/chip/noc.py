@@ -23,6 +23,7 @@ LEVELS: Mapping[str, str] = {
     "line": "links between a cluster's tiles",
     "tsram": "a tile's DMA, to and from its TSRAM",
     "network": "the ports to other chips",
+    "fabric": "the trunks between chips",
 }
 NETWORK = "network"
 
@@ -58,15 +59,16 @@ class Route:
 
 
 class Noc:
-    """A machine's links, made as routes first need them."""
+    """A machine's links, made as routes first need them. Several chips share one table of `links`."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, links: dict[str, Link] | None = None) -> None:
         self.machine = machine
-        self.links: dict[str, Link] = {}
+        self.links = {} if links is None else links
         self._routes: dict[tuple[End, tuple[End, ...]], Route] = {}
         self._hop = machine.figure("noc.hop_cycles") * machine.cycle
 
     def _link(self, name: str, level: str, rate: float, energy: float = 0.0) -> Link:
+        name = self.machine.prefix + name.removeprefix(self.machine.prefix)
         if name not in self.links:
             self.links[name] = Link(name, level, rate, energy, len(self.links))
         return self.links[name]

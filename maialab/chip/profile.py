@@ -47,6 +47,7 @@ class Run:
     record: Record
     outputs: Mapping[str, Array] | None
     unwritten: frozenset[str]
+    chips: int = 1
 
     def __getitem__(self, name: str) -> Array:
         if self.outputs is None:
@@ -118,7 +119,7 @@ class Run:
                 joules["tsram" if instruction.legs else instruction.queue.engine] += instruction.joules
         values = self.machine.values
         return {name: j for name, j in joules.items() if j} | {
-            "idle": self.time * values["power.tdp"] * values["power.idle_share"]
+            "idle": self.chips * self.time * values["power.tdp"] * values["power.idle_share"]
         }
 
     @property
@@ -126,7 +127,7 @@ class Run:
         """The time of each run if they followed one another for long enough for the TDP to matter."""
         values = self.machine.values
         heat = sum(self.energy.values()) - self.energy["idle"]
-        return max(self.time, heat / (values["power.tdp"] * (1 - values["power.idle_share"])))
+        return max(self.time, heat / (self.chips * values["power.tdp"] * (1 - values["power.idle_share"])))
 
     @cached_property
     def ops(self) -> Mapping[str, float]:
@@ -171,7 +172,7 @@ class Run:
             if instruction.queue.engine in busy:
                 busy[instruction.queue.engine] += instruction.seconds / self.machine.values["chip.tiles"]
         busy["hbm"] = self.bytes["hbm"] / self.machine.values["hbm.bandwidth"]
-        return {name: seconds / (self.time or 1.0) for name, seconds in busy.items()}
+        return {name: seconds / self.chips / (self.time or 1.0) for name, seconds in busy.items()}
 
     @cached_property
     def critical_path(self) -> list[Span]:

@@ -17,7 +17,7 @@ Instructions on one engine run in the order written. All else is ordered by sema
 import gc
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 
@@ -57,15 +57,19 @@ class Program(Unit):
     """
 
     def __init__(self, system: System | str | os.PathLike[str], broken: Iterable[tuple[int, int]] = ()) -> None:
-        self.machine = machine = Machine(system, broken)
-        self.noc, self.tensor_unit = Noc(machine), engines.TensorUnit(machine)
+        self._build(Machine(system, broken))
+
+    def _build(self, machine: Machine, beside: "Program | None" = None) -> None:
+        self.machine = machine
+        self.noc: Noc = Noc(machine, beside.noc.links if beside else None)
+        self.tensor_unit = engines.TensorUnit(machine)
         self.issue_seconds = machine.figure("control.issue_cycles") * machine.cycle
         self.most_semaphores = int(machine.values.get("control.semaphores", MAX_INSTRUCTIONS))
-        self.instructions: list[Instruction] = []
-        self.semaphores: list[Semaphore] = []
+        self.instructions: list[Instruction] = beside.instructions if beside else []
+        self.semaphores: list[Semaphore] = beside.semaphores if beside else []
+        self.written: set[Buffer] = beside.written if beside else set()
         self.named: dict[str, Buffer] = {}
-        self.written: set[Buffer] = set()
-        super().__init__(self, machine.chip, Memory("HBM", "hbm", machine.values["hbm.capacity"]))
+        super().__init__(self, machine.chip, Memory(f"{machine.prefix}HBM", "hbm", machine.values["hbm.capacity"]))
         self.clusters = [Cluster(self, place) for place in machine.clusters]
         self.tiles = [tile for cluster in self.clusters for tile in cluster.tiles]
         self._network = Memory("the network", "network", math.inf)
@@ -141,6 +145,9 @@ class Program(Unit):
                 steps.append(step)
         return steps
 
+    def check_reach(self, unit: Unit, engine: str, waits: Sequence[Semaphore], signals: Sequence[Semaphore]) -> None:
+        """Raise if an instruction cannot reach one of its semaphores. On a single chip it always can."""
+
     def barrier(self) -> None:
         """Hold back every later instruction until every earlier one is done."""
         reached = self.semaphore("barrier")
@@ -159,18 +166,7 @@ class Program(Unit):
         A deadlock, a race and a read of unwritten data are errors. `run(check=False, ...)` skips the last two checks,
         and shows whatever this one timing happens to give.
         """
-        if not isinstance(check, bool):
-            raise ProgramError("Give the inputs by name, as in run(x=array) or run(**arrays).")
-        arrays = values.checked(self.named, inputs)
-        queues = [queue for unit in self.units for queue in unit.queues.values() if queue.instructions]
-        with without_collection():
-            record = simulator.simulate(self.noc, queues, self.semaphores, len(self.instructions))
-            if check:
-                races.check(queues, self.semaphores, record.order, self.written)
-        computes = bool(inputs) or not any(buffer.is_input for buffer in self.named.values())
-        outputs = values.execute(record.order, arrays, self.named) if computes else None
-        empty = frozenset(name for name, b in self.named.items() if not b.is_input and b not in self.written)
-        return Run(self.noc, tuple(self.instructions), record, outputs, empty)
+        return play([self], self.named, inputs, check)
 
     def listing(self, most: int = 40) -> str:
         """The first instructions as text, with their waits and signals."""
@@ -186,3 +182,21 @@ class Program(Unit):
 
     def __repr__(self) -> str:
         return f"<Program for {self.machine.system.title!r}: {units.count(len(self.instructions), 'instruction')}>"
+
+
+def play(
+    chips: Sequence[Program], named: Mapping[str, Buffer], inputs: Mapping[str, npt.ArrayLike], check: bool
+) -> Run:
+    """Run the programs of one or more chips, which share their instructions and semaphores."""
+    if not isinstance(check, bool):
+        raise ProgramError("Give the inputs by name, as in run(x=array) or run(**arrays).")
+    first, arrays = chips[0], values.checked(named, inputs)
+    queues = [queue for chip in chips for unit in chip.units for queue in unit.queues.values() if queue.instructions]
+    with without_collection():
+        record = simulator.simulate(first.noc, queues, first.semaphores, len(first.instructions))
+        if check:
+            races.check(queues, first.semaphores, record.order, first.written)
+    computes = bool(inputs) or not any(buffer.is_input for buffer in named.values())
+    outputs = values.execute(record.order, arrays, named) if computes else None
+    empty = frozenset(name for name, buffer in named.items() if not buffer.is_input and buffer not in first.written)
+    return Run(first.noc, tuple(first.instructions), record, outputs, empty, len(chips))

@@ -16,7 +16,12 @@ def _events(queues: Spans, critical: Set[Instruction]) -> Iterator[dict[str, Any
         yield {"ph": "M", "name": "process_name", "pid": place.number + 1, "args": {"name": place.name}}
     for thread, (queue, spans) in enumerate(queues.items(), 10_000):
         track = {"pid": queue.place.number + 1, "tid": thread}
-        yield {"ph": "M", "name": "thread_name", **track, "args": {"name": queue.engine}}
+        yield {
+            "ph": "M",
+            "name": "thread_name",
+            **track,
+            "args": {"name": queue.name.removeprefix(f"{queue.place.name} ")},
+        }
         for instruction, start, end, _ in spans:
             details = {
                 "number": instruction.number,

@@ -8,15 +8,15 @@ from typing import Annotated
 import typer
 
 import maialab
-from maialab.cli import catalogs, gemm, measurements, quantize, step, sweep
+from maialab.cli import catalogs, collective, gemm, measurements, plan, quantize, step, sweep
 from maialab.errors import InputError
 from maialab.names import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
-    *(step.decode, step.prefill, sweep.sweep),
+    *(step.decode, step.prefill, sweep.sweep, plan.plan),
     *(measurements.validate, measurements.calibrate),
-    *(gemm.gemm, quantize.quantize, catalogs.systems, catalogs.models),
+    *(gemm.gemm, collective.collective, quantize.quantize, catalogs.systems, catalogs.models),
 ):
     app.command()(command)
 

@@ -10,6 +10,7 @@ import maialab
 from maialab.cli import output
 from maialab.cli.options import Json
 from maialab.hardware import Figure, System
+from maialab.hardware.catalog import completed
 from maialab.hardware.resolve import COMPUTED, DEFAULT
 from maialab.hardware.schema import KEYS, SUMMARY
 from maialab.units import number, show
@@ -27,7 +28,7 @@ def systems(
     if keys:
         _keys(as_json)
     elif name is not None:
-        system = maialab.load_system(name)
+        system = completed(maialab.load_system(name))
         print(output.as_json(_system_record(system))) if as_json else _show_system(system)
     else:
         catalog = [maialab.load_system(entry) for entry in maialab.system_names()]

@@ -9,10 +9,9 @@ import maialab
 from maialab import chip
 from maialab.chip.noc import LEVELS
 from maialab.cli import output
-from maialab.cli.options import Json, figure_value, pairs
+from maialab.cli.options import Json, Overrides, changed_system
 from maialab.course.timelines import timeline
 from maialab.formats import get_format
-from maialab.hardware.schema import key_named
 from maialab.inference.kernels import gemm_time
 from maialab.units import as_whole, show
 
@@ -32,14 +31,13 @@ def gemm(
         str | None, Option(metavar="N", help="Most rows and columns of sums in a tile, in whole tensor units.")
     ] = None,
     multicast: Annotated[bool, Option(help="Read the shared operand from HBM only once.")] = True,
-    overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a figure.")] = None,
+    overrides: Overrides = None,
     trace: Annotated[Path | None, Option(help="Write a .json trace, for Perfetto.")] = None,
     plot: Annotated[Path | None, Option(help="Draw a timeline, as .png, .svg or .pdf.")] = None,
     as_json: Json = False,
 ) -> None:
     """Simulate and profile one matrix product, with its operands and its result in HBM."""
-    changes = pairs("--set", overrides, "tile.sram=6MiB", key_named)
-    machine = maialab.load_system(system).replace({key: figure_value(key, text) for key, text in changes.items()})
+    machine = changed_system(system, overrides)
     output.check_target(trace, (".json",), machine.files)
     output.check_target(plot, output.PICTURES, machine.files)
     sizes = {name: as_whole(name.upper(), text, 1, 2**24) for name, text in zip("mnk", (m, n, k), strict=True)}

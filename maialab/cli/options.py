@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from maialab.errors import InputError, quoted
+from maialab.hardware import System, load_system
 from maialab.hardware.schema import KEYS, key_named
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object, in base units.")]
@@ -16,6 +17,7 @@ WithInterval = Annotated[
     bool, Option("--interval", help="Add 80% intervals, from the doubtful figures and the model's own error.")
 ]
 DrawCount = Annotated[str, Option("--draws", metavar="N", help="Draws behind each interval.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a figure.")]
 Command = Callable[..., None]
 
 
@@ -99,6 +101,12 @@ with_step_options = with_options(StepOptions, leading=3)
 def tokens(help: str) -> Any:
     """An option that counts tokens."""
     return option("Work", "N", f"{help} 8k is 8,192.")
+
+
+def changed_system(name: str, overrides: list[str] | None) -> System:
+    """A system with its `--set` options applied."""
+    changes = pairs("--set", overrides, "hbm.bandwidth=20TB/s", key_named)
+    return load_system(name).replace({key: figure_value(key, text) for key, text in changes.items()})
 
 
 def figure_value(key: str, text: str) -> object:

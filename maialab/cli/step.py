@@ -9,7 +9,7 @@ import numpy as np
 
 import maialab
 from maialab.cli import output
-from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, figure_value, tokens, with_step_options
+from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, changed_system, tokens, with_step_options
 from maialab.evidence import Uncertainty, uncertainty
 from maialab.evidence.draws import DRAWS
 from maialab.hardware.resolve import DEFAULT
@@ -46,8 +46,7 @@ def prefill(
 def _report(
     function: Callable[..., Step], options: StepOptions, lengths: dict[str, str], draws: str | None, as_json: bool
 ) -> None:
-    model, system = maialab.load_model(options.model), maialab.load_system(options.system)
-    system = system.replace({key: figure_value(key, text) for key, text in options.changes().items()})
+    model, system = maialab.load_model(options.model), changed_system(options.system, options.overrides)
     run = partial(function, model, system, **options.keywords(), **lengths)
     step = run()
     typed = {"batch": options.batch, **lengths, **{name: getattr(options, name) for name in DEGREES}}
@@ -56,8 +55,8 @@ def _report(
     doubt = None if draws is None else uncertainty(step, draws=draws)
     notes += doubt.notes if doubt else []
     if as_json:
-        intervals = {"interval": doubt.to_dict()} if doubt else {}
-        print(output.as_json(step.to_dict() | counts | intervals | {"notes": notes}))
+        extra = {"interval": doubt.to_dict()} if doubt else {}
+        print(output.as_json(step.to_dict() | counts | extra | {"notes": notes}))
         return
     layout = [f"{name} {counts[name]}" for name in DEGREES if counts[name] > 1]
     chips = f"{step.chips:,} chips ({', '.join(layout)})" if step.chips > 1 else "1 chip"
@@ -69,7 +68,7 @@ def _report(
     else:
         _misfit(step, run, counts)
     if doubt and doubt.fits:
-        _intervals(doubt, "Time per step" if "prompt" not in lengths else "Time to first token")
+        intervals(doubt, "Time per step" if "prompt" not in lengths else "Time to first token")
     output.say()
     for note in notes:
         output.say(note, "dim")
@@ -109,7 +108,8 @@ def _results(step: Step, *, decoding: bool, ideal: Step) -> None:
     output.table(["Breakdown", "Time", "Share", ""], rows, numbers=(1, 2))
 
 
-def _intervals(doubt: Uncertainty, timed: str) -> None:
+def intervals(doubt: Uncertainty, timed: str) -> None:
+    """Print a step's intervals, and the doubts that widen them most."""
     shown = {
         timed: ("time", "s"),
         "Tokens/s": ("tokens_per_s", ""),

@@ -51,7 +51,7 @@ def timeline(
         shown = [span for span in spans if span.end > span.start < end]
         if queue.place.name not in chosen or not shown:
             continue
-        lane = lanes[queue.name.replace("chip", "network")] = []
+        lane = lanes[queue.name if run.chips > 1 else queue.name.replace("chip", "network")] = []
         for instruction, start, stop, _ in shown:
             part = "critical path" if instruction in marked else queue.engine
             if len(shown) > 150 and lane and lane[-1][2] == part and start - lane[-1][1] * size < end * _FINEST:

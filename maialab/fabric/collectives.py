@@ -2,7 +2,7 @@
 
 Two patterns make up all of them. In an *exchange*, each chip sends a slice of the buffer straight to every
 other: one step, but slow links carry many bytes. In a *cascade*, slices are combined level by level,
-so that little crosses the slow links, at the price of one step per level.
+so that little crosses the slow links, at the price of one step per level. `timing` checks both against schedules.
 
 Real libraries also have two ways of sending. One starts at once, but pairs every word with a flag that says
 it has arrived, and so gets half the bandwidth. The other gets all of it, after `bulk_latency`.
@@ -10,15 +10,18 @@ it has arrived, and so gets half the bandwidth. The other gets all of it, after 
 The size of a collective is the whole buffer on each chip, as in nccl-tests.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
-from maialab.arrays import Real, is_exactly, maximum, minimum, total, where
-from maialab.fabric.links import Links, Placement
+from maialab.arrays import Real, anywhere, is_exactly, maximum, minimum, total, where
+from maialab.fabric.links import Group, Links
 
 Algorithm = tuple[Real, Real]  # seconds, and seconds per byte
+# Numbers of chunks, as multiples of the fewest that fill a cascade's pipeline.
+_CHUNKINGS = (1, 3, 12)
 
 
 @dataclass(frozen=True)
@@ -48,28 +51,54 @@ class Cost:
         return fastest if is_exactly(self.floor, 0) else maximum(fastest, self.floor)
 
 
-def _exchange(group: Placement) -> Algorithm:
+def _exchange(group: Group) -> Algorithm:
     slices = (group.local - 1, (group.local - group.wired) * group.hops, group.chips - group.local)
     return reduce(maximum, group.latencies), group.seconds(*slices) / group.chips
 
 
-def _cascade(group: Placement) -> Algorithm:
+def _cascades(group: Group, passes: int) -> list[Algorithm]:
+    """A cascade down the levels, and with two passes up them again: whole, and in chunks that follow one another.
+
+    In chunks the levels work side by side, except as the pipeline fills and drains, and each chunk adds a round.
+    """
     chips, local, wired = group.chips, group.local, group.wired
-    return total(group.latencies), group.seconds(1 - 1 / local, 1 / wired - 1 / local, 1 / local - 1 / chips)
-
-
-def _cost(group: Placement, algorithms: list[Algorithm], passes: int = 1) -> Cost:
-    floor = where(group.chips > group.wired, group.links.floor, 0.0)
-    return Cost(
-        _protocols(group.links, algorithms), floor, passes * (1 - 1 / group.chips), minimum(group.chips - 1, 1.0)
+    levels = (
+        (1 - 1 / wired, 0.0, 0.0),
+        (inner := 1 / wired - 1 / local, inner, 0.0),
+        (0.0, 0.0, 1 / local - 1 / chips),
     )
+    first, second, third = used = (1.0 * (wired > 1), 1.0 * (local > wired), 1.0 * (chips > local))
+
+    def seconds(*times: float) -> Real:
+        """Per byte, for each level's bytes so many times over, all at once."""
+        amounts = (total(level[part] * n for level, n in zip(levels, times, strict=True) if n) for part in range(3))
+        return group.seconds(*amounts)
+
+    latency, steady = passes * total(group.latencies), passes * seconds(1, 1, 1)
+    if not anywhere(total(used) > 1):
+        return [(latency, steady)]
+    whole = passes * (seconds(1, 0, 0) + seconds(0, 1, 0) + seconds(0, 0, 1))
+    # What is lost at each boundary between stages, where those before it run for a round without those after it.
+    lost = passes * first * (seconds(1, 0, 0) + seconds(passes - 1, passes, passes) - steady)
+    lost = lost + passes * second * third * (seconds(1, 1, 0) + seconds(passes - 1, passes - 1, passes) - steady)
+    fewest, slowest = maximum(passes * total(used) - 1, 1.0), reduce(maximum, group.latencies)
+    counts = (minimum(fewest, 3.0), *(fewest * multiple for multiple in _CHUNKINGS))
+    chunked = [(latency + (count - 1) * slowest, steady + lost / count) for count in counts]
+    # Rings keep every level at work from the start, and take a round for each chip.
+    return [(latency, whole), *chunked, (passes * (chips - 1) * slowest, steady)]
 
 
-def _protocols(links: Links, algorithms: list[Algorithm]) -> tuple[Algorithm, ...]:
+def _cost(group: Group, algorithms: list[Algorithm], passes: int = 1) -> Cost:
+    floor = where(group.chips > group.wired, group.links.floor, 0.0)
+    lines = protocols(algorithms, group.links.bulk_latency)
+    return Cost(lines, floor, passes * (1 - 1 / group.chips), minimum(group.chips - 1, 1.0))
+
+
+def protocols(algorithms: list[Algorithm], bulk_latency: Real) -> tuple[Algorithm, ...]:
     """Each algorithm under both ways of sending."""
-    if not is_exactly(links.bulk_latency, 0):
+    if not is_exactly(bulk_latency, 0):
         eager = [(latency, 2 * per_byte) for latency, per_byte in algorithms]
-        algorithms = eager + [(latency + links.bulk_latency, per_byte) for latency, per_byte in algorithms]
+        algorithms = eager + [(latency + bulk_latency, per_byte) for latency, per_byte in algorithms]
     varies = any(isinstance(term, np.ndarray) for algorithm in algorithms for term in algorithm)
     return tuple(algorithms if varies else _undominated(algorithms))
 
@@ -91,8 +120,8 @@ def all_reduce(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
     if is_exactly(chips, 1):
         return Cost()
     group = links.place(chips, stride)
-    (step, exchange), (steps, cascade) = _exchange(group), _cascade(group)
-    return _cost(group, [(step, chips * exchange), (2 * step, 2 * exchange), (2 * steps, 2 * cascade)], passes=2)
+    step, exchange = _exchange(group)
+    return _cost(group, [(step, chips * exchange), (2 * step, 2 * exchange), *_cascades(group, 2)], passes=2)
 
 
 def all_gather(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
@@ -100,7 +129,7 @@ def all_gather(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
     if is_exactly(chips, 1):
         return Cost()
     group = links.place(chips, stride)
-    return _cost(group, [_exchange(group), _cascade(group)])
+    return _cost(group, [_exchange(group), *_cascades(group, 1)])
 
 
 def all_to_all(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
@@ -117,4 +146,13 @@ def send(links: Links, span: Real) -> Cost:
     one_way = links.switched / maximum(2 * links.torus, 1.0)
     bandwidth = where(wired, links.per_peer + links.switched, where(local, one_way, links.cross))
     latency = where(wired, links.direct_latency, where(local, links.switch_latency, links.cross_latency))
-    return Cost(_protocols(links, [(latency, 1 / bandwidth)]), sent=1.0, launches=1.0)
+    return Cost(protocols([(latency, 1 / bandwidth)], links.bulk_latency), sent=1.0, launches=1.0)
+
+
+# A reduce-scatter moves the same bytes as an all-gather, the other way.
+CLOSED_FORMS: Mapping[str, Callable[[Links, Real, Real], Cost]] = {
+    "all-reduce": all_reduce,
+    "all-gather": all_gather,
+    "reduce-scatter": all_gather,
+    "all-to-all": all_to_all,
+}

@@ -24,7 +24,7 @@ class Links:
         group, domain, limit: Chips in a directly wired group, a domain, and the whole fabric.
         per_peer: Bandwidth to each directly wired peer.
         switched: Bandwidth into the domain's switches, or of all the links of a torus.
-        cross: Bandwidth out of the domain, with every chip sending.
+        cross: Bandwidth out of the domain, with `fabric.cross_share` of its chips sending.
         shared: Whether traffic out of the domain uses the switched links first, not an adapter of its own.
         torus: Dimensions of the torus that the domain is; 0 if it is switched.
         floor: The least time for a collective that leaves the directly wired group.
@@ -50,8 +50,10 @@ class Links:
         """The links in a system's `values`."""
         direct = values["fabric.direct_bandwidth"]
         group = where(direct > 0, values["fabric.direct_group"], 1.0)
-        # Other replicas fill the rest of a rack, so the higher rate for a few senders is only ever a cap.
-        cross = minimum(values["fabric.cross_bandwidth"], values.get("fabric.cross_peak", np.inf))
+        cross, shared = values["fabric.cross_bandwidth"], "fabric.oversubscription" in values
+        if shared and "fabric.cross_share" in values:
+            cross = minimum(cross / values["fabric.cross_share"], values["fabric.switched_bandwidth"])
+        cross = minimum(cross, values.get("fabric.cross_peak", np.inf))
         return cls(
             group=group,
             domain=values["fabric.domain"],
@@ -59,7 +61,7 @@ class Links:
             per_peer=direct / maximum(group - 1, 1.0),
             switched=maximum(values["fabric.switched_bandwidth"], NO_LINK),
             cross=maximum(cross, NO_LINK),
-            shared="fabric.oversubscription" in values,
+            shared=shared,
             torus=values["fabric.torus_dimensions"],
             direct_latency=values["fabric.direct_latency"],
             switch_latency=values["fabric.switch_latency"],
@@ -73,10 +75,11 @@ class Links:
         in_domain = (minimum(chips, self.domain) <= self.group) | (self.switched > NO_LINK)
         return (chips <= self.limit) & in_domain & ((chips <= self.domain) | (self.cross > NO_LINK))
 
-    def place(self, chips: Real, stride: Real = 1.0) -> "Placement":
+    def place(self, chips: Real, stride: Real = 1.0) -> "Group":
         """A group of chips whose members are `stride` apart, spread evenly over as few domains as hold it."""
         local = chips / ceil(chips / maximum(floor(self.domain / stride), 1.0))
-        wired = local / ceil(local / maximum(floor(self.group / stride), 1.0))
+        # The chip with the fewest wired peers sets the time.
+        wired = minimum(floor(ceil(local) / ceil(local / maximum(floor(self.group / stride), 1.0))), local)
         switched, diameter = self.switched, self._diameter(local)
         if anywhere(self.torus > 0):
             # A slice too small to wrap around uses only some of each chip's links.
@@ -87,7 +90,7 @@ class Links:
             (local > wired) * self.switch_latency * diameter,
             (chips > local) * self.cross_latency,
         )
-        return Placement(self, chips, local, wired, switched, maximum(diameter / 2, 1.0), latencies)
+        return Group(self, chips, local, wired, switched, maximum(diameter / 2, 1.0), latencies)
 
     def _diameter(self, chips: Real) -> Real:
         if not anywhere(self.torus > 0):
@@ -98,7 +101,7 @@ class Links:
 
 
 @dataclass(frozen=True)
-class Placement:
+class Group:
     """A group of chips, as one member sees it.
 
     Attributes:

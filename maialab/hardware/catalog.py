@@ -11,7 +11,7 @@ from maialab import files, names
 from maialab.errors import InputError, quoted
 from maialab.hardware import entries
 from maialab.hardware.figure import Figure, Source
-from maialab.hardware.resolve import resolve
+from maialab.hardware.resolve import COMPUTED, resolve
 from maialab.hardware.schema import KEYS, key_named
 from maialab.hardware.system import System
 
@@ -30,6 +30,19 @@ def system_names() -> tuple[str, ...]:
 def catalog_sources() -> Mapping[str, Source]:
     """The documents that the catalog cites, by the short names that any file may use."""
     return entries.read_sources(files.read_toml(_HERE / "catalog.toml")["sources"])
+
+
+@cache
+def common_figures() -> Mapping[str, Figure]:
+    """Our assumptions about the equipment around any accelerator."""
+    table = files.read_toml(_HERE / "common.toml")
+    return {key: entries.read_figure(entry, KEYS[key], catalog_sources(), COMPUTED) for key, entry in _entries(table)}
+
+
+def completed(system: System) -> System:
+    """A system with the `common_figures` that it does not give itself."""
+    figures = {**common_figures(), **system.figures}
+    return replace(system, figures={key: figures[key] for key in KEYS if key in figures})
 
 
 def load_system(system: str | os.PathLike[str] | System) -> System:

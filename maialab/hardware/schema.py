@@ -138,6 +138,8 @@ KEYS: Mapping[str, Key] = {
     "numa.local_share": Key("Share of HBM bytes read by their own region", limits=_SHARE, default=1.0),
     "numa.remote_speed": Key("Speed of a remote read, relative to a local one", limits=(1e-3, 1.0), default=1.0),
     "host.bandwidth": Key("Link to the host, one way", "B/s"),
+    "host.card_bandwidth": Key("A scale-out card's share for one accelerator, one way", "B/s"),
+    "host.latency": Key("Time for the host to start a copy and learn of its end", "s"),
     "power.tdp": Key("Power limit of the package (TDP)", "W", required=True),
     "power.design": Key("Power that the package was designed for", "W"),
     "power.idle_share": Key("Share of the TDP drawn whatever the work", limits=(0.0, 0.99), required=True),
@@ -150,6 +152,9 @@ KEYS: Mapping[str, Key] = {
     "energy.mesh_hop": Key("Energy to cross a link between clusters", "J/B"),
     "energy.die_link": Key("Energy to cross from one die to another", "J/B"),
     "energy.link": Key("Energy in the packages to send data between chips", "J/B", default=0.0),
+    "energy.switch": Key("Energy to cross one switch chip", "J/B"),
+    "energy.optics": Key("Energy at one end of an optical link", "J/B"),
+    "energy.adapter": Key("Energy to cross one scale-out adapter", "J/B"),
     "fabric.ports": _count("Network ports"),
     "fabric.port_bandwidth": Key("Bandwidth of a port, one way", "B/s"),
     "fabric.bandwidth": Key("All of a chip's scale-up links, one way", "B/s", limits=_LINK, default=0.0),
@@ -165,11 +170,15 @@ KEYS: Mapping[str, Key] = {
         "Bandwidth out of the domain per chip, all chips sending", "B/s", limits=_LINK, default=0.0
     ),
     "fabric.cross_peak": Key("Bandwidth out of the domain per chip, few chips sending", "B/s"),
+    "fabric.cross_share": Key("Share of a rack's chips that send out of it at once; all, if unset", limits=(1e-6, 1)),
     "fabric.max_chips": _count("Chips in the largest fabric", default=1.0),
     "fabric.direct_latency": Key("Memory to memory over a direct link", "s", default=0.0),
     "fabric.switch_latency": Key("Memory to memory through one switch or torus hop", "s", default=0.0),
     "fabric.cross_latency": Key("Memory to memory between domains", "s", default=0.0),
     "fabric.collective_floor": Key("Least time for a collective that crosses a switch", "s", default=0.0),
+    "fabric.packet": Key("Payload of a packet", "B", limits=(64, 1e6)),
+    "fabric.header": Key("Bytes that a packet carries besides its payload", "B", limits=(0, 1e4)),
+    "fabric.buffer": Key("Bytes that a switch holds for one port", "B"),
     "rack.chips": _count("Accelerators in a rack, or in the server or pod that is quoted", required=True),
     "rack.power": Key("Provisioned power for those accelerators, hosts and switches", "W", required=True),
     "rack.power_per_chip": Key("Provisioned power per accelerator", "W"),
@@ -184,6 +193,8 @@ KEYS: Mapping[str, Key] = {
     "measured.peak_share": Key("Best share of the peak in a compute-bound GEMM", limits=_SHARE),
     "measured.bandwidth_share_bf16": Key("That share of HBM bandwidth, in BF16", limits=_SHARE),
     "measured.peak_share_bf16": Key("That share of the peak, in BF16", limits=_SHARE),
+    "measured.all_reduce": Key("Best bandwidth of an all-reduce among eight chips", "B/s"),
+    "measured.all_to_all": Key("Best bandwidth of an all-to-all among eight chips", "B/s"),
 }
 
 # The figures that a one-line summary of a system shows, by heading.

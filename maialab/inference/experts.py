@@ -1,7 +1,6 @@
 """The fullest chip's part of a mixture of experts."""
 
 from maialab.arrays import Mask, Real, anywhere, maximum, minimum, share, times, where
-from maialab.fabric import all_gather, all_to_all
 from maialab.inference.matmuls import Matmuls
 from maialab.inference.routing import Spread, popularity
 from maialab.inference.shards import ACTIVATION_OPS, Shard
@@ -16,7 +15,7 @@ class ExpertsShard(Shard):
     """
 
     def __init__(self, setting: Setting, block: Experts) -> None:
-        layout, links = setting.layout, setting.links
+        layout = setting.layout
         super().__init__(setting, block, layout.request_chips)
         self._expert = Matmuls(setting, block, block.expert_matrices, layout.expert_chips)
         self._spread = Spread(popularity(block.count, block.chosen, setting.routing), layout.ep)
@@ -29,7 +28,7 @@ class ExpertsShard(Shard):
         self._kernels = 5 + bool(block.shared_width)
         self._apart: Mask = layout.attention_dp > 1
         if anywhere(self._apart):
-            self._gather, self._exchange = all_gather(links, layout.tp), all_to_all(links, layout.tp)
+            self._gather, self._exchange = (setting.network.cost(op, layout.tp) for op in ("all-gather", "all-to-all"))
             weights = setting.model.format_of(block, block.expert_matrices[0].name, setting.precision.weights)
             self._input_bytes = block.hidden * setting.precision.inputs(weights, setting.values).bits_per_value / 8
 

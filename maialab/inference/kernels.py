@@ -1,12 +1,12 @@
 """One kernel on its own, counted and priced exactly as it is inside a step."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from maialab.arrays import Array, Real, maximum, round_up, total
-from maialab.fabric import Cost, Links, all_gather, all_reduce, all_to_all
+from maialab.fabric.collectives import CLOSED_FORMS
 from maialab.formats import FORMATS, Format
 from maialab.hardware import Software, System
 from maialab.inference.evaluation import BOTTLENECKS
@@ -20,13 +20,7 @@ from maialab.inference.work import Load, Setting, Transfer, Work
 from maialab.workloads import Model
 from maialab.workloads.blocks import Attention, Embedding, Head, Matrix
 
-# A reduce-scatter moves the same bytes as an all-gather, the other way.
-COLLECTIVES: Mapping[str, Callable[[Links, Real], Cost]] = {
-    "all_reduce": all_reduce,
-    "all_gather": all_gather,
-    "reduce_scatter": all_gather,
-    "all_to_all": all_to_all,
-}
+COLLECTIVES = {op.replace("-", "_"): form for op, form in CLOSED_FORMS.items()}
 _BF16 = FORMATS["bf16"]
 # A kernel needs a model only for the rules that size its operands.
 _NO_MODEL = Model("kernel", "", Embedding(hidden=1, vocabulary=1), (), Head(hidden=1, vocabulary=1))
@@ -85,6 +79,6 @@ def attention_time(
 def collective_time(system: System, software: Software, op: str, chips: Real, size: Real) -> KernelTime:
     """One of `COLLECTIVES` on a buffer of `size` bytes; NaN where the fabric cannot join that many chips."""
     setting = _setting(system, software)
-    cost = COLLECTIVES[op](setting.links, chips)
+    cost = COLLECTIVES[op](setting.links, chips, 1.0)
     time, parts = _priced(setting, [Transfer(cost.time(size), size * cost.sent, cost.launches)])
     return KernelTime(np.where(setting.links.reaches(chips), time, np.nan), parts)

@@ -1,7 +1,7 @@
 """The fullest chip's part of an attention block."""
 
 from maialab.arrays import Real, floor, is_exactly, maximum, minimum, round_up, share, where
-from maialab.fabric import Cost, all_gather, all_reduce
+from maialab.fabric import Cost
 from maialab.formats import FORMATS
 from maialab.inference.precision import ACTIVATION_BYTES, datapath
 from maialab.inference.shards import Shard
@@ -42,8 +42,8 @@ class CachingShard(Shard):
         self._widening_ops = setting.software.widening_ops * cached_values if self._path.widens else 0.0
         self._latency: Real = 0.0
         # Chips that hold parts of one context merge their heads' partial outputs.
-        self._merge = all_reduce(setting.links, layout.cp, stride=layout.head_chips)
-        self._rejoin = all_gather(setting.links, layout.cp, stride=layout.head_chips)
+        self._merge = setting.network.cost("all-reduce", layout.cp, stride=layout.head_chips)
+        self._rejoin = setting.network.cost("all-gather", layout.cp, stride=layout.head_chips)
         self._merge_bytes = self._heads * value_size * ACTIVATION_BYTES
         if setting.model.parallel_blocks:
             self.reduce = Cost()

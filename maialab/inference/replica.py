@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
-from maialab.arrays import Mask, Real, ceil, floor, is_exactly, maximum, times, total, where
-from maialab.fabric.collectives import send
+from maialab.arrays import Mask, Real, is_exactly, maximum, times, total, where
 from maialab.inference.experts import ExpertsShard
 from maialab.inference.layout import REASON_CODES
 from maialab.inference.mixers import AttentionShard, LatentShard, LinearShard
@@ -49,6 +48,7 @@ class Replica:
         self.shards = [_SHARDS[type(block)](setting, block) for block in model.blocks]
         self.counts: Sequence[Real] = [float(count) for count in model.blocks.values()]
         self.pipelined = not is_exactly(layout.pp, 1)
+        self._hops = setting.network.hops(layout.tp, layout.pp) if self.pipelined else []
         self.stages = stage_counts(model, layout.pp) if self.pipelined else [self.counts]
         self.stage_weights = [weighted(stage, (s.weight_bytes for s in self.shards)) for stage in self.stages]
         faults = layout.faults(model, model.experts and model.experts + setting.routing.redundant)
@@ -59,16 +59,8 @@ class Replica:
             self.reason = where(faults.get(name, False), code, self.reason)
 
     def hops(self, load: Load) -> tuple[Transfer, Real]:
-        """All the hand-overs of a microbatch from stage to stage, and the time of the slowest one.
-
-        Stages are packed into domains whole where they fit, and only the hops between domains are slow.
-        """
-        layout, links = self.setting.layout, self.setting.links
-        per_domain = maximum(floor(links.domain / layout.tp), 1.0)
-        far_hops = ceil(layout.pp / per_domain) - 1
-        near_hops = layout.pp - 1 - far_hops
-        size = load.tokens * (self.setting.model.hidden * ACTIVATION_BYTES)
-        near = send(links, layout.tp * where(far_hops > 0, per_domain, layout.pp)).time(size)
-        far = send(links, links.domain + 1).time(size)
-        everything = Transfer(near_hops * near + far_hops * far, size * (layout.pp - 1), layout.pp - 1, load.fill)
-        return everything, maximum(near * (near_hops > 0), far * (far_hops > 0))
+        """All the hand-overs of a microbatch from stage to stage, and the time of the slowest one."""
+        size, count = load.tokens * (self.setting.model.hidden * ACTIVATION_BYTES), self.setting.layout.pp - 1
+        timed = [(number, cost.time(size)) for number, cost in self._hops]
+        everything = Transfer(total(number * time for number, time in timed), size * count, count, load.fill)
+        return everything, reduce(maximum, (time * (number > 0) for number, time in timed))

@@ -4,7 +4,6 @@ This module has what all shards share, and the simple ones. Attention is in `mix
 """
 
 from maialab.arrays import Real, round_up, share, times, where
-from maialab.fabric import all_gather, all_reduce
 from maialab.inference.matmuls import Matmuls
 from maialab.inference.precision import ACTIVATION_BYTES
 from maialab.inference.work import Load, Setting, Transfer, Work, transfers
@@ -25,7 +24,7 @@ class Shard:
         vectors = setting.model.vector_bytes(block, block.vectors, setting.precision.weights)
         self.weight_bytes = self.matmuls.weight_bytes + vectors
         self.token_bytes = block.hidden * ACTIVATION_BYTES
-        self.reduce = all_reduce(setting.links, chips)
+        self.reduce = setting.network.cost("all-reduce", chips)
 
     def cache_bytes(self, context: Real) -> Real:
         """Bytes of cache or state that the chip keeps for one request."""
@@ -94,7 +93,7 @@ class HeadShard(Shard):
         if block.tied:
             # Only a last stage that is not also the first needs its own copy of the table.
             self.weight_bytes = self.weight_bytes - where(setting.layout.pp > 1, 0.0, self.matmuls.weight_bytes)
-        self._gather = all_gather(setting.links, setting.layout.request_chips)
+        self._gather = setting.network.cost("all-gather", setting.layout.request_chips)
         self._logit_bytes = block.vocabulary * ACTIVATION_BYTES
 
     def count(self, load: Load) -> tuple[list[Work], list[Transfer]]:

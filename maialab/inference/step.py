@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from maialab.arrays import Array, common_shape
-from maialab.errors import InputError
+from maialab.errors import InputError, quoted
+from maialab.fabric import Placement
 from maialab.files import naming
 from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
@@ -32,7 +33,7 @@ MAX_DEGREE = 2**24
 _SOFTWARE = "software."
 
 Name: TypeAlias = str | os.PathLike[str]
-_Choices: TypeAlias = tuple[Software, Precision, Routing]
+_Choices: TypeAlias = tuple[Software, Precision, Routing, Placement | None]
 
 
 def decode_step(
@@ -52,6 +53,7 @@ def decode_step(
     software: Software | Name = "typical",
     routing_skew: float = 0.0,
     redundant_experts: int = 0,
+    placement: Placement | None = None,
 ) -> Step:
     """What it costs to make one more token for each of `batch` requests.
 
@@ -78,6 +80,8 @@ def decode_step(
         software: "typical" (fitted to measured GPUs), "ideal" (the hardware's limit), or a profile's file.
         routing_skew: The i-th most popular expert is chosen in proportion to i^−skew; 0 is uniform.
         redundant_experts: Extra copies of the busiest experts, per layer.
+        placement: The chips that the ranks are on. Collectives are then timed there as schedules, on the
+            placement's own topology, and not in closed form. The degrees must be plain numbers.
     """
     return _step(
         model,
@@ -94,6 +98,7 @@ def decode_step(
         _precision(weights, activations, kv),
         load_software(software),
         Routing.checked(routing_skew, redundant_experts),
+        placement,
     )
 
 
@@ -115,6 +120,7 @@ def prefill(
     software: Software | Name = "typical",
     routing_skew: float = 0.0,
     redundant_experts: int = 0,
+    placement: Placement | None = None,
 ) -> Step:
     """What it costs to read `prompt` new tokens for each of `batch` requests, and make each one's first token.
 
@@ -129,6 +135,7 @@ def prefill(
         _precision(weights, activations, kv),
         load_software(software),
         Routing.checked(routing_skew, redundant_experts),
+        placement,
     )
 
 
@@ -154,10 +161,13 @@ def _step(
     precision: Precision,
     software: Software,
     routing: Routing,
+    placement: Placement | None,
 ) -> Step:
     model, system, profile = load_model(model), load_system(system), software
     _check_size({**counts})  # before anything is copied
     inputs = {name: as_count(name, value, *_RANGES.get(name, (1, MAX_DEGREE))) for name, value in counts.items()}
+    if placement is not None:
+        _check_placement(placement, system, inputs)
     inputs |= system.values
     if software.arrays:
         # They travel with the other arrays, to be cut into pieces with them.
@@ -166,8 +176,19 @@ def _step(
     shape = _check_size(inputs)
     decoding = "prompt" not in inputs
     inputs["new"] = inputs.pop("prompt", 1.0)
-    sweep = _Sweep(model, (software, precision, routing), decoding, inputs, shape)
+    sweep = _Sweep(model, (software, precision, routing, placement), decoding, inputs, shape)
     return Step(model, system, profile, inputs, sweep.run, sweep.again)
+
+
+def _check_placement(placement: Placement, system: System, inputs: Inputs) -> None:
+    if not isinstance(placement, Placement):
+        raise InputError(f"placement: expected a fabric.Placement, not {quoted(placement)}.")
+    if (built_for := placement.topology.system).name != system.name:
+        raise InputError(f"The placement is on a fabric of {built_for.title}, and the step on {system.title}.")
+    if any(isinstance(inputs[name], np.ndarray) for name in DEGREES):
+        raise InputError("With a placement, each parallel degree is one number.")
+    if (chips := int(inputs["tp"] * inputs["pp"])) != len(placement.chips):
+        raise InputError(f"The placement has {len(placement.chips):,} chips, and tp × pp is {chips:,}.")
 
 
 def _check_size(inputs: Inputs) -> tuple[int, ...]:
@@ -193,8 +214,8 @@ class _Sweep:
     def again(self, system: System, software: Software) -> Step:
         counts = {name: self.inputs[name] for name in ("batch", "context", *DEGREES)}
         prompt = {} if self.decoding else {"prompt": self.inputs["new"]}
-        _, precision, routing = self.choices
-        return _step(self.model, system, counts | prompt, precision, software, routing)
+        _, precision, routing, placement = self.choices
+        return _step(self.model, system, counts | prompt, precision, software, routing, placement)
 
     def _evaluate(self, piece: Inputs) -> Evaluation:
         batch, cached, new = (piece.pop(name) for name in ("batch", "context", "new"))
@@ -207,7 +228,8 @@ class _Sweep:
 @lru_cache(maxsize=64)
 def _replica(model: Model, choices: _Choices, inputs: tuple[tuple[str, object], ...]) -> Replica:
     values: Inputs = dict(inputs)
-    software, precision, routing = choices
+    software, precision, routing, placement = choices
     if varied := {key.removeprefix(_SOFTWARE): value for key, value in inputs if key.startswith(_SOFTWARE)}:
         software = software.replace(varied)
-    return Replica(Setting(model, values, software, precision, routing, Layout(*(values[name] for name in DEGREES))))
+    layout = Layout(*(values[name] for name in DEGREES))
+    return Replica(Setting(model, values, software, precision, routing, layout, placement))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from maialab.arrays import Real, is_exactly, minimum, round_up, share, times
-from maialab.fabric import Cost, Links
+from maialab.fabric import Cost, Links, Placement
+from maialab.fabric.network import Network
 from maialab.hardware import Software
 from maialab.inference.layout import Layout
 from maialab.inference.precision import Datapath, Precision
@@ -26,6 +27,7 @@ class Setting:
     precision: Precision
     routing: Routing
     layout: Layout
+    placement: Placement | None = None
 
     @cached_property
     def has_arrays(self) -> bool:
@@ -36,6 +38,11 @@ class Setting:
     def links(self) -> Links:
         """A chip's links, as fast as this software drives them."""
         return Links.of(self.values, self.software.bulk_latency)
+
+    @cached_property
+    def network(self) -> Network:
+        """What collectives cost on those links."""
+        return Network(self.links, self.placement)
 
 
 class Load:

@@ -1,11 +1,11 @@
 """The hardware appendix, made from the catalog each time the book is built."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from html import escape
 
 from maialab import load_system, system_names
-from maialab.hardware import Figure, Source, System
-from maialab.hardware.catalog import catalog_sources
+from maialab.hardware import Figure, Source
+from maialab.hardware.catalog import catalog_sources, common_figures
 from maialab.hardware.resolve import COMPUTED, DEFAULT
 from maialab.hardware.schema import KEYS, SUMMARY
 
@@ -21,8 +21,14 @@ def hardware_tables() -> str:
         for s in systems
     ]
     parts = ["## Side by side", _table(["Per chip", *SUMMARY], rows, "maia-summary")]
+    # Systems that are described down to the tile are the book's subject. The rest start folded.
     for system in systems:
-        parts += [f"(system-{system.name})=\n## {system.title}", _system(system, sources)]
+        parts += [
+            f"(system-{system.name})=\n## {system.title}",
+            _system(system.figures, sources, "chip.tiles" in system),
+        ]
+    note = "These stand for any system that has no figure of its own."
+    parts += ["## Around the accelerator", note, _system(common_figures(), sources, True)]
     cited = "".join(f'<li id="source-{index}">{_citation(source)}</li>' for index, source in enumerate(sources, 1))
     return "\n\n".join([*parts, "## Sources", f"<ol>{cited}</ol>"])
 
@@ -42,9 +48,9 @@ def _brief(figure: Figure | None) -> str:
     return "–" if figure is None else _marked(figure.text(), figure)
 
 
-def _system(system: System, sources: list[Source]) -> str:
+def _system(figures: Mapping[str, Figure], sources: list[Source], unfolded: bool) -> str:
     rows = []
-    for key, figure in system.figures.items():
+    for key, figure in figures.items():
         if figure.source == DEFAULT:
             continue
         basis = escape(figure.reason)
@@ -55,8 +61,7 @@ def _system(system: System, sources: list[Source]) -> str:
         status = "<br>".join(filter(None, [figure.standing, figure.span and f"<small>{figure.span}</small>"]))
         rows.append([f"{escape(KEYS[key].meaning)}<br><code>{key}</code>", _marked(str(figure), figure), status, basis])
     table = _table(["Figure", "Value", "Status and range", "Basis and source"], rows, "maia-figures")
-    # Systems that are described down to the tile are the book's subject. The rest start folded.
-    return f"<details{' open' * ('chip.tiles' in system)}><summary>{len(rows)} figures</summary>{table}</details>"
+    return f"<details{' open' * unfolded}><summary>{len(rows)} figures</summary>{table}</details>"
 
 
 def _citation(source: Source) -> str:

@@ -64,7 +64,10 @@
     const wide = ({ from, to }) => (to - from) * width > 4 * chart.x.limits[1];
     const bar = { y: ({ lane }) => chart.rows[lane], x1: "from", x2: "to", fill: "color" };
     // A gap parts neighbours, but would hide a sliver.
-    const marks = [Plot.barX(spans.filter(wide), { ...bar, insetRight: 1 }), Plot.barX(spans.filter((s) => !wide(s)), bar)];
+    const marks = [
+      Plot.barX(spans.filter(wide), { ...bar, insetRight: 1 }),
+      Plot.barX(spans.filter((s) => !wide(s)), { ...bar, insetRight: -1 }),
+    ];
     const y = { domain: chart.rows, label: null, tickSize: 0, padding: 0.25 };
     return {
       options: { height: 50 + 28 * chart.rows.length, marginLeft: 112, marginTop: 4, y, marks },

@@ -1,10 +1,12 @@
 """Ready-made programs for the four uses of SRAM that Microsoft describes. The schedules are ours.
 
-Each function returns a `Program`. `multiply` and `attend` add the same work to a program of yours.
+Each function returns a `Program`, but `collective` a `Pod` of them. `multiply` and `attend` add the same work to a
+program of yours.
 """
 
 from maialab.chip.patterns.attention import attend, attention
+from maialab.chip.patterns.collectives import collective
 from maialab.chip.patterns.products import chain, gemm, multiply
 from maialab.chip.patterns.reductions import reduction
 
-__all__ = ["attend", "attention", "chain", "gemm", "multiply", "reduction"]
+__all__ = ["attend", "attention", "chain", "collective", "gemm", "multiply", "reduction"]

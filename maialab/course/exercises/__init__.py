@@ -6,7 +6,9 @@ from maialab.course.exercises import (
     chiplets,
     dataflow,
     decode_anatomy,
+    fabric,
     four_bits,
+    parallelism,
     precision,
     tiles,
     token_cost,
@@ -16,7 +18,18 @@ from maialab.errors import InputError
 
 CHECKERS = {
     number: checker
-    for chapter in (token_cost, decode_anatomy, precision, four_bits, tiles, dataflow, chiplets, accuracy)
+    for chapter in (
+        token_cost,
+        decode_anatomy,
+        precision,
+        four_bits,
+        tiles,
+        dataflow,
+        chiplets,
+        fabric,
+        parallelism,
+        accuracy,
+    )
     for number, checker in chapter.CHECKERS.items()
 }
 

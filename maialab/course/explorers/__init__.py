@@ -9,8 +9,10 @@ from maialab.course.explorers import (
     chiplets,
     dataflow,
     decode_anatomy,
+    fabric,
     four_bits,
     landing,
+    parallelism,
     precision,
     tiles,
     token_cost,
@@ -18,7 +20,19 @@ from maialab.course.explorers import (
 
 EXPLORERS = {
     explorer.name: explorer
-    for page in (landing, token_cost, decode_anatomy, precision, four_bits, tiles, dataflow, chiplets, accuracy)
+    for page in (
+        landing,
+        token_cost,
+        decode_anatomy,
+        precision,
+        four_bits,
+        tiles,
+        dataflow,
+        chiplets,
+        fabric,
+        parallelism,
+        accuracy,
+    )
     for explorer in page.EXPLORERS
 }
 

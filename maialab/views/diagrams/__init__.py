@@ -1,6 +1,8 @@
 """Diagrams of mechanisms, drawn from the model's data."""
 
 from maialab.views.diagrams.canvas import Diagram
+from maialab.views.diagrams.collectives import before_and_after, rounds
+from maialab.views.diagrams.fabrics import placed, tiers, trays
 from maialab.views.diagrams.floorplans import floorplan, placements, wafers
 from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
@@ -13,6 +15,7 @@ __all__ = [
     "Diagram",
     "attention_kinds",
     "banks",
+    "before_and_after",
     "bit_fields",
     "block_dot",
     "chips",
@@ -22,11 +25,15 @@ __all__ = [
     "layouts",
     "mx_block",
     "phases",
+    "placed",
     "placements",
     "queues",
     "rounding",
+    "rounds",
     "streaming",
     "systolic",
+    "tiers",
     "tile",
+    "trays",
     "wafers",
 ]

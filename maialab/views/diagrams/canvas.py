@@ -17,6 +17,10 @@ def _heat(load: float) -> tuple[float, ...]:
     return tuple(colormaps["YlOrRd"](0.1 + 0.85 * load)) if load > 0.004 else (0.85, 0.85, 0.85)
 
 
+def _tint(color: str, fill: float) -> tuple[float, ...]:
+    return tuple(1 - fill * (1 - part) for part in to_rgb(COLORS[color]))
+
+
 class Diagram:
     """A drawing 100 units wide, with y running down."""
 
@@ -30,11 +34,22 @@ class Diagram:
         self, x: float, y: float, width: float, height: float, color: str, fill: float = 0.25, text: str = ""
     ) -> None:
         """A box by its top left corner, with `fill` of its colour inside, and a label in the middle."""
-        red, green, blue = (1 - fill * (1 - part) for part in to_rgb(COLORS[color]))
         edge = "white" if fill == 1 else COLORS[color]
-        self._axes.add_patch(Rectangle((x, y), width, height, facecolor=(red, green, blue), edgecolor=edge, lw=0.8))
+        self._axes.add_patch(Rectangle((x, y), width, height, facecolor=_tint(color, fill), edgecolor=edge, lw=0.8))
         if text:
             self.text(x + width / 2, y + height / 2, text, color="white" if fill == 1 else INK)
+
+    def patch(
+        self, x: float, y: float, width: float, height: float, color: str, fill: float, edge: bool = True
+    ) -> None:
+        """A cell of a grid, parted from its neighbours by a white line."""
+        self._axes.add_patch(
+            Rectangle((x, y), width, height, facecolor=_tint(color, fill), edgecolor="white", lw=edge / 2)
+        )
+
+    def link(self, start: Point, end: Point, color: str, width: float) -> None:
+        """A coloured line, under any boxes."""
+        self._axes.plot(*zip(start, end, strict=True), color=COLORS[color], lw=width, zorder=0.5, solid_capstyle="butt")
 
     def text(self, x: float, y: float, text: str, align: str = "center", **style: Any) -> None:
         """A label."""
@@ -63,9 +78,11 @@ class Diagram:
         if text:
             self.text(x + width / 2, y + height / 2, text, color="white" if load > 0.6 else INK, size=8)
 
-    def frame(self, x: float, y: float, width: float, height: float, color: str = "grey") -> None:
-        """A dashed outline."""
-        self._axes.add_patch(Rectangle((x, y), width, height, fill=False, edgecolor=COLORS[color], lw=0.8, ls="--"))
+    def frame(self, x: float, y: float, width: float, height: float, color: str = "grey", solid: bool = False) -> None:
+        """An outline, which is dashed unless it is `solid`."""
+        self._axes.add_patch(
+            Rectangle((x, y), width, height, fill=False, edgecolor=COLORS[color], lw=0.8, ls="-" if solid else "--")
+        )
 
     def dot(self, x: float, y: float, radius: float, color: str, *, filled: bool = True) -> None:
         """A disc, or a circle."""

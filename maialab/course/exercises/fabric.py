@@ -1,0 +1,97 @@
+"""The checkers of chapter 9."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.fabric import Inventory, Topology, flows
+from maialab.hardware import load_system
+from maialab.units import show
+
+# The briefs.
+RADIX, OVERSUBSCRIPTION = 64, 3
+THINNER = 4
+MOST_PORTS, EVERYONE = 320, 240e9
+
+
+def largest(answer: object) -> Verdict:
+    """The chips that two tiers of small switches can join."""
+    down = RADIX * OVERSUBSCRIPTION / (OVERSUBSCRIPTION + 1)
+    slips = {
+        "That is a fabric with as many ports up as down.": RADIX**2 / 2,
+        "That leaves a rack's switch no ports for uplinks.": RADIX**2,
+        "The uplinks count the switches above. It is their ports that count the racks.": down * (RADIX - down),
+    }
+    return judge_number(answer, down * RADIX, 0.001, slips, "The size goes with the square of the radix.")
+
+
+def full_rate_senders(answer: object) -> Verdict:
+    """How many of a Maia 300 rack's chips get the published rate, with fewer uplinks."""
+    maia = load_system("maia300")
+    room = maia["fabric.domain"] * maia["fabric.switched_bandwidth"] / maia["fabric.cross_peak"]
+    slips = {
+        "That is the answer for three to one.": math.floor(room / 3),
+        "That has each sender fill all its switched ports. The published rate is a little lower.": 96 / THINNER,
+        "With that many, each would fall just short. Round down.": math.ceil(room / THINNER),
+    }
+    return judge_number(answer, math.floor(room / THINNER), 0.001, slips, "The example of 16 in each rack still fits.")
+
+
+def _level(capacity: float, wants: Sequence[float]) -> float:
+    paths = np.array([[0, flow] for flow in range(1, len(wants) + 1)])
+    return float(flows.fair_rates(paths, np.array([capacity, *wants], float)).max())
+
+
+def fair_level(answer: object) -> Verdict:
+    """A function for the fastest flow's rate on one shared link."""
+    cases = [
+        ({"capacity": 12, "wants": (10, 10, 10)}, "If all want more than an equal share, each gets one."),
+        ({"capacity": 12, "wants": (10, 2, 10)}, "What a modest flow leaves is shared among the others."),
+        ({"capacity": 12, "wants": (10, 3.5, 1, 10)}, "Once the share has risen, another flow may be content too."),
+        ({"capacity": 12, "wants": (2, 3)}, "No flow gets more than it wants."),
+    ]
+    return judge_function(answer, _level, cases, "That is water-filling on one link.")
+
+
+def rack_design(answer: object) -> Verdict:
+    """A port split and an oversubscription that meet two rates with small enough switches."""
+    chosen, maia = as_settings(answer, ("switched", "oversubscription")), load_system("maia300")
+    if not 1 <= chosen["switched"] <= maia["fabric.ports"] or not chosen["switched"].is_integer():
+        return Verdict(False, f"A chip has {maia['fabric.ports']:g} ports. Switch a whole number of them.")
+    changes = {"fabric.direct_ports": maia["fabric.ports"] - chosen["switched"]}
+    topology = Topology(maia.replace(changes | {"fabric.oversubscription": chosen["oversubscription"]}))
+    rack = np.arange(topology.rack)
+    alone, together = (flows.rates(topology, chips, chips + len(rack))[0] for chips in (rack[:1], rack))
+    radix = Inventory.of(topology).radix
+    message = (
+        f"One sender gets {show(alone, 'B/s')}, all get {show(together, 'B/s')}, and a switch needs {radix:.0f} ports."
+    )
+    faults = {
+        " One sender is too slow.": alone < maia["fabric.cross_peak"],
+        " All together are too slow.": together < EVERYONE,
+        " The switch is too large.": radix > MOST_PORTS + 1e-9,
+    }
+    return Verdict(not any(faults.values()), message + "".join(fault for fault, found in faults.items() if found))
+
+
+def bisection(answer: object) -> Verdict:
+    """The superpod's bisection bandwidth, in PB/s."""
+    topology = Topology("maia300")
+    right, half = Inventory.of(topology).bisection / 1e15, topology.chips / 2 / 1e15
+    slips = {
+        "That is the claim. Can every chip have that rate at once?": half * topology.values["fabric.cross_peak"],
+        "That counts both directions, or all the racks. Take one half, sending.": 2 * right,
+        "That leaves out the oversubscription.": half * topology.values["fabric.switched_bandwidth"],
+    }
+    return judge_number(answer, right, 0.03, slips, "An “up to” for one chip cannot be multiplied by all the chips.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "9.1": largest,
+    "9.2": full_rate_senders,
+    "9.3": fair_level,
+    "9.4": rack_design,
+    "9.5": bisection,
+}

@@ -1,0 +1,115 @@
+"""The checkers of chapter 10."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from maialab.course.common import time_bars
+from maialab.course.exercises.verdict import Verdict, judge_number
+from maialab.errors import InputError, quoted
+from maialab.fabric import Placement, Schedule, Topology
+from maialab.fabric.schedules import Stage
+from maialab.hardware import System, load_system
+from maialab.inference import Step, decode_step
+from maialab.units import as_count, show
+
+# The briefs.
+RANKS, BUFFER, BANDWIDTH, LATENCY = 16, 64e6, 800e9, 2e-6
+PEERS, ROUNDS = 8, 3
+FREE = (2, 3, 4, 5, 6, 7, 9, 20, 21, 22, 23, 50, 51, 52, 53, 54, 55)
+TP, PP, DEADLINE = 4, 3, 3.2e-3
+FP8 = {"weights": "fp8", "kv": "fp8", "software": "ideal"}
+
+
+def ring_time(answer: object) -> Verdict:
+    """A ring all-reduce, in microseconds."""
+    waiting, sending = 2e6 * (RANKS - 1) * LATENCY, 2e6 * (1 - 1 / RANKS) * BUFFER / BANDWIDTH
+    slips = {
+        "That is the reduce-scatter alone. The all-gather takes as long again.": (waiting + sending) / 2,
+        "That leaves out the latency of each round.": sending,
+        "That counts the latency twice in all, as for a direct exchange.": sending + 2e6 * LATENCY,
+        "That takes both directions of the link for sending.": waiting + sending / 2,
+    }
+    return judge_number(answer, waiting + sending, 0.01, slips, "Even at this size, the latency is over a quarter.")
+
+
+def exchange_rate(answer: object) -> Verdict:
+    """The bus bandwidth of an all-to-all among 16 Maia 200s, in GB/s."""
+    maia = load_system("maia200")
+    switched, far = maia["fabric.switched_bandwidth"] / 1e9, RANKS - maia["fabric.direct_group"]
+    slips = {
+        "That is the answer for eight chips.": switched * 7 / 4,
+        "That counts the part that a chip keeps for itself.": switched * RANKS / far,
+        "That leaves out the bytes that go to wired peers at the same time.": switched,
+    }
+    return judge_number(answer, switched * (RANKS - 1) / far, 0.01, slips, "The quad matters less as the group grows.")
+
+
+def own_schedule(answer: object) -> Verdict:
+    """Rounds of (source, target) pairs, in each of which the target adds the source's whole buffer to its own."""
+    if not isinstance(answer, list | tuple) or not 0 < len(answer) <= 100:
+        raise InputError(f"Expected a list of rounds, each a list of (source, target) pairs, and got {quoted(answer)}.")
+    stages = []
+    for number, pairs in enumerate(answer, 1):
+        ends = np.asarray(as_count(f"round {number}", pairs, 0, PEERS - 1)).astype(int)
+        if ends.ndim != 2 or ends.shape[1] != 2:
+            raise InputError(f"Round {number} is not a list of (source, target) pairs.")
+        if np.bincount(ends[:, 0]).max() > 1:
+            return Verdict(False, f"In round {number}, rank {np.bincount(ends[:, 0]).argmax()} sends more than once.")
+        stages.append(Stage(ends[:, 0], ends[:, 1], 0 * ends[:, 0], 0 * ends[:, 0], adds=True))
+    counted = Schedule("all-reduce", "yours", PEERS, tuple(stages), 1).run(np.eye(PEERS))
+    if (wrong := np.argwhere(counted != 1)).size:
+        rank, origin = wrong[0]
+        fault = (
+            f"has rank {origin}'s buffer {counted[rank, origin]:g} times"
+            if counted[rank, origin]
+            else f"never hears from rank {origin}"
+        )
+        return Verdict(False, f"At the end, rank {rank} {fault}.")
+    if len(stages) > ROUNDS:
+        return Verdict(False, f"The sums are right, but it takes {len(stages)} rounds. Can everyone send in each?")
+    return Verdict(True, "What each rank knows doubles in every round, and nothing could do better.")
+
+
+def placed_step(chips: object) -> Step:
+    """Llama-3.1-70B on these Maia 200s."""
+    placement = Placement(Topology("maia200", 96), chips)  # type: ignore[arg-type]
+    return decode_step("llama-3.1-70b", "maia200", 48, "4k", tp=TP, pp=PP, placement=placement, **FP8)  # type: ignore[arg-type]
+
+
+def leftovers(answer: object) -> Verdict:
+    """A chip for each rank, from those that other jobs have left."""
+    chips = np.atleast_1d(as_count("chips", answer, 0, 1e9))
+    if taken := sorted(set(chips.ravel().tolist()) - set(FREE)):
+        return Verdict(False, f"Chip {taken[0]:g} belongs to another job.")
+    step = placed_step(chips)
+    message = f"A step takes {show(step.time, 's')}, of which {show(step.breakdown['network'], 's')} is on the network."
+    return Verdict(bool(step.time <= DEADLINE), message, time_bars({"Your placement": step}))
+
+
+def eight_chips(system: System) -> Step:
+    """The step that the chapter opens with."""
+    return decode_step("llama-3.1-70b", system, 32, "8k", tp=8, **FP8)  # type: ignore[arg-type]
+
+
+def faster_ports(answer: object) -> Verdict:
+    """The percentage of the network's time that ports of twice the speed would save."""
+    maia = load_system("maia300")
+    slow, fast = map(eight_chips, (maia, maia.replace({"fabric.port_bandwidth": 2 * maia["fabric.port_bandwidth"]})))
+    saved = slow.breakdown["network"] - fast.breakdown["network"]
+    right = 100 * saved / slow.breakdown["network"]
+    slips = {
+        "That is the claim. How much of an all-reduce is latency?": 50,
+        "That is the share of the whole step.": 100 * saved / slow.time,
+        "That is the share that is left.": 100 - right,
+    }
+    return judge_number(answer, right, 0.06, slips, "In decode, the network is mostly waiting.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "10.1": ring_time,
+    "10.2": exchange_rate,
+    "10.3": own_schedule,
+    "10.4": leftovers,
+    "10.5": faster_ports,
+}

@@ -1,0 +1,36 @@
+"""The network as a step sees it: the cost of each collective and hop, in closed form or on a placement."""
+
+from dataclasses import dataclass
+
+from maialab.arrays import Real, ceil, floor, is_exactly, maximum, where
+from maialab.fabric.collectives import CLOSED_FORMS, Cost, send
+from maialab.fabric.links import Links
+from maialab.fabric.placement import Placement
+
+
+@dataclass(frozen=True)
+class Network:
+    """Without a placement, each group is packed as tightly as the fabric allows."""
+
+    links: Links
+    placement: Placement | None = None
+
+    def cost(self, op: str, chips: Real, stride: Real = 1.0) -> Cost:
+        """A collective in each group of this many ranks, `stride` apart."""
+        # A layout that does not divide is reported as impossible, whatever it is said to cost.
+        if self.placement is None or is_exactly(chips, 1) or len(self.placement.chips) % (chips * stride):
+            return CLOSED_FORMS[op](self.links, chips, stride)
+        return self.placement.cost(op, int(chips), int(stride), self.links.bulk_latency)
+
+    def hops(self, width: Real, stages: Real) -> list[tuple[Real, Cost]]:
+        """The hand-overs between pipeline stages of `width` chips: how many there are of each cost.
+
+        Packed stages fill domains whole where they fit, and only the hops between domains are slow.
+        """
+        links = self.links
+        if self.placement:
+            return [(1.0, hop) for hop in self.placement.hops(int(stages), links.bulk_latency)]
+        per_domain = maximum(floor(links.domain / width), 1.0)
+        far = ceil(stages / per_domain) - 1
+        near = send(links, width * where(far > 0, per_domain, stages))
+        return [(stages - 1 - far, near), (far, send(links, links.domain + 1))]

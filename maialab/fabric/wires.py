@@ -1,0 +1,157 @@
+"""Cables and switches, packet by packet.
+
+Each cable has a queue in front of it, and sends one packet at a time. A switch may mark a packet that joins a long
+queue. A lossy switch drops one that finds the queue full. A lossless switch pauses the cable that has brought it a
+buffer's worth, which also stops whatever else is waiting for that cable. A pause takes effect at once.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import simpy
+
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.fabric.topology import Topology
+
+MAX_PACKETS = 2_000_000
+# The shares of a port's buffer between which the chance of a mark rises from none to certainty.
+MARKING = (0.2, 0.8)
+_SAMPLES = 200
+
+
+class Ends(Protocol):
+    """What the network tells a flow."""
+
+    def arrived(self, packet: "Packet") -> None:
+        """A packet has reached the receiver."""
+
+    def lost(self, packet: "Packet") -> None:
+        """A packet will never arrive."""
+
+
+@dataclass(eq=False, slots=True)
+class Packet:
+    """`path` is the number of its `cables` among those that its sender knows, and `delay` the latency of each."""
+
+    ends: Ends
+    number: int
+    attempt: int
+    nbytes: float
+    path: int
+    cables: Sequence["Cable"]
+    delay: float
+    hop: int = 0
+    marked: bool = False
+
+
+class Cable:
+    """One direction of a link. `held` is the bytes that it has sent which the next switch has not passed on."""
+
+    def __init__(self, wires: "Wires", rate: float, *, doomed: bool) -> None:
+        self.wires, self.rate, self.doomed = wires, rate, doomed
+        self.queue: deque[Packet] = deque()
+        self.queued = self.held = 0.0
+        self._sleep: simpy.Event | None = None
+        wires.clock.process(self._send())
+
+    def wake(self) -> None:
+        """There may be something to send, or room to send it to."""
+        if self._sleep:
+            self._sleep.succeed()
+            self._sleep = None
+
+    def _send(self) -> Generator[simpy.Event, Any, None]:
+        wires, clock, queue = self.wires, self.wires.clock, self.queue
+        while True:
+            if not queue or (wires.lossless and self.held >= wires.buffer):
+                since, self._sleep = clock.now if queue else None, clock.event()
+                yield self._sleep
+                wires.paused += 0.0 if since is None else clock.now - since
+                continue
+            packet = queue.popleft()
+            yield clock.timeout(packet.nbytes / self.rate)
+            self.queued -= packet.nbytes
+            if packet.hop:
+                wires.log.append((clock.now, self.queued + packet.nbytes))
+                (before := packet.cables[packet.hop - 1]).held -= packet.nbytes
+                before.wake()
+            if self.doomed and clock.now >= wires.fails_at:
+                wires.drop(packet)
+                continue
+            packet.hop += 1
+            self.held += packet.nbytes * (packet.hop < len(packet.cables))
+            wires.after(packet.delay, wires.forward, packet)
+
+
+class Wires:
+    """The cables that some flows use, made as they are first needed, and the counts of what happened on them."""
+
+    def __init__(
+        self,
+        clock: simpy.Environment,
+        topology: Topology,
+        lossless: bool,
+        loss: float,
+        fails_at: float,
+        generator: np.random.Generator,
+    ) -> None:
+        self.clock, self.topology, self.generator = clock, topology, generator
+        self.lossless, self.loss, self.fails_at = lossless, loss, fails_at
+        self.buffer: float = topology.values["fabric.buffer"]
+        self.cable_rates = topology.cable_rates
+        self.sent = self.dropped = self.marked = 0
+        self.paused = 0.0
+        self.log: list[tuple[float, float]] = []
+        self._cables: dict[tuple[int, int], Cable] = {}
+
+    def along(self, route: Array, picks: Array) -> list[Cable]:
+        """The cables of one path. Where ports are shared, a chip's exit and entry are limits, and not cables."""
+        columns = slice(1, -1) if self.topology.shared else slice(None)
+        keys = [key for key in zip(route[columns].tolist(), picks[columns].tolist(), strict=True) if key[0]]
+        for trunk, cable in keys:
+            if (trunk, cable) not in self._cables:
+                doomed = bool(cable < self.topology.dead[trunk])
+                self._cables[trunk, cable] = Cable(self, float(self.cable_rates[trunk]), doomed=doomed)
+        return [self._cables[key] for key in keys]
+
+    def after(self, delay: float, action: Callable[..., None], *arguments: object) -> None:
+        """Do something later."""
+        self.clock.timeout(delay).callbacks.append(lambda _: action(*arguments))
+
+    def inject(self, packet: Packet) -> None:
+        """A sender hands a packet to its port."""
+        self.sent += 1
+        if self.sent > MAX_PACKETS:
+            raise InputError(f"The flows had not finished after {MAX_PACKETS:,} packets, most of them repeats.")
+        self.forward(packet)
+
+    def forward(self, packet: Packet) -> None:
+        """A packet joins the queue for its next cable, or arrives."""
+        if packet.hop == len(packet.cables):
+            corrupted = self.loss and self.generator.random() < self.loss
+            return self.drop(packet) if corrupted else packet.ends.arrived(packet)
+        cable = packet.cables[packet.hop]
+        if not self.lossless and packet.hop and cable.queued >= self.buffer:
+            return self.drop(packet)
+        fill, (low, high) = cable.queued / self.buffer, MARKING
+        if packet.hop and fill > low and not packet.marked and self.generator.uniform(low, high) < fill:
+            packet.marked, self.marked = True, self.marked + 1
+        cable.queue.append(packet)
+        cable.queued += packet.nbytes
+        return cable.wake()
+
+    def drop(self, packet: Packet) -> None:
+        """Lose a packet."""
+        self.dropped += 1
+        packet.ends.lost(packet)
+
+    def longest_queues(self) -> tuple[Array, Array]:
+        """The middles of some equal spans of time, and the longest queue that a packet left in each."""
+        times, queued = np.array(self.log or [(self.clock.now, 0.0)]).T
+        longest, width = np.zeros(_SAMPLES), times.max() / _SAMPLES
+        np.maximum.at(longest, np.minimum(times / width, _SAMPLES - 1).astype(np.intp), queued)
+        return (np.arange(_SAMPLES) + 0.5) * width, longest

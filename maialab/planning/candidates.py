@@ -1,0 +1,71 @@
+"""The layouts that a search tries, and the largest batch of each that meets a limit."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from maialab.arrays import Array
+from maialab.hardware import System
+from maialab.inference import Step
+from maialab.inference.layout import DEGREES, Layout
+from maialab.workloads import Model
+
+STAGES = (1, 2, 3, 4, 6, 8, 12, 16)
+CONTEXT_PARTS = (1, 2, 4, 8, 16)
+
+# From a batch and a row of `DEGREES` for each point to their step.
+Evaluate: TypeAlias = Callable[[Array, Array], Step]
+
+
+def layouts(model: Model, system: System, chips: int) -> Array:
+    """A row of `DEGREES` for each way to cut a model over at most this many chips.
+
+    A stage is a power of two, or three times one, or a half, quarter or eighth of a domain, or 1, 2, 4, … domains.
+    """
+    domain = int(system["fabric.domain"])
+    seeds = {1, 3, *(domain // part for part in (1, 2, 4, 8) if domain % part == 0)}
+    widths = sorted({seed << n for seed in seeds for n in range(chips.bit_length()) if seed << n <= chips})
+    rows = [
+        (tp, pp, ep, groups, cp)
+        for tp in widths
+        for divisors in [[d for d in range(1, tp + 1) if tp % d == 0]]
+        for pp in STAGES
+        if tp * pp <= chips
+        for ep in (divisors if model.experts else [1])
+        for groups in divisors
+        for cp in CONTEXT_PARTS
+        if tp % (groups * cp) == 0
+    ]
+    table = np.array(rows, float)
+    faults = Layout(*table.T).faults(model, model.experts)
+    return table[~np.any(np.broadcast_arrays(*faults.values(), np.zeros(len(table), bool)), axis=0)]
+
+
+def units_of(table: Array) -> Array:
+    """For each layout, the batch that gives every stage and attention group one request."""
+    return table[:, DEGREES.index("pp")] * table[:, DEGREES.index("attention_dp")]
+
+
+def largest_batches(evaluate: Evaluate, table: Array, low: Array, high: Array, limit: float) -> Array:
+    """For each layout, the largest batch from `low`, which is within the time limit, to `high`. It bisects."""
+    low, high = low.copy(), high.copy()
+    while (open_ := np.flatnonzero(low < high)).size:
+        middle = np.ceil((low[open_] + high[open_]) / 2)
+        within = evaluate(middle, table[open_]).time <= limit
+        low[open_], high[open_] = np.where(within, middle, low[open_]), np.where(within, high[open_], middle - 1)
+    return low
+
+
+def frontier(times: Array, rates: Array, chips: Array) -> Array:
+    """The positions of the points that no other beats in both time and rate, fastest first. Ties go to fewer chips.
+
+    >>> frontier(np.array([1.0, 2, 3, np.nan]), np.array([5.0, 4, 9, 99]), np.ones(4)).tolist()
+    [0, 2]
+    """
+    known = np.flatnonzero(np.isfinite(times))
+    # Rounding lets layouts that differ only in the order of their sums tie.
+    keys = (chips[known], -np.round(np.log(rates[known]), 9), np.round(np.log(times[known]), 9))
+    order = known[np.lexsort(keys)]
+    before = np.maximum.accumulate(np.concatenate([[0.0], rates[order]]))[:-1]
+    return order[rates[order] > before * (1 + 1e-9)]

@@ -1,0 +1,287 @@
+"""`plan`: the layouts and batches on the frontier of one user's speed against throughput."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from maialab import units
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.formats import get_format
+from maialab.hardware import Software, System, load_software, load_system
+from maialab.inference import Step, decode_step
+from maialab.inference.layout import DEGREES
+from maialab.inference.step import Name
+from maialab.planning import candidates
+from maialab.tables import Table
+from maialab.workloads import Model, load_model
+from maialab.workloads.model import MAX_TOKENS
+
+MAX_CHIPS = 1024
+MAX_BATCH = 2**24
+# The first pass tries batches this far apart. The layouts that come this near its frontier get a finer second pass.
+_COARSE, _FINE, _NEAR = 4.0, 2**0.125, 0.9
+_MOST_REFINED = 400
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A layout and a batch, with the step's time in seconds and its rates in output tokens per second."""
+
+    tp: int
+    pp: int
+    ep: int
+    attention_dp: int
+    cp: int
+    batch: int
+    chips: int
+    time: float
+    tokens_per_s_per_user: float
+    tokens_per_s_per_chip: float
+    tokens_per_s_per_mw: float
+    bottleneck: str
+    validated: bool
+
+    @property
+    def degrees(self) -> dict[str, int]:
+        """The parallel degrees, as arguments for `decode_step`."""
+        return {name: getattr(self, name) for name in DEGREES}
+
+    @property
+    def layout(self) -> str:
+        """The degrees above one, as text."""
+        return ", ".join(f"{name} {degree}" for name, degree in self.degrees.items() if degree > 1) or "one chip"
+
+
+@dataclass(frozen=True)
+class _Search:
+    """A search's checked arguments."""
+
+    model: Model
+    system: System
+    context: int
+    limit: float
+    chips: int
+    options: Mapping[str, Any]
+
+    def evaluate(self, batch: Array, table: Array) -> Step:
+        degrees = dict(zip(DEGREES, np.moveaxis(table, -1, 0), strict=True))
+        return decode_step(self.model, self.system, batch, self.context, **degrees, **self.options)
+
+    def alone(self) -> tuple[Array, Step]:
+        """Every layout, and its step for a single request."""
+        table = candidates.layouts(self.model, self.system, self.chips)
+        return table, self.evaluate(np.ones(len(table)), table)
+
+    def works(self) -> bool:
+        return bool((self.alone()[1].time <= self.limit).any())
+
+    def ladder(self, table: Array, tops: Array, ratio: float) -> tuple[Array, Array]:
+        """Batches a ratio apart for each layout, from one request up to its top, and the layout of each."""
+        unit = candidates.units_of(table)[:, None]
+        rungs = np.unique(np.round(ratio ** np.arange(math.ceil(math.log(tops.max(), ratio)) + 1)))
+        batches = np.minimum(np.hstack([np.ones_like(unit), unit * rungs]), tops[:, None])
+        rows, columns = np.nonzero(np.diff(batches, prepend=0))
+        return batches[rows, columns], rows
+
+    def run(self, table: Array, tops: Array) -> list[Choice]:
+        batches, rows = self.ladder(table, tops, _COARSE)
+        promise = self._promise(self.evaluate(batches, table[rows]), rows, len(table))
+        kept = np.argsort(-promise, kind="stable")[: min(int((promise >= _NEAR).sum()), _MOST_REFINED)]
+        table, tops = table[kept], tops[kept]
+        tops = candidates.largest_batches(self.evaluate, table, np.ones(len(table)), tops, self.limit)
+        batches, rows = self.ladder(table, tops, _FINE)
+        step = self.evaluate(batches, table[rows])
+        times = np.where(step.time <= self.limit, step.time, np.nan)
+        best = candidates.frontier(times, step.tokens_per_s_per_chip, step.chips)
+        table, batches = table[rows[best]], batches[best]
+        step = self.evaluate(batches, table)
+        whole = np.column_stack([table, batches, step.chips]).astype(int).tolist()
+        rates = (step.time, 1 / step.time, step.tokens_per_s_per_chip, step.tokens_per_s_per_mw)
+        rest = zip(*(column.tolist() for column in (*rates, step.bottleneck, step.validated)), strict=True)
+        return [Choice(*counts, *results) for counts, results in zip(whole, rest, strict=True)]
+
+    def _promise(self, step: Step, rows: Array, count: int) -> Array:
+        """For each layout, how near it comes to the best throughput at the same time per step, within the limit."""
+        times, rates = step.time, step.tokens_per_s_per_chip
+        # Times between two rungs are read off the straight line that joins them, as a step's time nearly follows one.
+        along = np.linspace(0, 1, 7)[:-1, None]
+        after = np.arange(len(rows)) + (np.diff(rows, append=-1) == 0)
+        work = rates * times
+        times, work = (column + along * (column[after] - column) for column in (times, work))
+        owners, times, rates = np.broadcast_to(rows, times.shape).ravel(), times.ravel(), (work / times).ravel()
+        within = times <= self.limit
+        owners, times, rates = owners[within], times[within], rates[within]
+        best = candidates.frontier(times, rates, np.ones(len(times)))
+        level = rates[best][np.maximum(np.searchsorted(times[best], times, "right") - 1, 0)]
+        promise = np.zeros(count)
+        np.maximum.at(promise, owners, rates / level)
+        return promise
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """The outcome of a search. Rates count decode alone: chips for prompts come on top.
+
+    Attributes:
+        frontier: The choices that no other beats in both speed and throughput, fastest first. Tokens per chip and per
+            megawatt are proportional, so they share it. It is empty if nothing fits within the limit.
+        problem, remedies: If it is empty, why, and changes that were each tried and would work.
+        tpot, chips: The limits on the time per token, and on the chips of a replica.
+        layouts: How many were tried.
+    """
+
+    frontier: Sequence[Choice]
+    problem: str
+    remedies: Sequence[str]
+    layouts: int
+    _search: _Search
+
+    @property
+    def best(self) -> Choice | None:
+        """The most throughput within the limit."""
+        return self.frontier[-1] if self.frontier else None
+
+    @property
+    def chips(self) -> int:
+        """The most chips that a replica was allowed."""
+        return self._search.chips
+
+    def step(self, choice: Choice) -> Step:
+        """A choice's whole step, for its breakdown or its interval."""
+        return self._search.evaluate(np.array(choice.batch), np.array(list(choice.degrees.values())))
+
+    def spaced(self, count: int = 12) -> list[Choice]:
+        """At most this many choices, spread along the frontier, with both its ends."""
+        if len(self.frontier) <= count:
+            return list(self.frontier)
+        logs = np.log([(choice.time, choice.tokens_per_s_per_chip) for choice in self.frontier])
+        along = ((logs - logs[0]) / (logs[-1] - logs[0])).sum(axis=1)
+        nearest = np.abs(along - np.linspace(0, 2, count)[:, None]).argmin(axis=1)
+        return [self.frontier[index] for index in np.unique(nearest)]
+
+    def table(self, count: int = 12) -> Table:
+        """Some of the frontier as text, or the problem and its remedies."""
+        if not self.frontier:
+            return Table([self.problem], [[remedy] for remedy in self.remedies])
+        header = ["Per token", "Per user", "Per chip", "Per MW", "Batch", "Chips", "Layout", "Bottleneck"]
+        rows = [
+            [
+                units.show(c.time, "s"),
+                *map(units.number, (c.tokens_per_s_per_user, c.tokens_per_s_per_chip, c.tokens_per_s_per_mw)),
+                *(f"{c.batch:,}", f"{c.chips:,}", c.layout, c.bottleneck),
+            ]
+            for c in self.spaced(count)
+        ]
+        return Table(header, rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan for JSON, in base units."""
+        search = self._search
+        return {
+            "model": search.model.name,
+            "system": search.system.name,
+            "software": search.options["software"].name,
+            "context": search.context,
+            "tpot": search.limit if search.limit < math.inf else None,
+            "max_chips": search.chips,
+            "layouts": self.layouts,
+            "best": self.best and asdict(self.best),
+            "frontier": [asdict(choice) for choice in self.frontier],
+            "problem": self.problem,
+            "remedies": list(self.remedies),
+        }
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+def plan(
+    model: Model | Name,
+    system: System | Name,
+    context: object,
+    tpot: object = None,
+    *,
+    chips: object = None,
+    software: Software | Name = "typical",
+    **options: Any,
+) -> Plan:
+    """Search the layouts and batches of one replica for the best trade of one user's speed against throughput.
+
+    >>> best = plan("llama-3.1-70b", "maia300", "8k", tpot="20 ms", weights="fp8", kv="fp8").best
+    >>> best.time <= 0.02 and best.batch > 1
+    True
+
+    Args:
+        tpot: The longest time per output token. Without it only memory limits the batch.
+        chips: The most chips in a replica. By default two domains, but from 64 to 256.
+        options: The formats and routing, as `decode_step` takes them.
+    """
+    model, system, software = load_model(model), load_system(system), load_software(software)
+    if searched := [name for name in (*DEGREES, "batch", "placement") if name in options]:
+        raise InputError(f"plan chooses {searched[0]} itself. To price one layout, use decode_step.")
+    if varied := [key for key, value in {**system.values, **software.arrays}.items() if isinstance(value, np.ndarray)]:
+        raise InputError(f"plan searches one machine, and {varied[0]} is an array.")
+    usual = min(max(2 * int(system["fabric.domain"]), 64), 256)
+    search = _Search(
+        model,
+        system,
+        units.as_whole("context", context, 0, MAX_TOKENS),
+        math.inf if tpot is None else units.as_quantity("tpot", tpot, "s", 1e-9, 1e4),
+        min(usual if chips is None else units.as_whole("chips", chips, 1, MAX_CHIPS), int(system["fabric.max_chips"])),
+        options | {"software": software},
+    )
+    table, alone = search.alone()
+    if (usable := alone.time <= search.limit).any():
+        return Plan(
+            search.run(table[usable], np.clip(alone.max_batch[usable], 1, MAX_BATCH)), "", [], len(table), search
+        )
+    return Plan([], _problem(search, alone), list(_remedies(search, alone)), len(table), search)
+
+
+def _problem(search: _Search, alone: Step) -> str:
+    where = f"on up to {units.count(search.chips, 'chip')}"
+    if alone.fits.any():
+        return f"No layout {where} makes a token within {units.show(search.limit, 's')}, even for a single request."
+    least, room = (units.show(size, "B") for size in (np.nanmin(alone.memory_per_chip), search.system["hbm.capacity"]))
+    return f"No layout {where} fits: the least that a chip must hold is {least}, and it has {room}."
+
+
+def _remedies(search: _Search, alone: Step) -> Iterator[str]:
+    """Single changes after which some layout works. If there is none, the smallest replica with them all."""
+    found = []
+    if alone.fits.any():
+        fastest = float(np.nanmin(alone.time))
+        scale = 10 ** (math.floor(math.log10(fastest)) - 2)
+        found.append(f"A limit of {units.show(math.ceil(fastest / scale) * scale, 's')} per token.")
+    largest = replace(search, chips=max(min(MAX_CHIPS // 2, int(search.system["fabric.max_chips"])), search.chips))
+    if fewest := largest.chips > search.chips and _fewest_chips(largest):
+        found.append(f"A replica of {fewest:,} chips.")
+    for name, title in (("weights", "Weights"), ("kv", "A KV cache")):
+        bits = get_format(search.options.get(name) or "bf16").bits_per_value
+        for format in ("fp8", "mxfp4"):
+            trial = replace(search, options={**search.options, name: format})
+            if get_format(format).bits_per_value < bits and trial.works():
+                found.append(f"{title} in {format}.")
+                break
+    if replace(search, context=0).works():
+        context = search.context // 2
+        while not replace(search, context=context).works():
+            context //= 2
+        found.append(f"A context of {context:,} tokens.")
+    yield from found
+    if not found:
+        narrow = replace(largest, limit=math.inf, options={**search.options, "weights": "mxfp4", "kv": "fp8"})
+        if fewest := _fewest_chips(narrow):
+            yield f"Weights in mxfp4 and a KV cache in fp8 on {fewest:,} chips, with no limit on the time."
+
+
+def _fewest_chips(search: _Search) -> int:
+    step = search.alone()[1]
+    return int(step.chips[step.time <= search.limit].min()) if (step.time <= search.limit).any() else 0

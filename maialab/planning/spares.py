@@ -1,0 +1,74 @@
+"""What it costs a job when a tray fails, and a spare takes over its ranks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from maialab import units
+from maialab.errors import InputError
+from maialab.fabric import Placement, handoff
+from maialab.inference import REASONS, Step, decode_step, prefill
+from maialab.inference.step import MAX_BATCH, Name
+from maialab.workloads import Model
+from maialab.workloads.model import MAX_TOKENS
+
+
+@dataclass(frozen=True)
+class Failover:
+    """Times are in seconds. Noticing the failure is not counted, since nothing is published on it.
+
+    Attributes:
+        before, after: A decode step on the old chips, and with the spare in place.
+        placement: The new chips, under the same ranks.
+        reload: To give the spare its weights, over the "fabric" from another replica, or from its own "host".
+        recompute: To make the lost KV caches again, by reading every request's context once more.
+    """
+
+    before: Step
+    after: Step
+    placement: Placement
+    reload: dict[str, float]
+    recompute: float
+
+    @property
+    def slowdown(self) -> float:
+        """The step's time afterwards, over its time before."""
+        return float(self.after.time / self.before.time)
+
+
+def failover(
+    model: Model | Name,
+    placement: Placement,
+    batch: object,
+    context: object,
+    *,
+    rank: int = 0,
+    spare: int | None = None,
+    taken: Iterable[int] = (),
+    **options: Any,
+) -> Failover:
+    """The tray that holds a `rank` fails. See `Placement.with_spare`, and `decode_step` for the options."""
+    topology = placement.topology
+    batch, context = (
+        units.as_whole("batch", batch, 1, MAX_BATCH),
+        units.as_whole("context", context, 1, MAX_TOKENS),
+    )
+    mended = placement.with_spare(rank, spare, taken)
+    before, after = (
+        decode_step(model, topology.system, batch, context, placement=p, **options) for p in (placement, mended)
+    )
+    if not before.fits:
+        raise InputError(f"The job does not fit: {REASONS[before.reason]}.")
+    moved, weights = placement.chips != mended.chips, float(before.weight_bytes_per_chip)
+    # A replica beside the old one sends the weights, so its chips are as far from the spare as the old tray was.
+    reload = {
+        "fabric": handoff(topology, placement.chips[moved], mended.chips[moved], weights),
+        "host": weights / topology.values["host.bandwidth"] + topology.values["host.latency"],
+    }
+    # The contexts are read in as many turns as is fastest; all at once may not fit.
+    together = np.unique(np.ceil(batch / np.geomspace(1, batch, 32)))
+    again = prefill(model, topology.system, together, context, placement=mended, **options)
+    recompute = np.where(again.fits, again.time * np.ceil(batch / together), np.inf).min()
+    return Failover(before, after, mended, reload, float(recompute))
