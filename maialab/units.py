@@ -34,19 +34,25 @@ def _spellings(prefixes: dict[str, int] | dict[str, float], **symbols: float) ->
 
 _DATA = _LARGE | _BINARY
 _TINY = {"": 1.0} | _SMALL
+HOUR, DAY, YEAR = 3600.0, 86400.0, 365.25 * 86400
+_LONG = {"min": 60.0, "h": HOUR, "hour": HOUR, "hours": HOUR, "day": DAY, "days": DAY, "year": YEAR, "years": YEAR}
 
 # For each base unit, the spellings that are understood and their sizes.
 _UNITS: dict[str, dict[str, float]] = {
     "B": _spellings(_DATA, B=1, bytes=1, bit=1 / 8),
     "B/s": _spellings(_DATA, B_s=1, b_s=1 / 8, Bps=1, bps=1 / 8, bit_s=1 / 8),
     "op/s": _spellings(_LARGE, op_s=1, ops_s=1, OPS=1, FLOP_s=1, FLOPS=1, FLOPS_s=1),
-    "s": _spellings(_TINY, s=1),
+    "s": _spellings(_TINY, s=1) | _LONG,
     "Hz": _spellings(_LARGE, Hz=1),
     "W": _spellings(_LARGE, W=1) | {"mW": 1e-3},
     "J": _spellings(_TINY, J=1) | {"kJ": 1e3},
     "J/B": _spellings(_TINY, J_B=1, J_byte=1, J_b=8, J_bit=8),
     "J/op": _spellings(_TINY, J_op=1, J_FLOP=1),
     "V": {"V": 1},
+    "K": {"K": 1, "k": 1, "°C": 1},
+    "USD": {"USD": 1, "$": 1, "k": 1e3, "M": 1e6},
+    "USD/W": {"USD/W": 1, "$/W": 1, "/W": 1, "USD/kW": 1e-3, "$/kW": 1e-3, "/kW": 1e-3},
+    "USD/kWh": {"USD/kWh": 1, "$/kWh": 1, "/kWh": 1, "USD/MWh": 1e-3, "$/MWh": 1e-3, "/MWh": 1e-3},
     "mm²": {"mm²": 1, "mm2": 1, "cm²": 100, "cm2": 100},
     "": {"%": 0.01, "x": 1, "million": 1e6, "billion": 1e9},
 }
@@ -71,13 +77,13 @@ def size_of(spelling: str, unit: str) -> float:
     if len(set(alike.values())) > 1:
         raise InputError(f"{spelling!r} is ambiguous: write {' or '.join(alike)}, which differ in size.")
     if not alike:
-        wanted = f"a unit such as {show(_EXAMPLES[unit], unit).split()[-1]}" if unit else "a plain number"
+        example = show(_EXAMPLES[unit], unit).split()[-1] if unit in _EXAMPLES else unit
+        wanted = f"a unit such as {example}" if unit else "a plain number"
         raise InputError(f"{quoted(spelling)} is not understood here: expected {wanted}.")
     return next(iter(alike.values()))
 
 
 _EXAMPLES = {"B": 1e9, "B/s": 1e12, "op/s": 1e15, "s": 1e-6, "Hz": 1e9, "J/B": 8e-12, "J/op": 1e-12}
-_EXAMPLES |= {"W": 1, "J": 1, "V": 1, "mm²": 1}
 
 
 def _split(text: str, *, whole: bool) -> tuple[Decimal, str]:
@@ -108,7 +114,9 @@ def scaled(number: float | Decimal, spelling: str, unit: str) -> float:
 
 def parse(text: str, unit: str) -> float:
     """A typed quantity in the base `unit`. A bare number is in the base unit already."""
-    return scaled(*_split(text, whole=False), unit)
+    if unit == "USD" and _GROUPED.fullmatch(amount := text.strip().removeprefix("$")):
+        text = amount.replace(",", "")
+    return scaled(*_split(text.strip().removeprefix("$") if unit.startswith("USD") else text, whole=False), unit)
 
 
 def parse_count(text: str) -> float:
@@ -229,8 +237,13 @@ def show(value: float, unit: str = "", digits: int = 3) -> str:
         value, unit = value / 8, "J/bit"
     if not math.isfinite(value):
         return "n/a"
-    if unit in ("", "V", "mm²"):
+    if unit in ("", "V", "K", "mm²"):
         return f"{number(value, digits)} {unit}".strip()
+    if unit.startswith("USD"):
+        amount = f"{value:.2f}" if 0.1 <= value < 10 else number(value, digits)
+        return f"${amount}{unit.removeprefix('USD')}"
+    if unit == "s" and abs(value) >= 2 * HOUR and digits < 9:
+        return f"{number(value / YEAR, digits)} years" if value >= 2 * YEAR else f"{number(value / HOUR, digits)} h"
     prefixes: dict[str, float] = {"": 1.0}
     if unit != "s":
         prefixes |= _LARGE

@@ -24,6 +24,7 @@ chips = np.arange
         (MAIA100, chips(8), chips(8) + 32, 4e6, "hash"),
         (MAIA200, chips(4, 12), 0, 4e6, "hash"),
         (MAIA100.cut(chip=0), 0, 4, 32e6, "spray"),
+        (Topology(load_system("maia300").replace({"fabric.cross_peak": 1e11}), 192), 0, [96, 98, 100], 2e6, "spray"),
     ],
 )
 def test_packets_and_flows_agree(topology, sources, targets, size, routing):
@@ -82,6 +83,11 @@ def test_a_link_that_fails_midway_costs_a_moment_and_its_share():
     rates = np.histogram(times, np.array([10, 90, 140, 220]) * 1e-6)[0][::2] * 4216 / 80e-6
     assert rates == pytest.approx([150e9, 100e9], rel=0.02)
     assert 0 < outcome.dropped < 300
+
+
+def test_a_rack_that_loses_most_uplinks_keeps_every_plane():
+    dead = MAIA200.cut(rack=0, ports=96).is_dead(np.full(128, MAIA200.trunks["uplink"].start), chips(128))
+    assert dead.reshape(4, 32).sum(axis=1).tolist() == [24] * 4
 
 
 def test_a_hashed_flow_leaves_a_dead_path():

@@ -84,6 +84,11 @@ def test_a_spare_in_another_rack_costs_more_than_one_at_home():
         (lambda: network(Placement.packed(POD, 8), tp=4), "has 8 chips"),
         (lambda: network(Placement.packed(POD, 8), tp=[8, 8]), "one number"),
         (lambda: network(Placement.packed(Topology("maia200", 8), 8), tp=8), "Maia 200"),
+        (
+            lambda: network(Placement.packed(Topology(POD.system.replace({"fabric.ports": 40})), 8), tp=8),
+            "fabric.ports",
+        ),
+        (lambda: Placement.packed(POD, 3).hops(2), "do not divide"),
         (lambda: network([0, 1], tp=2), "expected a fabric.Placement"),
         (lambda: Placement(POD, [3, 3]), "different chips"),
         (lambda: Placement.spread(POD, 7, 16), "shards"),
@@ -99,6 +104,13 @@ def test_a_spare_in_another_rack_costs_more_than_one_at_home():
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_only_the_caches_on_the_failed_tray_are_made_again():
+    job, layout = Placement.spread(POD, 4, 16), {"tp": 64, "ep": 64, "attention_dp": 64} | FP8
+    lost = failover("deepseek-v3", job, 256, "8k", **layout)
+    again = prefill("deepseek-v3", "maia300", 16, "8k", placement=lost.placement, **layout)
+    assert lost.recompute == pytest.approx(again.time)
 
 
 def test_an_impossible_layout_on_a_placement_has_a_reason():
@@ -159,6 +171,7 @@ def test_the_plan_command(run, tmp_path):
     assert (tmp_path / "frontier.png").read_bytes().startswith(b"\x89PNG")
     assert "A limit of" in run(*arguments, "--tpot", "1us")
     assert "tpot" in run(*arguments, "--tpot", "soon", status=2)
+    assert "25ms" in run(*arguments, "--tpot", "25", status=2)
 
 
 def test_the_collective_command(run):

@@ -110,6 +110,11 @@ def test_the_default_closed_form_is_that_of_full_racks():
     assert fastest(timings("all-to-all", topology, everyone)).time(1e8) == pytest.approx(closed.time(1e8))
 
 
+@pytest.mark.parametrize(("ranks", "rounds"), [(2, 1), (5, 5), (8, 7)])
+def test_a_pairwise_all_to_all_has_the_rounds_of_a_tournament(ranks, rounds):
+    assert len(schedule("all-to-all", "ring", MAIA200, range(ranks)).stages) == rounds
+
+
 def test_the_choice_follows_the_size():
     ways = timings("all-reduce", Topology("maia300", 96), range(16))
     chosen = [choose(ways, size).algorithm for size in ("1 kB", "1 MB", "100 MB", "10 GB")]
@@ -152,6 +157,8 @@ def test_overlap_hides_the_shorter_part_until_latency_takes_over():
         (lambda: schedule("all-to-all", "ring", MAIA200, range(2)).run(np.ones((2, 3))), "do not divide"),
         (lambda: schedule("all-to-all", "ring", MAIA200, range(2)).run([[1], [2, 3]]), "one length"),
         (lambda: schedule("all-to-all", "ring", MAIA200, range(2)).run(np.ones((3, 2))), "2 rows"),
+        (lambda: timings("all-reduce", MAIA200, 8), "range"),
+        (lambda: timings("all-reduce", "maia200", range(8)), "Expected a Topology"),
         (lambda: timings("all-reduce", MAIA200, range(2), chunks=0), "chunks"),
     ],
 )

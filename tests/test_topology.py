@@ -47,7 +47,7 @@ def test_every_port_has_one_cable_and_every_cable_two_ends(name, direct_ports):
     )
     down, up = (trunk_rates(topology, kind).sum() / port for kind in ("port out", "uplink"))
     assert parts.rack_switches * parts.radix == pytest.approx(down + up)
-    assert parts.top_switches * parts.radix == pytest.approx(up) == parts.optics / 2
+    assert 0 <= parts.top_switches - up / parts.radix + 1e-6 < topology.planes and up == pytest.approx(parts.optics / 2)
     assert down / up == pytest.approx(system["fabric.oversubscription"])
 
 
@@ -61,8 +61,9 @@ def test_maia_200_has_the_published_quad_and_switches():
 @pytest.mark.parametrize("name", [*MAIAS, "gb300-nvl72", "mi300x"])
 def test_the_bisection_is_what_flows_across_it(name):
     topology = Topology(name)
-    half = chips(topology.chips // topology.rack // 2 * topology.rack)
-    assert flows.rates(topology, half, half + len(half)).sum() == pytest.approx(Inventory.of(topology).bisection)
+    half = chips(topology.racks // 2 * topology.rack)
+    others = np.resize(chips(len(half), topology.chips), len(half))
+    assert flows.rates(topology, half, others).sum() == pytest.approx(Inventory.of(topology).bisection)
 
 
 def test_energy_per_bit_grows_with_distance():

@@ -40,7 +40,9 @@ def collective(
         most = f" It joins at most {int(machine['fabric.max_chips']):,}." * (ranks > machine["fabric.max_chips"])
         raise InputError(f"The fabric of {machine.title} cannot join {ranks:,} chips.{most}")
     fewest, built = math.ceil(ranks / domain), math.ceil(machine["fabric.max_chips"] / domain)
-    spread = fewest if racks is None else as_whole("racks", racks, fewest, min(ranks, built))
+    spread = fewest if racks is None else as_whole("racks", racks, 1, min(ranks, built))
+    if spread < fewest:
+        raise InputError(f"A rack or server holds {domain:,} chips, so {ranks:,} need at least {fewest:,}.")
     start = profile.kernel_latency * (ranks > 1)
     closed = _closed_form(op, machine, ranks, nbytes, profile) + start if spread == fewest else math.nan
     record: dict[str, Any] = {"op": op, "system": machine.name, "software": profile.name, "chips": ranks}
@@ -89,14 +91,16 @@ def _closed_form(op: str, machine: System, ranks: int, nbytes: float, profile: S
 
 def _report(record: dict[str, Any], machine: System, unbuilt: str) -> None:
     op, ranks = record["op"], record["chips"]
-    where = f"{count(ranks, 'chip')} of {machine.title}" + f" in {record['racks']:,} domains" * (record["racks"] > 1)
+    where = f"{count(ranks, 'chip')} of {machine.title}" + f" in {record['racks']:,} racks or servers" * (
+        record["racks"] > 1
+    )
     output.say(f"{op} of {show(record['bytes'], 'B')} on {where}, {record['software']} software", "bold")
     if ranks == 1:
         output.say("One chip has nothing to send, so it takes no time.")
         return
     closed = record["closed_form_time"]
-    beside = f"; the closed form gives {show(closed, 's')}" if closed and not unbuilt else ""
-    counted = f"{show(record['bytes'] * least_sent(op, ranks), 'B')} must leave a chip; counted one way"
+    beside = f"; the closed form for the best gives {show(closed, 's')}" if closed and not unbuilt else ""
+    counted = f"at least {show(record['bytes'] * least_sent(op, ranks), 'B')} must leave a chip; counted one way"
     summary = [
         ["Time", show(record["time"], "s"), record["algorithm"] + beside],
         ["Bus bandwidth", show(record["bus_bandwidth"], "B/s"), counted],

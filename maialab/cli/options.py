@@ -103,6 +103,13 @@ def tokens(help: str) -> Any:
     return option("Work", "N", f"{help} 8k is 8,192.")
 
 
+def per_token(text: str | None) -> str | None:
+    """A time per token as typed. A bare number is in seconds, which nobody means by 25."""
+    if text is not None and text.strip().replace(".", "", 1).isdecimal() and float(text) >= 1:
+        raise InputError(f"--tpot {text.strip()} would be in seconds. Give its unit, as in {text.strip()}ms.")
+    return text
+
+
 def changed_system(name: str, overrides: list[str] | None) -> System:
     """A system with its `--set` options applied."""
     changes = pairs("--set", overrides, "hbm.bandwidth=20TB/s", key_named)

@@ -7,7 +7,7 @@ from typer import Option
 
 import maialab
 from maialab.cli import output
-from maialab.cli.options import DrawCount, Json, Overrides, WithInterval, changed_system, tokens
+from maialab.cli.options import DrawCount, Json, Overrides, WithInterval, changed_system, per_token, tokens
 from maialab.cli.step import intervals
 from maialab.course.frontiers import frontier_chart
 from maialab.evidence import uncertainty
@@ -40,7 +40,7 @@ def plan(
     output.check_target(plot, output.PICTURES, machine.files)
     formats = {"weights": weights, "activations": activations, "kv": kv}
     routing = {"routing_skew": routing_skew, "redundant_experts": redundant_experts}
-    found = search(work, machine, context, tpot, chips=chips, software=software, **formats, **routing)
+    found = search(work, machine, context, per_token(tpot), chips=chips, software=software, **formats, **routing)
     record, best = found.to_dict(), found.best
     doubt = uncertainty(found.step(best), draws=draws) if best and interval else None
     notes = [*filter(None, [found.step(best).warning]), *(doubt.notes if doubt else [])] if best else []

@@ -35,7 +35,8 @@ TIME_PARTS = {
     "Reading weights": ("blue", ("weights",)),
     "Reading the KV cache": ("orange", ("kv",)),
     "Arithmetic": ("green", ("tensor", "vector")),
-    "Network": ("pink", ("network", "pipeline")),
+    "Network": ("pink", ("network",)),
+    "Waiting for the pipeline": ("sky", ("pipeline",)),
     "Software overhead": ("grey", ("launch", "host", "activations")),
     "Power limit": ("red", ("power",)),
 }

@@ -14,7 +14,7 @@ from maialab import names
 from maialab.arrays import Array
 from maialab.errors import InputError
 from maialab.fabric.schedules import OPS, Schedule, Stage
-from maialab.fabric.topology import Topology
+from maialab.fabric.topology import Topology, require_topology
 
 MAX_RANKS = 1536
 
@@ -33,9 +33,13 @@ class NotApplicableError(InputError):
 
 def checked_group(topology: Topology, chips: npt.ArrayLike) -> Array:
     """The chips of a collective, in the order of their ranks."""
+    require_topology(topology)
     members = topology.checked("chips", chips)
-    if members.ndim != 1 or not 0 < len(members) <= MAX_RANKS or len(np.unique(members)) < len(members):
-        raise InputError(f"A schedule takes a list of 1 to {MAX_RANKS:,} different chips.")
+    if members.ndim != 1 or not 0 < len(members) <= MAX_RANKS:
+        raise InputError(f"Expected a list of 1 to {MAX_RANKS:,} chips, such as range(8).")
+    distinct, uses = np.unique(members, return_counts=True)
+    if uses.max() > 1:
+        raise InputError(f"Chip {distinct[uses.argmax()]} is used twice. Ranks must be on different chips.")
     return members
 
 
@@ -143,9 +147,15 @@ def _transposing(levels: list[Array], ranks: int) -> list[Stage]:
 
 def _pairwise(ranks: int) -> list[Stage]:
     """An all-to-all in which each rank swaps with one other in each round."""
-    own = np.arange(ranks)
-    partners = ((turn - own) % ranks for turn in range(ranks))
-    return [Stage(own, partner, partner, own, adds=False).only(partner != own) for partner in partners]
+    own, odd, stages = np.arange(ranks), ranks - 1 + ranks % 2, []
+    for turn in range(odd):
+        # As in a tournament: among an odd number, one would sit out, and meets the rank that is left over.
+        partner = (turn - own) % odd
+        if odd < ranks:
+            idle = turn * (odd + 1) // 2 % odd
+            partner[[idle, odd]] = odd, idle
+        stages.append(Stage(own, partner, partner, own, adds=False).only(partner != own))
+    return stages
 
 
 def _zigzag(length: int, turn: int) -> Array:

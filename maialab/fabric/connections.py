@@ -75,7 +75,10 @@ class Connection:
                 self._paths.cables(path),
             )
             self._flying += 1
-            wires.inject(Packet(self, number, self._attempt, nbytes, path, cables, self._latency / len(cables)))
+            packet = Packet(self, number, self._attempt, nbytes, path, cables, self._latency / len(cables))
+            if wait := wires.pace(self._paths.route, nbytes):
+                yield clock.timeout(wait)
+            wires.inject(packet)
             yield clock.timeout(nbytes / self._rate)
 
     def arrived(self, packet: Packet) -> None:

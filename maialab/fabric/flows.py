@@ -13,7 +13,7 @@ import numpy.typing as npt
 from maialab import names, units
 from maialab.arrays import Array, common_shape
 from maialab.errors import InputError
-from maialab.fabric.topology import Topology
+from maialab.fabric.topology import Topology, require_topology
 from maialab.files import naming
 
 ROUTINGS: Mapping[str, str] = {
@@ -62,6 +62,7 @@ def checked_flows(
     topology: Topology, sources: npt.ArrayLike, targets: npt.ArrayLike, sizes: object = 1.0
 ) -> tuple[Array, Array, Array]:
     """A caller's flows as three flat arrays of one length."""
+    require_topology(topology)
     with naming("sizes"):
         units.check_range(nbytes := units.as_real(sizes, "B"), 1, 1e18, unit="B")
     given = {"sources": topology.checked("sources", sources), "targets": topology.checked("targets", targets)}
@@ -87,7 +88,7 @@ def resources(
         return paths.reshape(routes.shape), topology.rates[used]
     picks = topology.pick_cables(routes, generator)
     for _ in range(100_000):
-        if not (lost := (picks < topology.dead[routes]).any(axis=1)).any():
+        if not (lost := topology.is_dead(routes, picks).any(axis=1)).any():
             cables = routes * float(topology.cables.max()) + picks
             _, first, paths = np.unique(cables, return_index=True, return_inverse=True)
             return paths.reshape(routes.shape), topology.cable_rates[routes.ravel()[first]]

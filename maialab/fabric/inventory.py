@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from maialab.fabric.topology import Topology
 from maialab.tables import Table
 from maialab.units import number, show
@@ -20,7 +22,7 @@ class Inventory:
     Attributes:
         direct_ports, switched_ports: Of one chip.
         uplinks: Ports from one rack to the second tier.
-        radix: Ports that each of a rack's switch chips needs, down and up.
+        radix: Ports that each of a rack's switch chips needs, down and up; a mean, if they do not divide.
         rack_switches, top_switches: In the two tiers of the whole fabric, if both use the same chip.
         optics: Ends of optical links between the tiers, each of one port.
         bisection: Bytes per second from one half of the racks to the other.
@@ -47,7 +49,7 @@ class Inventory:
         uplinks = rack * switched / values.get("fabric.oversubscription", math.nan)
         switches = values.get("rack.switches", values.get("fabric.planes", math.nan))
         radix = (rack * switched + uplinks) / switches
-        tiered = racks > 1
+        tiered, planes, half = racks > 1, topology.planes, racks // 2 * rack
         crossing = min(values["fabric.cross_bandwidth"], values.get("fabric.cross_peak", math.inf))
         return cls(
             chips=topology.chips,
@@ -56,9 +58,11 @@ class Inventory:
             uplinks=uplinks,
             radix=radix,
             rack_switches=racks * switches,
-            top_switches=tiered * racks * uplinks / radix if radix else math.nan,
+            top_switches=tiered * planes * float(np.ceil(racks * uplinks / radix / planes - 1e-9))
+            if radix
+            else math.nan,
             optics=tiered * 2 * racks * uplinks,
-            bisection=topology.chips // rack // 2 * rack * crossing,
+            bisection=min(half, topology.chips - half) * crossing,
             energy=_energy(topology),
         )
 
@@ -74,7 +78,7 @@ class Inventory:
             "Switch chips above them": self.top_switches,
             "Optical ends": self.optics,
         }
-        rows = [[name, "unknown" if math.isnan(count) else number(count)] for name, count in counts.items()]
+        rows = [[name, "unknown" if math.isnan(count) else number(math.ceil(count))] for name, count in counts.items()]
         return Table(["Part", "Amount"], [*rows, ["Bisection", show(self.bisection, "B/s")]])
 
     def __repr__(self) -> str:

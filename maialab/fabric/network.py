@@ -10,7 +10,7 @@ from maialab.fabric.placement import Placement
 
 @dataclass(frozen=True)
 class Network:
-    """Without a placement, each group is packed as tightly as the fabric allows."""
+    """Without a placement, each group sits in the fewest wired groups and racks."""
 
     links: Links
     placement: Placement | None = None

@@ -42,7 +42,7 @@ class Paths:
 
     def __init__(self, wires: Wires, route: Array, hashed: Array, *, spray: bool) -> None:
         topology = wires.topology
-        self._wires, self._route, self._spray = wires, route, spray
+        self._wires, self.route, self._spray = wires, route, spray
         ports = int(topology.cables[route[1]])
         numbers = np.arange(ports * _NUMBERS)
         self._picks = _in_turn(topology.cables[route], topology.planes, hashed, numbers)
@@ -56,7 +56,7 @@ class Paths:
     def cables(self, path: int) -> list[Cable]:
         """The cables of a path."""
         if path not in self._cables:
-            self._cables[path] = self._wires.along(self._route, self._picks[path])
+            self._cables[path] = self._wires.along(self.route, self._picks[path])
         return self._cables[path]
 
     def next(self) -> int:

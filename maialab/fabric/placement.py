@@ -1,7 +1,7 @@
 """Which chips a job runs on, what its collectives cost there, and what it is left when jobs share the fabric."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -82,7 +82,7 @@ class Placement:
             raise InputError(f"{count} shards do not divide {len(self.chips)} chips.")
         return replace(self, chips=self.chips.reshape(count, -1).T.ravel())
 
-    def with_spare(self, rank: int, spare: int | None = None, taken: Iterable[int] = ()) -> "Placement":
+    def with_spare(self, rank: int, spare: int | None = None, taken: npt.ArrayLike = ()) -> "Placement":
         """The same ranks, once the tray that holds one of them has failed and a spare tray has taken its place.
 
         `spare` is any chip of that tray. By default it is the last free tray of the first rack that the job is not in.
@@ -90,7 +90,10 @@ class Placement:
         """
         topology, size = self.topology, self.topology.tray
         broken = self.chips[units.as_whole("rank", rank, 0, len(self.chips) - 1)] // size
-        busy = {chip // size for chip in (*self.chips.tolist(), *self.failed, *taken)}
+        busy = {
+            chip // size
+            for chip in (*self.chips.tolist(), *self.failed, *topology.checked("taken", taken).ravel().tolist())
+        }
         if spare is None:
             trays = [t for t in range(topology.chips // size) if t not in busy]
             away = [t for t in trays if t * size // topology.rack not in self.racks] or trays
@@ -104,7 +107,7 @@ class Placement:
 
     def groups(self, chips: int, stride: int = 1) -> Array:
         """A row of chips for each group of this many ranks, `stride` apart."""
-        if len(self.chips) % (chips * stride):
+        if min(chips, stride) < 1 or len(self.chips) % (chips * stride):
             raise InputError(f"Groups of {chips} ranks, {stride} apart, do not divide {len(self.chips)} chips.")
         return self.chips.reshape(-1, chips, stride).swapaxes(1, 2).reshape(-1, chips)
 
@@ -116,7 +119,7 @@ class Placement:
 
     def hops(self, stages: int, bulk_latency: Real = 0.0) -> list[Cost]:
         """The hand-over from each pipeline stage to the next, in which every chip sends to its counterpart."""
-        rows = self.chips.reshape(stages, -1)
+        rows = self.groups(stages).reshape(stages, -1)
         routed = (loads(self.topology, *pair) for pair in pairwise(rows))
         lines = (protocols([(latency, drain(self.topology, counts))], bulk_latency) for counts, latency in routed)
         return [Cost(line, sent=1.0, launches=1.0) for line in lines]

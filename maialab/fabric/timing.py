@@ -19,7 +19,7 @@ from maialab.arrays import Array, Real, maximum
 from maialab.fabric.algorithms import ALGORITHMS, NotApplicableError, checked_group, schedule
 from maialab.fabric.collectives import Cost, protocols
 from maialab.fabric.schedules import MAX_CHUNKS, OPS, Schedule
-from maialab.fabric.topology import Topology
+from maialab.fabric.topology import Topology, require_topology
 
 CHUNKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 # A schedule with more stages than this is a ring, which keeps its links busy without being cut up.
@@ -71,13 +71,13 @@ class Timed:
     floor: float
     sent: float
 
-    def time(self, size: Real, bulk_latency: Real = 0.0) -> Real:
+    def time(self, size: object, bulk_latency: Real = 0.0) -> Real:
         """Seconds for a whole buffer of `size` bytes on each chip, under a software profile's `bulk_latency`."""
-        return fastest([self], bulk_latency).time(size)
+        return fastest([self], bulk_latency).time(units.as_real(size, "B"))
 
-    def bus_bandwidth(self, size: Real) -> Real:
+    def bus_bandwidth(self, size: object) -> Real:
         """The least bytes that must leave a chip, over the time. This is how nccl-tests counts."""
-        return size * least_sent(self.op, self.ranks) / self.time(size)
+        return units.as_real(size, "B") * least_sent(self.op, self.ranks) / maximum(self.time(size), 1e-300)
 
 
 def least_sent(op: str, ranks: int) -> float:
@@ -140,7 +140,9 @@ def timings(
     ['one-shot', 'hierarchical']
     """
     op = names.choose("collective", op, OPS)
-    rows = [checked_group(topology, row) for row in np.atleast_2d(topology.checked("chips", groups))]
+    require_topology(topology)
+    members = topology.checked("chips", groups)
+    rows = [checked_group(topology, row) for row in (members if members.ndim > 1 else [members])]
     counts = None if chunks is None else [units.as_whole("chunks", chunks, 1, MAX_CHUNKS)]
 
     def timed(name: str) -> list[Timed]:

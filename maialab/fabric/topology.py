@@ -15,7 +15,7 @@ import numpy.typing as npt
 
 from maialab import units
 from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab.errors import InputError, quoted
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 
@@ -36,6 +36,12 @@ KINDS: Mapping[str, str] = {
     "entry": "all that a chip receives from other racks",
     "direct": "the ports between two wired chips",
 }
+
+
+def require_topology(given: object) -> None:
+    """Raise unless an argument is a topology."""
+    if not isinstance(given, Topology):
+        raise InputError(f'Expected a Topology, such as Topology("maia300"), not {quoted(given)}.')
 
 
 class Topology:
@@ -166,6 +172,11 @@ class Topology:
             picks[:, column] = (plane * each + picks[:, column] % each) * (routes[:, column] > 0)
         picks[:, 3] = picks[:, 2]
         return picks
+
+    def is_dead(self, trunks: Array, picks: Array) -> Array:
+        """Whether some cables of some trunks have failed. A trunk's failures are dealt to its planes in turn."""
+        plane, within = np.divmod(picks, np.maximum(self.cables[trunks] // self.planes, 1))
+        return within * self.planes + plane < self.dead[trunks]
 
     def cut(self, *, chip: int | None = None, rack: int | None = None, ports: int = 1) -> "Topology":
         """This fabric once some of a chip's switched ports have failed, or some of a rack's uplinks."""

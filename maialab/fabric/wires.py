@@ -106,6 +106,7 @@ class Wires:
         self.sent = self.dropped = self.marked = 0
         self.paused = 0.0
         self.log: list[tuple[float, float]] = []
+        self._paced: dict[int, float] = {}
         self._cables: dict[tuple[int, int], Cable] = {}
 
     def along(self, route: Array, picks: Array) -> list[Cable]:
@@ -114,9 +115,17 @@ class Wires:
         keys = [key for key in zip(route[columns].tolist(), picks[columns].tolist(), strict=True) if key[0]]
         for trunk, cable in keys:
             if (trunk, cable) not in self._cables:
-                doomed = bool(cable < self.topology.dead[trunk])
+                doomed = bool(self.topology.is_dead(np.array(trunk), np.array(cable)))
                 self._cables[trunk, cable] = Cable(self, float(self.cable_rates[trunk]), doomed=doomed)
         return [self._cables[key] for key in keys]
+
+    def pace(self, route: Array, nbytes: float) -> float:
+        """How long a packet must wait, so that its sender's exit and its receiver's entry keep to their limits."""
+        wait, now = 0.0, self.clock.now
+        for trunk in (route.item(0), route.item(-1)) if self.topology.shared and route.item(0) else ():
+            start = max(self._paced.get(trunk, 0.0), now)
+            self._paced[trunk], wait = start + nbytes / self.cable_rates.item(trunk), max(wait, start - now)
+        return wait
 
     def after(self, delay: float, action: Callable[..., None], *arguments: object) -> None:
         """Do something later."""

@@ -80,6 +80,9 @@ def _width(meaning: str) -> Key:
 
 _SHARE = (0.0, 1.0)
 _LINK = (0.0, 1e18)
+_EFFICIENCY = (0.5, 1.0)
+_PRICE = (0.0, 1e9)
+_LIFE = (1e5, 1e12)
 
 KEYS: Mapping[str, Key] = {
     "chip.process": Key("Manufacturing process", kind="text"),
@@ -139,10 +142,13 @@ KEYS: Mapping[str, Key] = {
     "numa.remote_speed": Key("Speed of a remote read, relative to a local one", limits=(1e-3, 1.0), default=1.0),
     "host.bandwidth": Key("Link to the host, one way", "B/s"),
     "host.card_bandwidth": Key("A scale-out card's share for one accelerator, one way", "B/s"),
+    "host.memory": Key("The host's memory for KV caches, for one accelerator", "B"),
+    "host.power": Key("The host's processors, memory and storage, for one accelerator", "W", limits=(0.0, 1e5)),
     "host.latency": Key("Time for the host to start a copy and learn of its end", "s"),
     "power.tdp": Key("Power limit of the package (TDP)", "W", required=True),
     "power.design": Key("Power that the package was designed for", "W"),
     "power.idle_share": Key("Share of the TDP drawn whatever the work", limits=(0.0, 0.99), required=True),
+    "power.voltage_slope": Key("Share by which the voltage falls, over that by which the clock does", limits=_SHARE),
     "energy.hbm": Key("Energy to bring data from HBM to a tile", "J/B", required=True),
     "energy.tensor": Key("Energy of an 8-bit tensor operation; it scales with width", "J/op", required=True),
     "energy.vector": Key("Energy of a vector operation", "J/op", default=0.0),
@@ -189,11 +195,35 @@ KEYS: Mapping[str, Key] = {
     "rack.feeds": _count("Power feeds"),
     "rack.busbar": Key("Busbar voltage", "V"),
     "rack.liquid_share": Key("Share of the heat that liquid removes", limits=_SHARE),
+    "rack.regulator_efficiency": Key("Power into a package over that taken from the busbar", limits=_EFFICIENCY),
+    "rack.shelf_efficiency": Key("Power out of the busbar over that into the rack", limits=_EFFICIENCY),
+    "rack.shelf_power": Key("Power that one shelf converts", "W", limits=(100, 1e9)),
+    "rack.fan_share": Key("Power of the fans over the heat that air removes", limits=_SHARE),
+    "rack.remainder_drawn": Key("Share of the unexplained power that is drawn; the rest is margin", limits=_SHARE),
+    "rack.liquid_rise": Key("Rise in the coolant's temperature across a rack", "K", limits=(0.1, 100)),
+    "rack.air_rise": Key("Rise in the air's temperature across a rack", "K", limits=(0.1, 100)),
+    "rack.time_to_failure": Key("Mean time between failures, for each accelerator in a tray", "s", limits=_LIFE),
+    "rack.repair_time": Key("Mean time until a failed tray is back", "s", limits=(0, 1e9)),
+    "rack.failover_time": Key("Time that a replica is down while a spare takes over", "s", limits=(0, 1e6)),
+    "hall.electrical_loss": Key("Power lost on the way to the racks, over theirs", limits=_SHARE),
+    "hall.water_overhead": Key("Power to get rid of heat in facility water, over that heat", limits=_SHARE),
+    "hall.air_overhead": Key("Power to get rid of heat in the hall's air, over that heat", limits=_SHARE),
+    "hall.exchanger_overhead": Key("Power to pass heat from liquid to air, over that heat", limits=_SHARE),
+    "price.accelerator": Key("Price of an accelerator", "USD", limits=_PRICE),
+    "price.host": Key("Price of the host and the rack, for one accelerator", "USD", limits=_PRICE),
+    "price.network": Key("Price of the switches, cards and cables, for one accelerator", "USD", limits=_PRICE),
+    "price.building": Key("Price of the hall, for each watt provisioned for racks", "USD/W", limits=(0, 1e3)),
+    "price.electricity": Key("Price of electricity", "USD/kWh", limits=(0, 100)),
+    "price.life": Key("Time over which the equipment is paid for", "s", limits=_LIFE),
+    "price.building_life": Key("Time over which the hall is paid for", "s", limits=_LIFE),
+    "price.interest": Key("Cost of capital, for a year", limits=_SHARE),
+    "price.upkeep": Key("Staff and repairs for a year, over the equipment's price", limits=_SHARE),
     "measured.bandwidth_share": Key("Best share of HBM bandwidth in a memory-bound GEMM", limits=_SHARE),
     "measured.peak_share": Key("Best share of the peak in a compute-bound GEMM", limits=_SHARE),
     "measured.bandwidth_share_bf16": Key("That share of HBM bandwidth, in BF16", limits=_SHARE),
     "measured.peak_share_bf16": Key("That share of the peak, in BF16", limits=_SHARE),
     "measured.all_reduce": Key("Best bandwidth of an all-reduce among eight chips", "B/s"),
+    "measured.floor_share": Key("The collective floor over a small collective's time", limits=_SHARE),
     "measured.all_to_all": Key("Best bandwidth of an all-to-all among eight chips", "B/s"),
 }
 

@@ -1,10 +1,10 @@
 """What it costs a job when a tray fails, and a spare takes over its ranks."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from maialab import units
 from maialab.errors import InputError
@@ -23,7 +23,7 @@ class Failover:
         before, after: A decode step on the old chips, and with the spare in place.
         placement: The new chips, under the same ranks.
         reload: To give the spare its weights, over the "fabric" from another replica, or from its own "host".
-        recompute: To make the lost KV caches again, by reading every request's context once more.
+        recompute: To make the lost KV caches again, by reading once more every context that the tray held a part of.
     """
 
     before: Step
@@ -46,7 +46,7 @@ def failover(
     *,
     rank: int = 0,
     spare: int | None = None,
-    taken: Iterable[int] = (),
+    taken: npt.ArrayLike = (),
     **options: Any,
 ) -> Failover:
     """The tray that holds a `rank` fails. See `Placement.with_spare`, and `decode_step` for the options."""
@@ -67,8 +67,10 @@ def failover(
         "fabric": handoff(topology, placement.chips[moved], mended.chips[moved], weights),
         "host": weights / topology.values["host.bandwidth"] + topology.values["host.latency"],
     }
+    tp, groups = (units.as_whole(name, options.get(name, 1), 1, MAX_BATCH) for name in ("tp", "attention_dp"))
+    lost = np.ceil(batch * len(np.unique(np.flatnonzero(moved) % tp // (tp // groups))) / groups)
     # The contexts are read in as many turns as is fastest; all at once may not fit.
-    together = np.unique(np.ceil(batch / np.geomspace(1, batch, 32)))
+    together = np.unique(np.ceil(lost / np.geomspace(1, lost, 32)))
     again = prefill(model, topology.system, together, context, placement=mended, **options)
-    recompute = np.where(again.fits, again.time * np.ceil(batch / together), np.inf).min()
+    recompute = np.where(again.fits, again.time * np.ceil(lost / together), np.inf).min()
     return Failover(before, after, mended, reload, float(recompute))

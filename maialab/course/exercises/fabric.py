@@ -22,7 +22,7 @@ def largest(answer: object) -> Verdict:
     slips = {
         "That is a fabric with as many ports up as down.": RADIX**2 / 2,
         "That leaves a rack's switch no ports for uplinks.": RADIX**2,
-        "The uplinks count the switches above. It is their ports that count the racks.": down * (RADIX - down),
+        "Each switch above has 64 ports, so there can be 64 racks, not 16.": down * (RADIX - down),
     }
     return judge_number(answer, down * RADIX, 0.001, slips, "The size goes with the square of the radix.")
 
@@ -34,9 +34,10 @@ def full_rate_senders(answer: object) -> Verdict:
     slips = {
         "That is the answer for three to one.": math.floor(room / 3),
         "That has each sender fill all its switched ports. The published rate is a little lower.": 96 / THINNER,
+        "Chips come whole. Round down.": room / THINNER,
         "With that many, each would fall just short. Round down.": math.ceil(room / THINNER),
     }
-    return judge_number(answer, math.floor(room / THINNER), 0.001, slips, "The example of 16 in each rack still fits.")
+    return judge_number(answer, math.floor(room / THINNER), 0.001, slips, "That is about a quarter of the rack.")
 
 
 def _level(capacity: float, wants: Sequence[float]) -> float:

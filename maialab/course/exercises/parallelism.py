@@ -28,6 +28,9 @@ def ring_time(answer: object) -> Verdict:
         "That is the reduce-scatter alone. The all-gather takes as long again.": (waiting + sending) / 2,
         "That leaves out the latency of each round.": sending,
         "That counts the latency twice in all, as for a direct exchange.": sending + 2e6 * LATENCY,
+        "That leaves out the time for the bytes.": waiting,
+        "A ring takes one round fewer than it has chips, twice.": (waiting + sending) * RANKS / (RANKS - 1),
+        "Each round sends one part, and not the whole buffer.": waiting + sending * RANKS,
         "That takes both directions of the link for sending.": waiting + sending / 2,
     }
     return judge_number(answer, waiting + sending, 0.01, slips, "Even at this size, the latency is over a quarter.")
@@ -51,7 +54,7 @@ def own_schedule(answer: object) -> Verdict:
         raise InputError(f"Expected a list of rounds, each a list of (source, target) pairs, and got {quoted(answer)}.")
     stages = []
     for number, pairs in enumerate(answer, 1):
-        ends = np.asarray(as_count(f"round {number}", pairs, 0, PEERS - 1)).astype(int)
+        ends = np.asarray(as_count(f"a rank in round {number}", pairs, 0, PEERS - 1)).astype(int)
         if ends.ndim != 2 or ends.shape[1] != 2:
             raise InputError(f"Round {number} is not a list of (source, target) pairs.")
         if np.bincount(ends[:, 0]).max() > 1:
@@ -84,6 +87,8 @@ def leftovers(answer: object) -> Verdict:
         return Verdict(False, f"Chip {taken[0]:g} belongs to another job.")
     step = placed_step(chips)
     message = f"A step takes {show(step.time, 's')}, of which {show(step.breakdown['network'], 's')} is on the network."
+    if split := [str(n + 1) for n, stage in enumerate(chips.reshape(PP, TP) // TP) if len(set(stage)) > 1]:
+        message += f" These stages are not within one quad: {', '.join(split)}."
     return Verdict(bool(step.time <= DEADLINE), message, time_bars({"Your placement": step}))
 
 
@@ -101,6 +106,7 @@ def faster_ports(answer: object) -> Verdict:
     slips = {
         "That is the claim. How much of an all-reduce is latency?": 50,
         "That is the share of the whole step.": 100 * saved / slow.time,
+        "That is the share as a fraction. Give a percentage.": right / 100,
         "That is the share that is left.": 100 - right,
     }
     return judge_number(answer, right, 0.06, slips, "In decode, the network is mostly waiting.")

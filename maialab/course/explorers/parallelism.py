@@ -60,6 +60,7 @@ def frontier(model: str, context: int, software: str, limit: int) -> View:
         series.append(Series("", best.tokens_per_s_per_user, best.tokens_per_s_per_chip, "points", "red"))
         readout = {
             "Layout†": best.layout,
+            "Chips†": str(best.chips),
             "Batch†": f"{best.batch:,}",
             "Tokens/s per chip†": units.number(best.tokens_per_s_per_chip),
         }
