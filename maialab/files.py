@@ -47,17 +47,18 @@ def looks_like_path(name: object) -> bool:
     return isinstance(name, os.PathLike) or str(name).lower().endswith((".json", ".toml"))
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int | None = None) -> str:
     """A file's text, from UTF-8, UTF-16, UTF-32 or Windows-1252, with plain line ends."""
+    limit = limit or MAX_FILE_BYTES
     if path.is_dir():
         raise InputError("this is a folder, not a file.")
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror}).") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"the file is larger than the limit of {MAX_FILE_BYTES // 10**6} MB.")
+    if len(data) > limit:
+        raise InputError(f"the file is larger than the limit of {limit // 10**6} MB.")
     for encoding in _encodings(data):
         try:
             text = data.decode(encoding)
@@ -89,7 +90,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return _parse(path, "JSON", lambda text: json.loads(text, object_pairs_hook=_without_conflicts))
 
 
-def read_json_objects(path: Path) -> list[dict[str, Any]]:
+def read_json_objects(path: Path, limit: int | None = None) -> list[dict[str, Any]]:
     """The objects in a file that holds one, a list of them, or several one after another."""
 
     def loads(text: str) -> dict[str, Any]:
@@ -99,7 +100,7 @@ def read_json_objects(path: Path) -> list[dict[str, Any]]:
             found += value if isinstance(value, list) else [value]
         return {"objects": found}
 
-    objects = _parse(path, "JSON", loads)["objects"]
+    objects = _parse(path, "JSON", loads, limit)["objects"]
     if not objects or not all(isinstance(item, dict) for item in objects):
         raise InputError("expected one or more JSON objects.")
     return objects
@@ -114,8 +115,8 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def _parse(path: Path, language: str, loads: Callable[[str], Any]) -> dict[str, Any]:
-    text = read_text(path)
+def _parse(path: Path, language: str, loads: Callable[[str], Any], limit: int | None = None) -> dict[str, Any]:
+    text = read_text(path, limit)
     too_deep = InputError(f"nested deeper than the limit of {MAX_NESTING} levels.")
     try:
         table = loads(text)

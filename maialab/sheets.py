@@ -46,9 +46,11 @@ class Sheet:
     decimal: str
 
 
-def read_sheet(path: Path, known: Mapping[str, str]) -> Sheet:
+def read_sheet(
+    path: Path, known: Mapping[str, str], most_rows: int | None = None, most_bytes: int | None = None
+) -> Sheet:
     """A file's rows. `known` maps each spelling of a column to its name, in any case and with any separators."""
-    text = files.read_text(path)
+    text, most_rows = files.read_text(path, most_bytes), most_rows or MAX_ROWS
     folded = {names.fold(spelling): name for spelling, name in known.items()}
     start, delimiter, header = _header(text, folded)
     columns = [folded.get(names.fold(cell), "") for cell in header]
@@ -64,10 +66,15 @@ def read_sheet(path: Path, known: Mapping[str, str]) -> Sheet:
         elif any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in cells):
             raise InputError(f"line {line}: a quotation mark is not closed, and swallows the rows after it.")
         rows.append(Row(line, filled(dict(zip(columns, cells, strict=False))), fault))
-        if len(rows) > MAX_ROWS:
-            raise InputError(f"it has more rows than the limit of {MAX_ROWS:,}.")
+        if len(rows) > most_rows:
+            raise InputError(f"it has more rows than the limit of {most_rows:,}.")
     ignored = [cell for cell, column in zip(header, columns, strict=True) if cell and not column]
-    return Sheet(list(filter(None, columns)), ignored, rows, _decimal(c for row in rows for c in row.cells.values()))
+    return Sheet(
+        list(filter(None, columns)),
+        ignored,
+        rows,
+        _decimal(c for row in rows for c in row.cells.values() if not c.isdecimal()),
+    )
 
 
 def filled(cells: Mapping[str, str]) -> dict[str, str]:

@@ -197,6 +197,19 @@ def as_quantity(name: str, value: object, unit: str, least: float, most: float) 
     return quantity
 
 
+def rate_of(name: str, value: object) -> float:
+    """So many a second, where k is 1,000 and M a million.
+
+    >>> rate_of("demand", "2M"), rate_of("demand", "50,000/s")
+    (2000000.0, 50000.0)
+    """
+    scale = 1.0
+    if isinstance(value, str) and (typed := re.fullmatch(r"([\d,.]+) ?([kKM]?) ?(?:(?:tok\w*)?/s)?", value.strip())):
+        value = typed[1].replace(",", "") if _GROUPED.fullmatch(typed[1]) else typed[1]
+        scale = _LARGE[typed[2].replace("K", "k")]
+    return scale * as_quantity(name, value, "", 1e-6, 1e12)
+
+
 def as_whole(name: str, value: object, least: float, most: float) -> int:
     """An argument that is one count, and not an array of them, as an int."""
     if isinstance(count := as_count(name, value, least, most), np.ndarray):

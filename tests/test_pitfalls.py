@@ -3,7 +3,7 @@
 import pytest
 
 import maialab
-from maialab import load_model, load_system, units
+from maialab import load_model, load_system, rack, serving, units
 from maialab.fabric import Links, all_reduce
 from maialab.formats import get_format
 from maialab.inference import experts_touched
@@ -124,3 +124,12 @@ def test_16_links_are_one_way(changes, microseconds):
     gather = 7 / 8 * 32 * 128_256 * 2 / system["fabric.bandwidth"]
     network = step(LLAMA, 32, system=system, tp=8, software="ideal").breakdown["network"]
     assert (network - gather) / 161 * 1e6 == pytest.approx(microseconds, abs=5e-4)
+
+
+@pytest.mark.parametrize(("readers", "expected"), [(None, 131_579), (serving.Pool(tp=8), 65_789)])
+def test_18_tokens_per_megawatt_count_output_tokens_and_every_chip(readers, expected):
+    bare = maialab.load_system("maia300").replace({"rack.power": 96 * 950})
+    service = serving.Service("llama-3.1-70b", bare, serving.Pool(tp=8), prefill=readers)
+    assert round(rack.tokens_per_mw(bare, 1000, service.chips)) == expected
+    report = serving.serve(service, serving.Traffic.of(range(201), 8000, 1000))
+    assert report.tokens_per_s_per_mw == pytest.approx(expected, rel=0.002)

@@ -1,11 +1,15 @@
 """Printing and writing. Names from users' files pass through here as text, never as markup or control codes."""
 
 import json
-from collections.abc import Iterable, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -17,6 +21,7 @@ PICTURES = (".png", ".svg", ".pdf")
 
 # Output that goes to a file or a pipe has no edge to wrap at.
 _PIPED_WIDTH = 160
+_LOG_EVERY = 20.0  # seconds
 
 
 def _console() -> Console:
@@ -51,6 +56,23 @@ def aside(text: str) -> None:
     for line in Text(printable(text), "dim").wrap(console, console.width - 6):
         line.rstrip()
         console.print(Text(" " * 4) + line)
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """A function of the work done and its total. It moves a bar in a terminal, and else writes a line now and then."""
+    console, last = Console(stderr=True), time.monotonic()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+
+        def advance(done: int, total: int) -> None:
+            nonlocal last
+            bar.update(task, completed=done, total=total)
+            if not console.is_terminal and time.monotonic() - last >= _LOG_EVERY:
+                last = time.monotonic()
+                print(f"{title}: {done / total:.0%}", file=sys.stderr)
+
+        yield advance
 
 
 def as_json(data: object) -> str:

@@ -5,8 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from rich.console import Console
-from rich.progress import Progress
 from typer import Argument, Option
 
 from maialab import files, names, units
@@ -40,16 +38,15 @@ def quantize(
     units.as_count("tokens", tokens, 2, MAX_TOKENS)
     with files.naming(text):
         passage = files.read_text(text) if text else None
-    network, console = load_network(model), Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Quantizing and scoring", total=1)
+    network = load_network(model)
+    with output.progress("Quantizing and scoring") as progress:
         quality = measure_quality(
             network,
             passage,
             **formats,
             scale_rule=rule,
             tokens=tokens,
-            progress=lambda done: bar.update(task, completed=done),
+            progress=lambda done: progress(round(100 * done), 100),
         )
     chosen = {part: format and format.name for part, format in formats.items()}
     if as_json:

@@ -9,6 +9,7 @@ True
 from maialab.evidence.calibration import Calibration, calibrate
 from maialab.evidence.draws import Draws, Influence, Interval, software_ranges
 from maialab.evidence.fitting import BOUNDS
+from maialab.evidence.fleets import FleetUncertainty, fleet_uncertainty, slowdowns
 from maialab.evidence.holdout import leave_out
 from maialab.evidence.measurement import Measurement, Measurements, Unscored
 from maialab.evidence.reading import TABLES, load_measurements
@@ -22,6 +23,7 @@ __all__ = [
     "Calibration",
     "Draws",
     "Errors",
+    "FleetUncertainty",
     "Influence",
     "Interval",
     "Measurement",
@@ -31,8 +33,10 @@ __all__ = [
     "Unscored",
     "Validation",
     "calibrate",
+    "fleet_uncertainty",
     "leave_out",
     "load_measurements",
+    "slowdowns",
     "software_ranges",
     "uncertainty",
     "validate",

@@ -81,3 +81,8 @@ class Layout:
             "experts": self.ep > expert_slots if expert_slots else False,
             "layers": self.pp > len(model.layers),
         }
+
+
+def describe(degrees: Mapping[str, int]) -> str:
+    """The degrees above one, as text."""
+    return ", ".join(f"{name} {degree}" for name, degree in degrees.items() if degree > 1) or "one chip"

@@ -82,15 +82,15 @@ class CachingShard(Shard):
     def _decode(self, load: Load) -> Work:
         # The unit is one cached token of one request. Only the heads that share a cache can share
         # the tensor unit's rows: other requests have other caches, so batching does not help here.
-        values = self.setting.values
-        rows = self._kv_heads * round_up(self._heads / self._kv_heads, values["tensor.rows"])
+        values, queries = self.setting.values, self._heads * load.new
+        rows = self._kv_heads * round_up(queries / self._kv_heads, values["tensor.rows"])
         return Work(
             "attention",
             units=load.requests * self._kept(load.cached),
             kv_bytes=self._entry_bytes,
             tensor_ops=rows * self._pair_ops(*self._sizes),
-            useful_ops=self._heads * 2 * sum(self._sizes),
-            vector_ops=self._heads * values["compute.softmax_ops"] + self._widening_ops,
+            useful_ops=queries * 2 * sum(self._sizes),
+            vector_ops=queries * values["compute.softmax_ops"] + self._widening_ops,
         )
 
     def _prefill(self, load: Load) -> Work:
@@ -176,7 +176,7 @@ class LinearShard(Shard):
     def count(self, load: Load) -> tuple[list[Work], list[Transfer]]:
         state = Work("attention", load.requests, kv_bytes=2 * self._state_bytes, kernels=1, fill=load.fill)
         if load.decoding:
-            state.vector_ops = self._ops
+            state.vector_ops = self._ops * load.new
         else:
             # A prompt is processed in chunks, which turns the recurrence into matrix products.
             state.tensor_ops = state.useful_ops = self._ops * load.new

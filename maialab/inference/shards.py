@@ -86,7 +86,7 @@ class EmbeddingShard(Shard):
 
 
 class HeadShard(Shard):
-    """The output head, cut along the vocabulary. It scores only the last token of each request."""
+    """The output head, cut along the vocabulary. Of a prompt, it scores only the last token."""
 
     def __init__(self, setting: Setting, block: Head) -> None:
         super().__init__(setting, block, setting.layout.request_chips)
@@ -97,6 +97,7 @@ class HeadShard(Shard):
         self._logit_bytes = block.vocabulary * ACTIVATION_BYTES
 
     def count(self, load: Load) -> tuple[list[Work], list[Transfer]]:
+        scored = load.tokens if load.decoding else load.requests
         rows = load.rows if load.decoding else round_up(load.requests, self.setting.values["tensor.rows"])
-        works = self.matmuls.works("head", load, load.requests, rows)
-        return works, transfers(self._gather, load.requests * self._logit_bytes, load)
+        works = self.matmuls.works("head", load, scored, rows)
+        return works, transfers(self._gather, scored * self._logit_bytes, load)

@@ -23,7 +23,7 @@ from maialab.inference.replica import Replica
 from maialab.inference.result import Measure, Step
 from maialab.inference.routing import Routing
 from maialab.inference.work import Load, Setting
-from maialab.units import as_count
+from maialab.units import as_count, as_whole
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
 
@@ -54,6 +54,7 @@ def decode_step(
     routing_skew: float = 0.0,
     redundant_experts: int = 0,
     placement: Placement | None = None,
+    draft: int = 0,
 ) -> Step:
     """What it costs to make one more token for each of `batch` requests.
 
@@ -82,6 +83,8 @@ def decode_step(
         redundant_experts: Extra copies of the busiest experts, per layer.
         placement: The chips that the ranks are on. Collectives are then timed there as schedules, on the
             placement's own topology, and not in closed form. The degrees must be plain numbers.
+        draft: Guessed tokens that the step checks for each request, as in speculative decoding. The result's
+            rates then count them as if all were right.
     """
     return _step(
         model,
@@ -94,6 +97,7 @@ def decode_step(
             "ep": ep,
             "attention_dp": attention_dp,
             "cp": cp,
+            "new": 1 + as_whole("draft", draft, 0, 1024),
         },
         _precision(weights, activations, kv),
         load_software(software),
@@ -175,7 +179,7 @@ def _step(
         software = software.replace(dict.fromkeys(software.arrays, 0.1))
     shape = _check_size(inputs)
     decoding = "prompt" not in inputs
-    inputs["new"] = inputs.pop("prompt", 1.0)
+    inputs["new"] = inputs.pop("new" if decoding else "prompt")
     sweep = _Sweep(model, (software, precision, routing, placement), decoding, inputs, shape)
     return Step(model, system, profile, inputs, sweep.run, sweep.again)
 
@@ -185,6 +189,9 @@ def _check_placement(placement: Placement, system: System, inputs: Inputs) -> No
         raise InputError(f"placement: expected a fabric.Placement, not {quoted(placement)}.")
     if (built_for := placement.topology.system).name != system.name:
         raise InputError(f"The placement is on a fabric of {built_for.title}, and the step on {system.title}.")
+    for key, value in system.values.items():
+        if key.startswith("fabric.") and not np.array_equal(value, placement.topology.values.get(key)):
+            raise InputError(f"The placement's topology has another {key}. Build it from this system.")
     if any(isinstance(inputs[name], np.ndarray) for name in DEGREES):
         raise InputError("With a placement, each parallel degree is one number.")
     if (chips := int(inputs["tp"] * inputs["pp"])) != len(placement.chips):
@@ -213,7 +220,7 @@ class _Sweep:
 
     def again(self, system: System, software: Software) -> Step:
         counts = {name: self.inputs[name] for name in ("batch", "context", *DEGREES)}
-        prompt = {} if self.decoding else {"prompt": self.inputs["new"]}
+        prompt = {"new" if self.decoding else "prompt": self.inputs["new"]}
         _, precision, routing, placement = self.choices
         return _step(self.model, system, counts | prompt, precision, software, routing, placement)
 

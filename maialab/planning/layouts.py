@@ -13,7 +13,7 @@ from maialab.errors import InputError
 from maialab.formats import get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference import Step, decode_step
-from maialab.inference.layout import DEGREES
+from maialab.inference.layout import DEGREES, describe
 from maialab.inference.step import Name
 from maialab.planning import candidates
 from maialab.tables import Table
@@ -53,7 +53,7 @@ class Choice:
     @property
     def layout(self) -> str:
         """The degrees above one, as text."""
-        return ", ".join(f"{name} {degree}" for name, degree in self.degrees.items() if degree > 1) or "one chip"
+        return describe(self.degrees)
 
 
 @dataclass(frozen=True)
@@ -275,6 +275,8 @@ def _remedies(search: _Search, alone: Step) -> Iterator[str]:
         while not replace(search, context=context).works():
             context //= 2
         found.append(f"A context of {context:,} tokens.")
+    if alone.software != "ideal" and replace(search, options={**search.options, "software": "ideal"}).works():
+        found.append("Software that reaches the hardware's limit (the profile ideal), as no real software does.")
     yield from found
     if not found:
         narrow = replace(largest, limit=math.inf, options={**search.options, "weights": "mxfp4", "kv": "fp8"})

@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from PIL import Image
 
 from maialab import files, units
-from maialab.course.charts import Chart
+from maialab.course.charts import Chart, Lines
 
 WIDTH = 7.2  # inches
 DPI = 160
@@ -62,6 +63,17 @@ def draw(chart: Chart) -> Figure:
             columns = math.ceil(len(labels) / math.ceil(len(labels) / columns))
             figure.legend(handles, labels, loc="outside lower center", ncols=columns)
             figure.set_figheight(height + 0.2 * (math.ceil(len(labels) / columns) - 1))
+    return figure
+
+
+def _sheet(charts: Sequence[Lines]) -> Figure:
+    """Some charts, two abreast."""
+    rows = math.ceil(len(charts) / 2)
+    figure = Figure((1.6 * WIDTH, 3.6 * rows), layout="constrained")
+    for place, chart in enumerate(charts, 1):
+        axes = figure.add_subplot(rows, 2, place)
+        if named := _lines(axes, chart.to_dict()):
+            axes.legend(*zip(*named, strict=True), loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return figure
 
 
@@ -149,7 +161,8 @@ def png(figure: Figure) -> bytes:
     return small.getvalue()
 
 
-def save(chart: Chart, path: str | Path) -> None:
-    """Draw a chart to a file, whole or not at all. The name's ending chooses PNG, SVG or PDF."""
+def save(chart: Chart | Sequence[Lines], path: str | Path) -> None:
+    """Draw one chart or several to a file, whole or not at all. The name's ending chooses PNG, SVG or PDF."""
     with files.whole_file(Path(path)) as file, mpl.rc_context(STYLE):
-        draw(chart).savefig(file, format=Path(path).suffix.removeprefix(".").lower(), dpi=DPI)
+        figure = _sheet(chart) if isinstance(chart, Sequence) else draw(chart)
+        figure.savefig(file, format=Path(path).suffix.removeprefix(".").lower(), dpi=DPI)

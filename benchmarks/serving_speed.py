@@ -1,0 +1,62 @@
+"""The speed and memory of the request-level simulator, beside a plain one that looks at every request in every step.
+
+python benchmarks/serving_speed.py
+"""
+
+import time
+import tracemalloc
+
+import numpy as np
+
+from maialab import decode_step, prefill
+from maialab.serving import Pool, Service, Workload, serve
+from maialab.serving.tables import StepTable
+
+SERVICE = Service("llama-3.1-70b", "maia300", Pool(tp=8), weights="fp8", kv="fp8")
+OPTIONS = SERVICE.options | SERVICE.pool.degrees
+PROMPT, OUTPUT, USERS = 1000, 200, 64
+
+
+def plainly(requests: int) -> None:
+    """The peer: a closed loop that calls `decode_step` for each step, and admits one prompt in each."""
+    running: list[int] = []
+    while requests or running:
+        if requests and len(running) < USERS:
+            prefill(SERVICE.model, SERVICE.system, 1, PROMPT, **OPTIONS)
+            running, requests = [*running, 0], requests - 1
+        decode_step(SERVICE.model, SERVICE.system, len(running), PROMPT + sum(running) // len(running), **OPTIONS)
+        running = [made + 1 for made in running if made + 1 < OUTPUT]
+
+
+def main() -> None:
+    """Print the table."""
+    work = Workload(PROMPT, OUTPUT, spread=0.3)
+    print(f"{'Requests':>30}{'CPU-s':>8}{'µs each':>9}{'Steps':>9}{'In flight':>11}{'Peak MB':>9}")
+    cases = [(count, "closed loop", {"users": USERS}) for count in (25_000, 50_000, 100_000)]
+    rate = serve(SERVICE, work.traffic(3000, users=USERS)).sustained / OUTPUT
+    for count, title, loop in [*cases, (100_000, "open loop", {"rate": rate})]:
+        traffic, start = work.traffic(count, **loop), time.process_time()
+        report = serve(SERVICE, traffic)
+        seconds = time.process_time() - start
+        tracemalloc.start()
+        serve(SERVICE, traffic)
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        sizes = f"{report.steps:9,}{report.occupancy.running.mean():11.0f}{peak:9.1f}"
+        print(f"{title:>20}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}{sizes}")
+    start = time.process_time()
+    plainly(count := 1000)
+    seconds = time.process_time() - start
+    print(f"{'the peer':>20}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}")
+
+    table, generator = StepTable(SERVICE, SERVICE.pool, 100_000), np.random.default_rng(0)
+    batches, contexts = generator.integers(1, 257, 20_000), np.round(10 ** generator.uniform(0, 5, 20_000))
+    direct = decode_step(SERVICE.model, SERVICE.system, batches, contexts, **OPTIONS).time
+    looked_up = np.array([table.decode(int(b), c)[0] for b, c in zip(batches, contexts, strict=True)])
+    print(
+        f"The table's largest error on {np.isfinite(direct).sum():,} steps: {np.nanmax(abs(looked_up / direct - 1)):.3%}"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""The options that `serve` and `fleet` share: the model, the traffic, the scheduler and the target."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from maialab.cli.options import changed_system, option, per_token
+from maialab.errors import InputError
+from maialab.serving import Service, Speculation, Target, Traffic, Workload, load_trace
+from maialab.serving.workloads import load_workload
+
+Text = str | None
+_FIGURES = ("prompt", "output", "turns", "added", "pause", "shared", "spread")
+
+
+@dataclass(frozen=True)
+class TrafficOptions:
+    """Numbers stay text here, for the library to read and check."""
+
+    model: Annotated[str, option("Service", "NAME|PATH", "A name from `maialab models`, or a config.json.")]
+    system: Annotated[str, option("Service", "NAME|PATH", "A name from `maialab systems`, or a TOML file.")]
+    trace: Annotated[Path | None, option("Traffic", "FILE", "Requests, as CSV or JSON Lines.")] = None
+    traffic: Annotated[Text, option("Traffic", "NAME", "chat, summarisation, reasoning or agents.")] = None
+    ttft: Annotated[str, option("Target", "TIME", "Longest time to the first token.")] = "2s"
+    tpot: Annotated[str, option("Target", "TIME", "Longest mean time per later token.")] = "30ms"
+    prompt: Annotated[Text, option("Traffic by its figures", "N", "Mean tokens in a first prompt.")] = None
+    output: Annotated[Text, option("Traffic by its figures", "N", "Mean tokens in a reply.")] = None
+    turns: Annotated[Text, option("Traffic by its figures", "X", "Mean turns in a session.")] = None
+    added: Annotated[Text, option("Traffic by its figures", "N", "Mean tokens added before a later turn.")] = None
+    pause: Annotated[Text, option("Traffic by its figures", "TIME", "Mean pause before a later turn.")] = None
+    shared: Annotated[Text, option("Traffic by its figures", "N", "Tokens that all first prompts share.")] = None
+    spread: Annotated[Text, option("Traffic by its figures", "X", "Deviation of the lengths' logarithms.")] = None
+    time_unit: Annotated[Text, option("Traffic", "UNIT", "Of a trace's plain timestamps: s, ms, us or ns.")] = None
+    only_model: Annotated[Text, option("Traffic", "NAME", "Keep only a trace's rows for this model.")] = None
+    weights: Annotated[Text, option("Service", "FORMAT", "Such as fp8 or mxfp4. Default: the checkpoint's.")] = None
+    activations: Annotated[Text, option("Service", "FORMAT", "Default: as the weights, or else bf16.")] = None
+    kv: Annotated[str, option("Service", "FORMAT", "Format of the KV cache.")] = "bf16"
+    software: Annotated[str, option("Service", "NAME|PATH", "typical, ideal, nvidia, amd, or a file.")] = "typical"
+    routing_skew: Annotated[str, option("Service", "X", "Zipf exponent of the experts' popularity.")] = "0"
+    redundant_experts: Annotated[str, option("Service", "N", "Extra copies of the busiest experts.")] = "0"
+    overrides: Annotated[list[str] | None, option("Service", "KEY=VALUE", "Change a figure or a price.", "--set")] = (
+        None
+    )
+    max_batch: Annotated[Text, option("Scheduler", "N", "Requests at once. Default: 256 for each group.")] = None
+    chunk: Annotated[str, option("Scheduler", "N", "Prompt tokens in a step; 0 for whole prompts.")] = "2048"
+    page: Annotated[str, option("Scheduler", "N", "Tokens in a page of the KV cache.")] = "16"
+    memory: Annotated[str, option("Scheduler", "SHARE", "Share of HBM to use, as in 90%.")] = "1"
+    prefix_caching: Annotated[bool, option("Scheduler", "", "Use a prefix's cache again.")] = True
+    paused_cache: Annotated[str, option("Scheduler", "WAY", "Between turns: keep, host or recompute.")] = "keep"
+    guesses: Annotated[Text, option("Scheduler", "N", "Speculative decoding: tokens guessed for a step.")] = None
+    acceptance: Annotated[Text, option("Scheduler", "SHARE", "Chance that a guess is right. Default: 70%.")] = None
+
+    def settings(self) -> dict[str, Any]:
+        """The keyword arguments of a `Service`, but for its pools."""
+        named = ("weights", "activations", "kv", "software", "routing_skew", "redundant_experts", "max_batch", "chunk")
+        settings = {name: getattr(self, name) for name in (*named, "page", "memory", "prefix_caching")}
+        if self.acceptance is not None and self.guesses is None:
+            raise InputError("--acceptance is for speculative decoding. Give --guesses too.")
+        guessing: dict[str, Any] = {"tokens": self.guesses} | (
+            {"acceptance": self.acceptance} if self.acceptance else {}
+        )
+        return settings | {"pause": self.paused_cache, "speculation": self.guesses and Speculation(**guessing)}
+
+    def service(self, **pools: Any) -> Service:
+        """The service, on one chip unless pools are given."""
+        return Service(self.model, changed_system(self.system, self.overrides), **pools, **self.settings())
+
+    def target(self) -> Target:
+        """The latency target."""
+        return Target(self.ttft, per_token(self.tpot))  # type: ignore[arg-type]
+
+    def source(self) -> Traffic | Workload:
+        """The trace, or else the kind of traffic with any figures changed, or else the figures alone."""
+        figures = {name: value for name in _FIGURES if (value := getattr(self, name)) is not None}
+        if self.trace is not None:
+            if given := [*figures, *["traffic"] * (self.traffic is not None)]:
+                raise InputError(f"--{given[0]} describes traffic to make up, and --trace gives it. Choose one.")
+            return load_trace(self.trace, time_unit=self.time_unit, model=self.only_model)
+        if self.time_unit or self.only_model:
+            raise InputError("--time-unit and --only-model are for a --trace.")
+        if self.traffic is not None:
+            return load_workload(self.traffic).replace(**figures)
+        if not {"prompt", "output"} <= figures.keys():
+            raise InputError("Say what to serve: --trace FILE, --traffic chat, or --prompt N with --output N.")
+        return Workload(**figures)

@@ -1,0 +1,94 @@
+"""Intervals for what is built on a simulation: a service's steps, and a fleet's size and cost."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from maialab import names
+from maialab.arrays import Array
+from maialab.evidence.draws import Draws, Influence, Interval
+from maialab.evidence.scores import COVERAGE
+from maialab.evidence.uncertainty import uncertainty
+from maialab.hardware.catalog import completed
+from maialab.inference import decode_step
+from maialab.planning import Fleet
+from maialab.rack import Cost
+from maialab.serving import Report, Shape, Steady, steady
+from maialab.serving.steady import BATCHES
+
+DRAWS = 2000
+
+
+def slowdowns(report: Report) -> tuple[float, ...]:
+    """The ends of the 80% interval of a run's mean decode step, as factors for `Service.slowdown`."""
+    service, running = report.services[0], report.occupancy.running
+    if not report.completed:
+        return ()
+    batch = max(round(running[running > 0].mean() / service.pool.replicas), 1) if running.any() else 1
+    context = round(np.mean((report.traffic.prompt + report.traffic.output / 2)[report.served]))
+    roomy = service.machine.replace({"hbm.capacity": 1e18})
+    step = decode_step(service.model, roomy, batch, context, **service.options, **service.pool.degrees)
+    low, _, high = uncertainty(step, draws=DRAWS).interval()
+    return float(low / step.time), float(high / step.time)
+
+
+@dataclass(frozen=True, repr=False)
+class FleetUncertainty:
+    """A fleet in many plausible worlds. Make one with `fleet_uncertainty`.
+
+    Attributes:
+        results: The chips, tokens_per_s_per_mw and cost_per_million in each; NaN where the layout misses the target.
+    """
+
+    results: dict[str, Array]
+    draws: Draws
+
+    def interval(self, result: str) -> Interval:
+        """The central interval of one of the results, over the draws that meet the target."""
+        return Interval(*(float(end[0]) for end in self.draws.interval(self._values(result))))
+
+    def ranking(self, result: str) -> list[Influence]:
+        """What its uncertainty comes from, the largest part first."""
+        return self.draws.ranking(self._values(result))
+
+    def _values(self, result: str) -> Array:
+        return self.results[names.choose("result", result, self.results)]
+
+    @property
+    def meets(self) -> float:
+        """The share of the draws in which the layout can meet the target."""
+        return float(np.isfinite(self.results["chips"]).mean())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The intervals for JSON."""
+        intervals = {name: self.interval(name)._asdict() for name in self.results} if self.meets else {}
+        return {"coverage": COVERAGE, "draws": len(self.draws), "meets": self.meets, **intervals}
+
+
+def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> FleetUncertainty:
+    """Size a fleet again with everything doubtful drawn from its range, prices included.
+
+    The layouts stay. In each draw the closed form finds the best batch again, and the fleet grows or shrinks as that
+    rate does. So the margin for bursts is taken to stay the same share.
+    """
+    cell, shape = fleet.cell, Shape.of(fleet.workload, fleet.cell)
+    worlds = Draws.of(completed(fleet.system), cell.software, draws, seed, axes=1)
+    usual = steady(cell, shape, BATCHES)
+    batches = BATCHES[1.5 * BATCHES[np.isfinite(usual.tpot)].max() >= BATCHES]
+    batches = batches[:: -max(len(batches) // 60, 1)]
+
+    def best(point: Steady, slowdown: Array | float) -> Array:
+        within = (point.tpot * slowdown <= fleet.target.tpot) & (point.ttft * slowdown <= fleet.target.ttft)
+        rates = np.where(within, point.tokens_per_s_per_chip / slowdown, 0.0).max(axis=-1, keepdims=True)
+        return np.where(rates > 0, rates, np.nan)
+
+    drawn = steady(cell, shape, batches, system=worlds.system, software=worlds.software)
+    chips = fleet.chips * best(steady(cell, shape, batches), 1.0) / best(drawn, worlds.slowdown)
+    # A smaller demand than one cell can serve needs no more chips until the cell is full, and never fewer.
+    if fleet.demand < fleet.rate:
+        chips = np.maximum(chips * fleet.demand / fleet.rate, fleet.chips)
+    package = fleet.package_power / fleet.system["power.tdp"] * worlds.system["power.tdp"]
+    each = Cost.of(worlds.system, 1, package, fleet.plant).per_million(fleet.demand * fleet.utilisation)
+    per_mw = fleet.demand * 1e6 / (chips * worlds.system["rack.power_per_chip"])
+    return FleetUncertainty({"chips": chips, "tokens_per_s_per_mw": per_mw, "cost_per_million": chips * each}, worlds)

@@ -1,0 +1,111 @@
+"""The ways to serve a workload that are worth simulating, ranked by the closed form for an even load."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from maialab import units
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.fabric import Links
+from maialab.inference.layout import DEGREES
+from maialab.planning import candidates
+from maialab.serving import Pool, Service, Shape, Steady, Target, steady
+from maialab.serving.steady import BATCHES
+
+_RUNGS = np.unique(np.round(1.3 ** np.arange(28)))
+# A prompt also waits in a queue, so reading it may take only this share of the target.
+_READING = 0.7
+# Replicas with small batches gain from sharing one queue, so a cell has enough of them for this many requests.
+_CROWD, _MOST_IN_CELL = 32, 4
+
+
+class Design(NamedTuple):
+    """A few replicas, of which a fleet has many copies.
+
+    Attributes:
+        batch, tpot, tokens_per_s: A decoding replica's batch and time per token, and the rate of them all.
+        chips: The fewest that a fleet of this design could have.
+    """
+
+    cell: Service
+    batch: float
+    tpot: float
+    tokens_per_s: float
+    chips: float
+
+
+def designs(base: Service, shape: Shape, demand: float, target: Target, chips: int) -> list[Design]:
+    """The best layout for each size of replica, and the best pair of pools, with the fewest chips first."""
+    table = candidates.layouts(base.model, base.machine, chips)  # type: ignore[arg-type]
+    degrees = dict(zip(DEGREES, table.T[:, :, None], strict=True))
+    batches = np.hstack([np.ones((len(table), 1)), candidates.units_of(table)[:, None] * _RUNGS])
+    widths, strict = table[:, 0] * table[:, 1], Target(target.ttft * _READING, target.tpot)
+    together = steady(base, shape, batches, degrees=degrees)
+    rates = np.where(together.meets(strict), together.tokens_per_s, 0.0).max(axis=1)
+    rows = [int((rates * (widths == width)).argmax()) for width in np.unique(widths[rates > 0])]
+    services = [base.replace(pool=_pool(table[row])) for row in rows]
+    services += _apart(base, shape, table, batches, degrees, strict)
+    found = [design for service in services if (design := _sized(service, shape, demand, strict))]
+    if not found:
+        raise InputError(_problem(together, strict, chips))
+    return sorted(found, key=lambda design: (design.chips, design.cell.chips))
+
+
+def _pool(row: Array) -> Pool:
+    return Pool(**dict(zip(DEGREES, map(int, row), strict=True)))
+
+
+def _apart(
+    base: Service, shape: Shape, table: Array, batches: Array, degrees: Mapping[str, Array], target: Target
+) -> list[Service]:
+    """The layout that reads prompts most cheaply within the target, with the one that decodes most cheaply."""
+    widths = table[:, 0] * table[:, 1]
+    # Each layout is tried in both roles at once.
+    alone = steady(base.replace(prefill=Pool()), shape, batches, degrees=degrees, prefill_degrees=degrees)
+    reading = np.where(alone.ttft <= target.ttft, (alone.chips - widths[:, None]) / alone.tokens_per_s, np.inf)[:, 0]
+    decoding = np.where(alone.tpot <= target.tpot, widths[:, None] / alone.tokens_per_s, np.inf).min(axis=1)
+    if not (np.isfinite(reading).any() and np.isfinite(decoding).any()):
+        return []
+    # Of the layouts within 5% of the best, the smallest.
+    reader, decoder = (np.lexsort((each, widths, each > 1.05 * each.min()))[0] for each in (reading, decoding))
+    if not Links.of(base.machine.values).reaches(float(widths[reader] + widths[decoder])):
+        return []
+    return [base.replace(pool=_pool(table[decoder]), prefill=_pool(table[reader]))]
+
+
+def _sized(service: Service, shape: Shape, demand: float, target: Target) -> Design | None:
+    point = steady(service, shape, BATCHES)
+    if not (within := point.meets(target)).any():
+        return None
+    best = int(np.where(within, point.tokens_per_s_per_chip, 0.0).argmax())
+    rate, width = float(point.tokens_per_s[best]), service.pool.chips
+    needed = math.ceil(demand / rate)
+    count, reader, chips = (
+        min(needed, math.ceil(_CROWD / BATCHES[best]), _MOST_IN_CELL),
+        service.prefill,
+        needed * width,
+    )
+    if reader:
+        ratio = float(point.chips[best] - width) / reader.chips
+        # The smallest cell in which rounding up the prefill replicas wastes under 4% of the chips, or else the least.
+        counts = np.arange(count, min(needed, 2 * _MOST_IN_CELL) + 1)
+        waste = (np.ceil(ratio * counts) - ratio * counts) * reader.chips / (counts * point.chips[best])
+        count = int(counts[waste.clip(0.04).argmin()])
+        chips += math.ceil(ratio * demand / rate) * reader.chips
+        reader = Pool(math.ceil(ratio * count), **reader.degrees)
+    cell = service.replace(pool=Pool(count, **service.pool.degrees), prefill=reader)
+    return Design(cell, float(BATCHES[best]), float(point.tpot[best]), count * rate, chips)
+
+
+def _problem(points: Steady, target: Target, chips: int) -> str:
+    where = f"on up to {units.count(chips, 'chip')}"
+    if np.isnan(points.tpot).all():
+        return f"No layout {where} holds the model and one request's cache. Allow more chips, or narrower formats."
+    tpot, ttft = (units.show(np.nanmin(times), "s") for times in (points.tpot, points.ttft / _READING))
+    limits = (
+        f"{units.show(target.ttft / _READING, 's')} to the first token and {units.show(target.tpot, 's')} per token"
+    )
+    return f"No layout {where} meets {limits}. The least targets that some layout could meet are {ttft} and {tpot}."

@@ -1,0 +1,38 @@
+"""From a chip's watts to a hall's dollars. Whatever a system's file leaves out comes from the shared assumptions.
+
+`power` divides a rack's power among its parts, and `points` slows or caps its chips. `cooling` gets the heat out.
+`failures` counts spares, and `costs` prices it all. `ratings`, `control` and `hall` run many racks for a day.
+
+>>> round(chips_in("maia300", "1 GW"), -3)
+575000
+"""
+
+from maialab.rack.control import Row
+from maialab.rack.cooling import PLANTS, Cooling
+from maialab.rack.costs import Cost
+from maialab.rack.failures import availability, spares_for, tray_chips
+from maialab.rack.hall import Day, FeedLoss, Hall, Update
+from maialab.rack.points import at_point
+from maialab.rack.power import PARTS, Power, chips_in, tokens_per_mw
+from maialab.rack.ratings import Demand, Rating
+
+__all__ = [
+    "PARTS",
+    "PLANTS",
+    "Cooling",
+    "Cost",
+    "Day",
+    "Demand",
+    "FeedLoss",
+    "Hall",
+    "Power",
+    "Rating",
+    "Row",
+    "Update",
+    "at_point",
+    "availability",
+    "chips_in",
+    "spares_for",
+    "tokens_per_mw",
+    "tray_chips",
+]

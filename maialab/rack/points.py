@@ -1,0 +1,48 @@
+"""Operating points: a slower clock at a lower voltage, and a cap on a package's power."""
+
+import numpy as np
+
+from maialab import units
+from maialab.errors import InputError
+from maialab.files import naming
+from maialab.hardware import System, load_system
+from maialab.hardware.catalog import completed
+from maialab.hardware.rules import rules_for
+from maialab.inference.step import Name
+from maialab.rack.power import Power
+
+
+def at_point(system: System | Name, *, clock: object = 1.0, cap: object = None) -> System:
+    """A system run more gently, for `decode_step` or a `Service`. Either setting may be an array.
+
+    Args:
+        clock: A share of the full clock. Arithmetic slows by it, and its energy falls with the square of the voltage.
+            HBM, links and idle power stay as they are.
+        cap: Watts in a package. A step that would exceed them slows down, and the rack is provisioned for less.
+
+    >>> capped = at_point("maia300", cap="700 W")
+    >>> capped["power.tdp"], bool(capped["rack.power"] < 167e3)
+    (700.0, True)
+    """
+    system = load_system(system)
+    values, computed = completed(system).values, rules_for(system.figures)
+    with naming("clock"):
+        units.check_range(speed := units.as_real(clock, ""), 0.1, 1)
+    changes: dict[str, object] = {}
+    if np.any(speed != 1) or np.ndim(speed):
+        voltage = 1 - values["power.voltage_slope"] * (1 - speed)
+        rates = (key for key in system.figures if key.startswith(("chip.clock", "compute.peak.", "compute.vector")))
+        changes |= {key: values[key] * speed for key in rates if key not in computed}
+        changes |= {key: values[key] * voltage**2 for key in ("energy.tensor", "energy.vector")}
+    if cap is not None:
+        with naming("cap"):
+            watts = units.as_real(cap, "W")
+        tdp = values["power.tdp"]
+        idle = tdp * values["power.idle_share"]
+        if not np.all((watts >= idle / 0.99) & (watts <= tdp)):
+            ends = (units.show(end, "W") for end in (np.max(idle) / 0.99, np.min(tdp)))
+            raise InputError("cap: must be from {}, just over the idle power, to the TDP of {}.".format(*ends))
+        rack = Power.of(system)
+        saved = rack.slope * np.maximum(rack.parts["accelerators"] - values["rack.chips"] * watts, 0.0)
+        changes |= {"power.tdp": watts, "power.idle_share": idle / watts, "rack.power": rack.provisioned - saved}
+    return system.replace(changes)

@@ -1,0 +1,47 @@
+"""Requests over time: batching, paging, prefix caching and pools, with step times from `decode_step` and `prefill`.
+
+1. `workloads` makes `traffic`, and `traces` reads it from a file.
+2. A `service` says what serves it. `tables` holds its step times, and `memory` its pages of KV cache.
+3. `engine` is one replica's scheduler, and `simulator` plays clients and replicas on SimPy.
+4. `report` is the outcome, and `studies` runs many.
+5. Two closed forms: `steady` for a replica under an even load, and `workflows` for agents that call many models.
+
+>>> service = Service("llama-3.1-8b", "maia300", weights="fp8")
+>>> report = serve(service, WORKLOADS["chat"].traffic(200, rate=5))
+>>> report.completed + report.rejected
+200
+"""
+
+from maialab.serving.report import Report, Target
+from maialab.serving.service import PAUSES, Pool, Service, Speculation
+from maialab.serving.simulator import serve
+from maialab.serving.steady import Shape, Steady, steady
+from maialab.serving.studies import Split, capacity, splits, study
+from maialab.serving.traces import load_trace
+from maialab.serving.traffic import Traffic
+from maialab.serving.workflows import Workflow, workflow
+from maialab.serving.workloads import WORKLOADS, Workload, load_workload
+
+__all__ = [
+    "PAUSES",
+    "WORKLOADS",
+    "Pool",
+    "Report",
+    "Service",
+    "Shape",
+    "Speculation",
+    "Split",
+    "Steady",
+    "Target",
+    "Traffic",
+    "Workflow",
+    "Workload",
+    "capacity",
+    "load_trace",
+    "load_workload",
+    "serve",
+    "splits",
+    "steady",
+    "study",
+    "workflow",
+]

@@ -1,0 +1,167 @@
+"""What serves some traffic: a model on pools of replicas, and the policies of their schedulers."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from maialab import names, units
+from maialab.errors import InputError, quoted
+from maialab.formats import Format
+from maialab.hardware import Software, System, load_software, load_system
+from maialab.inference.layout import DEGREES, describe
+from maialab.inference.step import MAX_DEGREE, Name
+from maialab.workloads import Model, load_model
+
+MAX_REPLICAS = 4096
+REQUESTS_PER_GROUP = 256
+
+PAUSES: Mapping[str, str] = {
+    "keep": "stays in HBM, until its pages are needed",
+    "host": "moves to the host's memory, and comes back over the host link",
+    "recompute": "is dropped, and made again",
+}
+
+
+def _settle(record: object, **values: object) -> None:
+    for name, value in values.items():
+        object.__setattr__(record, name, value)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Some replicas with one layout. The degrees are those of `decode_step`."""
+
+    replicas: int = 1
+    _: KW_ONLY
+    tp: int = 1
+    pp: int = 1
+    ep: int = 1
+    attention_dp: int = 1
+    cp: int = 1
+
+    def __post_init__(self) -> None:
+        _settle(self, replicas=units.as_whole("replicas", self.replicas, 1, MAX_REPLICAS))
+        _settle(self, **{name: units.as_whole(name, getattr(self, name), 1, MAX_DEGREE) for name in DEGREES})
+
+    @property
+    def degrees(self) -> dict[str, Any]:
+        """The parallel degrees, by name."""
+        return {name: getattr(self, name) for name in DEGREES}
+
+    @property
+    def chips(self) -> int:
+        """Chips in all its replicas."""
+        return self.replicas * self.tp * self.pp
+
+    @property
+    def layout(self) -> str:
+        """The degrees above one, as text."""
+        return describe(self.degrees)
+
+    def __str__(self) -> str:
+        return f"{units.count(self.replicas, 'replica')} of {self.layout}"
+
+
+@dataclass(frozen=True)
+class Speculation:
+    """Speculative decoding: something cheap guesses the next tokens, and one step checks them all.
+
+    Attributes:
+        tokens: Guesses for each request in a step.
+        acceptance: The chance that a guess is right, if those before it were.
+        cost: The time and energy to make one guess, as a share of a step without guesses.
+    """
+
+    tokens: int = 3
+    acceptance: float = 0.7
+    cost: float = 0.05
+
+    def __post_init__(self) -> None:
+        _settle(self, tokens=units.as_whole("guessed tokens", self.tokens, 1, 64))
+        _settle(
+            self, **{name: units.as_quantity(name, getattr(self, name), "", 0, 1) for name in ("acceptance", "cost")}
+        )
+
+    @property
+    def gain(self) -> float:
+        """The mean tokens that a request gets from a step: the right guesses, and one more."""
+        return float(np.sum(self.acceptance ** np.arange(self.tokens + 1)))
+
+
+@dataclass(frozen=True)
+class Service:
+    """A model on a system. The formats, the profile and the routing are those of `decode_step`.
+
+    Attributes:
+        pool: The replicas that decode. They read the prompts too, unless there is a `prefill` pool.
+        prefill: Replicas that only read prompts, and hand each cache over the fabric.
+        max_batch: Requests that a replica runs at once. By default 256 for each stage and attention group.
+        chunk: Prompt tokens that a step takes for each stage and attention group. With 0, prompts are taken whole.
+        page: Tokens in a page of the KV cache.
+        memory: The share of HBM that weights, caches and activations may fill.
+        slowdown: A factor on every step's time, to try the model's error.
+        prefix_caching: Whether the cache of a prefix is used again.
+        pause: What happens to a session's cache between turns; a key of `PAUSES`.
+    """
+
+    model: Model | Name
+    system: System | Name
+    pool: Pool = field(default_factory=Pool)
+    _: KW_ONLY
+    prefill: Pool | None = None
+    weights: str | Format | None = None
+    activations: str | Format | None = None
+    kv: str | Format = "bf16"
+    software: Software | Name = "typical"
+    routing_skew: float = 0.0
+    redundant_experts: int = 0
+    max_batch: int | None = None
+    chunk: int = 2048
+    page: int = 16
+    memory: float = 1.0
+    slowdown: float = 1.0
+    prefix_caching: bool = True
+    pause: str = "keep"
+    speculation: Speculation | None = None
+
+    def __post_init__(self) -> None:
+        _settle(
+            self, model=load_model(self.model), system=load_system(self.system), software=load_software(self.software)
+        )
+        for name, kind in (("pool", Pool), ("prefill", Pool), ("speculation", Speculation)):
+            if not isinstance(given := getattr(self, name), kind) and (given is not None or name == "pool"):
+                raise InputError(f"{name}: expected a {kind.__name__}, not {quoted(given)}.")
+        figures = {**self.machine.values, **load_software(self.software).arrays}
+        if varied := [key for key, value in figures.items() if isinstance(value, np.ndarray)]:
+            raise InputError(f"A service runs on one machine, and {varied[0]} is an array.")
+        _settle(
+            self,
+            max_batch=None if self.max_batch is None else units.as_whole("max_batch", self.max_batch, 1, 2**20),
+            chunk=units.as_whole("chunk", self.chunk, 0, 2**24),
+            page=units.as_whole("page", self.page, 1, 2**20),
+            memory=units.as_quantity("memory", self.memory, "", 0.001, 1),
+            slowdown=units.as_quantity("slowdown", self.slowdown, "", 0.01, 100),
+            pause=names.choose("pause", self.pause, PAUSES),
+        )
+
+    @property
+    def machine(self) -> System:
+        """The system, as loaded."""
+        return load_system(self.system)
+
+    @property
+    def chips(self) -> int:
+        """Chips in both pools."""
+        return self.pool.chips + (self.prefill.chips if self.prefill else 0)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keyword arguments of `decode_step`, but for the layout."""
+        named = ("weights", "activations", "kv", "software", "routing_skew", "redundant_experts")
+        return {name: getattr(self, name) for name in named}
+
+    def replace(self, **changes: Any) -> "Service":
+        """This service with some settings changed."""
+        return replace(self, **changes)

@@ -1,0 +1,152 @@
+"""A replica under an even load, in closed form. With no bursts and no evictions, it is a limit for the simulator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maialab import units
+from maialab.arrays import Array, Real
+from maialab.hardware import Software, System
+from maialab.inference import Step, decode_step, prefill
+from maialab.serving.report import Target
+from maialab.serving.service import REQUESTS_PER_GROUP, Service
+from maialab.serving.traffic import Traffic
+from maialab.serving.workloads import Workload, load_workload
+
+_SAMPLE = 4000
+# Batches to search among, 4% apart.
+BATCHES = np.unique(np.round(1.04 ** np.arange(300)))
+
+
+class Shape(NamedTuple):
+    """Some traffic's lengths, in tokens.
+
+    Attributes:
+        fresh, output: What the mean request has to have read, and made.
+        behind, context: The mean context of a token that is read, and of one that is made.
+        long: The fresh tokens that nine requests in ten stay within.
+    """
+
+    fresh: float
+    output: float
+    behind: float
+    context: float
+    long: float
+
+    @classmethod
+    def of(cls, traffic: Traffic | Workload | str, service: Service) -> "Shape":
+        """The shape if the service finds every prefix that it tries to keep."""
+        if not isinstance(traffic, Traffic):
+            traffic = load_workload(traffic).traffic(_SAMPLE, rate=1)
+        prompts, outputs = traffic.prompt.clip(1), traffic.output.clip(1)
+        cached = traffic.prefix * service.prefix_caching
+        if service.pause == "recompute":
+            cached = np.minimum(cached, cached[traffic.starts].mean())
+        fresh = (prompts - cached).clip(1)
+        behind, context = (
+            np.average(prompts - fresh / 2, weights=fresh),
+            np.average(prompts + outputs / 2, None, outputs),
+        )
+        return cls(*map(float, (fresh.mean(), outputs.mean(), behind, context, np.quantile(fresh, 0.9))))
+
+
+@dataclass(frozen=True)
+class Steady:
+    """One decoding replica and the prefill chips that feed it. Each field is NaN where the batch is impossible.
+
+    Attributes:
+        tpot: Seconds between a request's tokens, with the reading of other prompts.
+        ttft: Seconds to read a `long` prompt, with no queue.
+        chips: Of both kinds. Prefill chips count by the share of their time that this replica takes.
+        watts: In all their packages.
+    """
+
+    tpot: Array
+    ttft: Array
+    tokens_per_s: Array
+    chips: Array
+    watts: Array
+
+    @property
+    def tokens_per_s_per_chip(self) -> Array:
+        """Output tokens."""
+        return self.tokens_per_s / self.chips
+
+    def meets(self, target: Target) -> Array:
+        """Where both times are within a target."""
+        return (self.tpot <= target.tpot) & (self.ttft <= target.ttft)
+
+
+def steady(
+    service: Service,
+    shape: Shape,
+    batch: object,
+    *,
+    degrees: Mapping[str, Any] | None = None,
+    prefill_degrees: Mapping[str, Any] | None = None,
+    system: System | None = None,
+    software: Software | None = None,
+) -> Steady:
+    """A service with this many requests always decoding in each replica.
+
+    The keyword arguments stand in for the service's own, and may hold arrays as `batch` may.
+
+    >>> service = Service("llama-3.1-8b", "maia300")
+    >>> rates = steady(service, Shape.of("chat", service), [1, 64]).tokens_per_s
+    >>> bool(rates[1] > 20 * rates[0])
+    True
+    """
+    machine, layout = system or service.machine, dict(degrees or service.pool.degrees)
+    options: dict[str, Any] = service.options | {"software": software or service.software}
+    roomy, requests = machine.replace({"hbm.capacity": 1e18}), units.as_count("batch", batch, 1, 2**24)
+    idle = machine["power.tdp"] * machine["power.idle_share"]
+
+    def priced(step: Step) -> Array:
+        """Seconds and joules above idle, along a new last axis."""
+        return np.stack([step.time * service.slowdown, step.energy - idle * step.chips * step.time], axis=-1)
+
+    def decoding(count: Real, context: float, on: System = roomy, draft: int = 0) -> Array:
+        return priced(decode_step(service.model, on, count, round(context), draft=draft, **layout, **options))
+
+    usable = machine.replace({"hbm.capacity": machine["hbm.capacity"] * service.memory})
+    step, gain = decoding(requests, shape.context, usable), 1.0
+    if guess := service.speculation:
+        step, gain = (
+            decoding(requests, shape.context, draft=guess.tokens) + guess.tokens * guess.cost * step,
+            guess.gain,
+        )
+    width, lanes = layout["tp"] * layout["pp"], layout["pp"] * layout["attention_dp"]
+    step = np.where(np.asarray(requests <= (service.max_batch or REQUESTS_PER_GROUP * lanes))[..., None], step, np.nan)
+
+    chunk = service.chunk or np.inf
+    piece = max(round(shape.fresh / max(np.ceil(shape.fresh / chunk), 1)), 1)
+    pieces = np.asarray(requests * gain * shape.fresh / (shape.output * piece))
+    reader = dict(prefill_degrees or service.prefill.degrees) if service.prefill else layout
+    most = reader["pp"] * reader["attention_dp"] * max((service.chunk or piece) // piece, 1)
+
+    def reading(count: Real, tokens: int) -> Array:
+        context = max(round(shape.behind - tokens / 2), 0)
+        return priced(prefill(service.model, roomy, count, tokens, context=context, **reader, **options))
+
+    longest = max(round(min(shape.long, chunk)), 1)
+    if service.prefill:
+        cost = reading(most, piece) * (pieces / most)[..., None]
+        chips = width + reader["tp"] * reader["pp"] * cost[..., 0] / step[..., 0]
+        seconds, alone = step[..., 0], reading(1, longest)[..., 0]
+    else:
+        # As in the simulator, a prompt that joins a step shares the weights and the launches with it.
+        bare, whole = decoding(1, 0), np.ceil(pieces)
+        cost = reading(whole, piece) * (pieces / whole)[..., None] - bare * np.minimum(pieces, 1)[..., None]
+        cost = np.maximum(cost, 0)
+        seconds = np.where(pieces * piece <= lanes * chunk, step[..., 0] + cost[..., 0], np.nan)
+        chips = width + 0 * seconds
+        alone = step[..., 0] + np.maximum(reading(1, longest) - bare, 0)[..., 0]
+    return Steady(
+        tpot=seconds / gain,
+        ttft=alone * shape.long / longest + 0 * seconds,
+        tokens_per_s=requests * gain / seconds,
+        chips=chips,
+        watts=(step[..., 1] + cost[..., 1]) / seconds + idle * chips,
+    )

@@ -1,0 +1,101 @@
+"""Many runs: side by side on any executor, and the searches that are made of them."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import NamedTuple
+
+from maialab import units
+from maialab.errors import InputError
+from maialab.serving.report import Report, Target
+from maialab.serving.service import MAX_REPLICAS, Pool, Service
+from maialab.serving.simulator import Progress, serve
+from maialab.serving.traffic import Traffic
+
+Run = tuple[Service | Mapping[str, Service], Traffic]
+_MOST_SPLITS = 16
+
+
+def study(runs: Iterable[Run], executor: Executor | None = None, *, progress: Progress | None = None) -> list[Report]:
+    """A report for each pair of a service and some traffic, in order. An executor changes nothing but the speed.
+
+    Args:
+        executor: Such as a `ProcessPoolExecutor`, or a Dask client's `get_executor()`.
+        progress: Called with the runs that are over, and their total.
+    """
+    pairs, reports = list(runs), list[Report]()
+    for report in (executor.map if executor else map)(serve, [s for s, _ in pairs], [t for _, t in pairs]):
+        reports.append(report)
+        if progress:
+            progress(len(reports), len(pairs))
+    return reports
+
+
+def capacity(
+    service: Service, traffic: Traffic, target: Target, share: float = 0.9, *, faster: bool = True
+) -> Report | None:
+    """The run at the highest rate, to within 5%, at which this `share` of the requests meets a target.
+
+    The traffic is slowed down, or sped up if it may be `faster`, and an overloaded run fails. None if even a trickle
+    misses the target. The traffic must last many times as long as a session, or the service is never full.
+    """
+    share = units.as_quantity("share", share, "", 0.01, 1)
+    if traffic.users or not 0 < traffic.rate < float("inf"):
+        raise InputError("A search for the highest rate needs an open loop, with more than one time of arrival.")
+    low, high, speed, stride, best = 0.0, float("inf") if faster else 1.0, 1.0, 1.2, None
+    while high > 1.05 * low and 1e-4 < speed < 1e4:
+        report = serve(service, traffic.faster(speed))
+        if report.keeps_up(target, share):
+            low, best = speed, report
+        else:
+            high = speed
+        speed = speed / stride if not low else speed * stride if high == float("inf") else (low * high) ** 0.5
+        stride = min(stride**2, 8.0)
+    return best
+
+
+class Split(NamedTuple):
+    """One way to use some chips, and how it did."""
+
+    service: Service
+    report: Report
+    goodput: float
+
+
+def splits(
+    service: Service,
+    traffic: Traffic,
+    target: Target,
+    chips: object = None,
+    executor: Executor | None = None,
+    *,
+    progress: Progress | None = None,
+) -> list[Split]:
+    """Ways to divide some chips between prefill and decode, and not to, with the most goodput first.
+
+    The replicas have the layouts of the service's pools, and by default their chips. Where there are more than 16
+    ways, 16 are tried, and then those around the best.
+    """
+    total = service.chips if chips is None else units.as_whole("chips", chips, 1, 10**9)
+    decode, prefill = service.pool, service.prefill or service.pool
+    wide, narrow = decode.tp * decode.pp, prefill.tp * prefill.pp
+    if not wide <= total <= MAX_REPLICAS * min(wide, narrow):
+        raise InputError(f"chips: must be from {wide:,}, for one replica, to {MAX_REPLICAS * min(wide, narrow):,}.")
+
+    def divided(readers: int) -> Service:
+        pool: Pool = replace(decode, replicas=(total - readers * narrow) // wide)
+        return service.replace(pool=pool, prefill=replace(prefill, replicas=readers) if readers else None)
+
+    tried: dict[int, Split] = {}
+    low, high = 0, (total - wide) // narrow
+    while True:
+        stride = -(-(high - low + 1) // _MOST_SPLITS)
+        counts = [count for count in range(low, high + 1, stride) if count not in tried]
+        for count, report in zip(
+            counts, study([(divided(n), traffic) for n in counts], executor, progress=progress), strict=True
+        ):
+            tried[count] = Split(report.services[0], report, report.goodput(target) if report.completed else 0.0)
+        if stride == 1:
+            return sorted(tried.values(), key=lambda split: -split.goodput)
+        best = max(tried.keys() - {0}, key=lambda count: tried[count].goodput)
+        low, high = max(best - stride + 1, low), min(best + stride - 1, high)

@@ -1,0 +1,133 @@
+"""Reading a trace of requests from CSV or JSON Lines. A row that cannot be read is an error, and none is skipped."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from maialab import files, names, sheets, units
+from maialab.errors import InputError, quoted
+from maialab.serving.stamps import TIME_UNITS, seconds_from_start
+from maialab.serving.traffic import MAX_LENGTH, MAX_SECONDS, Traffic
+
+MAX_ROWS = 1_000_000
+MAX_BYTES = 256_000_000
+
+# Each column's spellings. Letter case, spaces and punctuation do not matter.
+SPELLINGS: Mapping[str, tuple[str, ...]] = {
+    "timestamp": ("timestamp", "time", "arrival", "arrival_time", "arrived_at", "timestamp_s", "arrival_s"),
+    "timestamp_ms": ("timestamp_ms", "arrival_ms"),
+    "prompt": ("ContextTokens", "prompt", "prompt_tokens", "input_tokens", "input_length", "request_tokens"),
+    "output": ("GeneratedTokens", "output", "output_tokens", "output_length", "completion_tokens", "response_tokens"),
+    "session": ("session", "session_id", "conversation_id"),
+    "model": ("model", "model_name"),
+    "prefix": ("cached_prefix", "prefix", "prefix_tokens", "cached_tokens", "cached_prefix_tokens"),
+    "pause": ("tool_pause", "pause", "pause_s", "tool_pause_s", "tool_pause_seconds"),
+    "pause_ms": ("tool_pause_ms", "pause_ms"),
+}
+_KNOWN = {spelling: column for column, spellings in SPELLINGS.items() for spelling in spellings}
+
+
+def load_trace(path: str | os.PathLike[str], *, time_unit: str | None = None, model: str | None = None) -> Traffic:
+    """The requests in a file with the columns of `SPELLINGS`, of which only the prompt and the output are required.
+
+    Args:
+        time_unit: Of timestamps that are plain numbers: "s", "ms", "us" or "ns". By default seconds, unless the
+            column's name or the size of a Unix time says otherwise.
+        model: Keep only the rows for this model.
+    """
+    if (found := files.existing(path)) is None:
+        raise InputError(f"There is no file {quoted(str(path))}.")
+    unit = None if time_unit is None else names.choose("time unit", time_unit.replace("µ", "u"), TIME_UNITS)
+    with files.naming(found):
+        is_json = files.read_text(found, MAX_BYTES).lstrip().startswith(("{", "[{", "[\n", "[ "))
+        sheet = _from_json(found) if is_json else sheets.read_sheet(found, _KNOWN, MAX_ROWS, MAX_BYTES)
+        if missing := [SPELLINGS[column][0] for column in ("prompt", "output") if column not in sheet.columns]:
+            raise InputError(f"it has no column for {' or '.join(missing)}.")
+        if model is not None:
+            named = dict.fromkeys(row.cells["model"] for row in sheet.rows if "model" in row.cells)
+            kept = names.choose("model in the trace", model, named)
+            sheet = replace(sheet, rows=[row for row in sheet.rows if row.cells.get("model") == kept])
+        if not sheet.rows:
+            raise InputError("it has a header but no requests.")
+        traffic = _traffic(sheet, unit, "request" if is_json else "line")
+    return replace(traffic, notes=tuple(f"{found.name}: {note}" for note in traffic.notes))
+
+
+def _from_json(path: Path) -> sheets.Sheet:
+    folded = {names.fold(spelling): column for spelling, column in _KNOWN.items()}
+    objects, rows = files.read_json_objects(path, MAX_BYTES), []
+    if len(objects) > MAX_ROWS:
+        raise InputError(f"it has more requests than the limit of {MAX_ROWS:,}.")
+    columns = {key: folded.get(names.fold(key), "") for key in dict.fromkeys(key for item in objects for key in item)}
+    for number, item in enumerate(objects, 1):
+        cells = {columns[key]: _cell(value) for key, value in item.items() if columns[key]}
+        twice = len(cells) < sum(bool(columns[key]) for key in item)
+        rows.append(sheets.Row(number, sheets.filled(cells), "it gives one column under two names." * twice))
+    return sheets.Sheet([*filter(None, columns.values())], [key for key in columns if not columns[key]], rows, ".")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float) and math.isfinite(value):
+        # Three decimals could be taken for a group of thousands, and an exponent cannot.
+        return f"{value:.0f}" if value.is_integer() else f"{value:.16e}"
+    return value.strip() if isinstance(value, str) else json.dumps(value)
+
+
+def _traffic(sheet: sheets.Sheet, unit: str | None, noun: str) -> Traffic:
+    rows, notes = sheet.rows, [f"the column {quoted(name)} is ignored." for name in sheet.ignored[:10]]
+    stamps = [column for column in ("timestamp", "timestamp_ms") if column in sheet.columns]
+    if len(stamps) > 1:
+        raise InputError("it has two columns of timestamps.")
+    prompts, outputs, prefixes, pauses = np.array(list(_numbers(sheet, noun))).T
+    if stamps:
+        # Mooncake's public traces count in milliseconds without saying so, and are known by their hashes.
+        unit = unit or ("ms" if stamps == ["timestamp_ms"] or "hash_ids" in sheet.ignored else None)
+        arrivals = seconds_from_start(
+            [(f"{noun} {row.line}", row.cells.get(stamps[0], "")) for row in rows], sheet.decimal, unit, notes
+        )
+    else:
+        arrivals = np.zeros(len(rows))
+        notes.append("it has no timestamps, so in an open loop every request arrives at once.")
+    labels: dict[str, Sequence[str] | None] = {
+        column: [row.cells.get(column) for row in rows] if column in sheet.columns else None  # type: ignore[misc]
+        for column in ("session", "model")
+    }
+    traffic = Traffic.of(arrivals, prompts, outputs, prefix=prefixes, pause=pauses, **labels)  # type: ignore[arg-type]
+    if np.nansum(pauses) and traffic.following.max() < 0:
+        notes.append("no session has a second turn, so the pauses have no effect.")
+    return replace(traffic, notes=tuple(notes))
+
+
+def _numbers(sheet: sheets.Sheet, noun: str) -> Iterator[tuple[float, float, float, float]]:
+    """Each row's prompt, output, prefix and pause."""
+
+    def count(cells: Mapping[str, str], column: str) -> float:
+        if (cell := cells.get(column, "")).isascii() and cell.isdecimal() and len(cell) < 12:
+            return float(cell)
+        with files.naming(SPELLINGS[column][0]):
+            if not cell:
+                raise InputError("it is empty.")
+            units.check_range(value := sheets.count_in(cell, sheet.decimal), 0, MAX_LENGTH, whole=True)
+        return value
+
+    for row in sheet.rows:
+        try:
+            if row.fault:
+                raise InputError(row.fault)
+            cells, pause = row.cells, math.nan
+            prompt, prefix = count(cells, "prompt"), count(cells, "prefix") if "prefix" in cells else math.nan
+            if prefix > prompt:
+                raise InputError(f"the cached prefix ({prefix:,.0f}) is longer than the prompt ({prompt:,.0f}).")
+            for column, spelling in (("pause", "s"), ("pause_ms", "ms")):
+                if column in cells:
+                    with files.naming(SPELLINGS[column][0]):
+                        pause = sheets.quantity_in(cells[column], sheet.decimal, spelling, "s")
+                        units.check_range(pause, 0, MAX_SECONDS, unit="s")
+            yield prompt, count(cells, "output"), prefix, pause
+        except InputError as error:
+            raise InputError(f"{noun} {row.line}: {error}") from None

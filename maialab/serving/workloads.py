@@ -1,0 +1,140 @@
+"""Kinds of traffic, each as a few summary figures from which requests are drawn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from maialab import names, units
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.serving.traffic import MAX_REQUESTS, Traffic
+from maialab.workloads.model import MAX_TOKENS
+
+_LIMITS = {
+    "prompt": (None, 1, MAX_TOKENS),
+    "output": (None, 1, MAX_TOKENS),
+    "turns": ("", 1, 1e4),
+    "added": (None, 0, MAX_TOKENS),
+    "pause": ("s", 0, 1e6),
+    "shared": (None, 0, MAX_TOKENS),
+    "spread": ("", 0, 3),
+    "longest": (None, 2, MAX_TOKENS),
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Sessions of one or more turns. Each turn's prompt is the whole of the last turn, and some more.
+
+    Attributes:
+        prompt: Mean tokens in the first prompt, the shared ones included.
+        output: Mean tokens in a reply.
+        turns: Mean turns in a session.
+        added: Mean tokens that a user or a tool adds before each later turn.
+        pause: Mean seconds that they take to do so.
+        shared: Tokens that start every first prompt alike, such as instructions and tools' descriptions.
+        spread: The standard deviation of the logarithm of each length and pause. With 0, all sessions are alike.
+        longest: The longest context. A session ends before it would pass this.
+    """
+
+    prompt: float
+    output: float
+    turns: float = 1
+    added: float = 0
+    pause: float = 0
+    shared: float = 0
+    spread: float = 0
+    longest: float = 131072
+
+    def __post_init__(self) -> None:
+        for name, (unit, least, most) in _LIMITS.items():
+            given = getattr(self, name)
+            value = (
+                units.as_whole(name, given, least, most)
+                if unit is None
+                else units.as_quantity(name, given, unit, least, most)
+            )
+            object.__setattr__(self, name, value)
+        if self.shared >= self.prompt:
+            raise InputError(f"shared ({self.shared:,}) is a part of prompt ({self.prompt:,}), and must be shorter.")
+        if self.prompt + self.output > self.longest:
+            raise InputError(f"prompt and output add up to more than the longest context, {self.longest:,}.")
+
+    @classmethod
+    def like(cls, traffic: Traffic) -> "Workload":
+        """The summary figures of some traffic. They lose its bursts, and any link between its lengths."""
+        starts, earlier = traffic.starts, np.flatnonzero(traffic.following >= 0)
+        later, prompts, outputs = traffic.following[earlier], traffic.prompt.clip(1), traffic.output.clip(1)
+        pauses = traffic.pause[earlier]
+        pauses = np.where(np.isnan(pauses), traffic.arrival[later] - traffic.arrival[earlier], pauses)
+        prompt = round(prompts[starts].mean())
+        return cls(
+            prompt=prompt,
+            output=round(outputs.mean()),
+            turns=len(traffic) / len(starts),
+            added=round((prompts - traffic.prefix)[later].clip(0).mean()) if later.size else 0,
+            pause=pauses.mean() if later.size else 0,
+            shared=min(round(traffic.prefix[starts].mean()), prompt - 1),
+            spread=min(np.sqrt((np.log(prompts[starts]).var() + np.log(outputs).var()) / 2), 3),
+            longest=np.ceil((prompts + outputs).max()) + 1,
+        )
+
+    def traffic(self, requests: object, *, rate: object = None, users: object = None, seed: object = 0) -> Traffic:
+        """This many requests: from sessions that start at random, `rate` in a second, or from a closed loop of `users`.
+
+        >>> Workload(100, 10, turns=3, added=5).traffic(4, users=1).prompt.tolist()
+        [100.0, 115.0, 130.0, 100.0]
+        """
+        count = units.as_whole("requests", requests, 1, MAX_REQUESTS)
+        if (rate is None) == (users is None):
+            raise InputError("Give either a rate, for an open loop, or users, for a closed one.")
+        generator = np.random.default_rng(units.as_whole("seed", seed, 0, 2**53))
+
+        def draw(mean: float) -> Array:
+            return mean * generator.lognormal(-(self.spread**2) / 2, self.spread, count)
+
+        gaps, more = generator.exponential(1, count), draw(self.turns - 1) + generator.random(count)
+        outputs = np.clip(np.round(draw(self.output)), 1, max(self.longest / 2, self.output) // 1)
+        firsts = np.clip(self.shared + np.ceil(draw(self.prompt - self.shared)), 1, self.longest - outputs)
+        pauses, added = draw(self.pause), np.round(draw(self.added))
+        if self.turns == 1:
+            sessions, prompts, opens = None, firsts, np.ones(count, bool)
+        else:
+            prompts, opens = self._sessions(firsts, outputs, added, more)
+            sessions = np.cumsum(opens)
+        speed = 1.0 if rate is None else units.rate_of("rate", rate)
+        arrivals = np.cumsum(gaps * opens) / speed
+        prefixes = np.where(opens, np.minimum(self.shared, prompts), np.nan)
+        made = Traffic.of(arrivals - arrivals[0], prompts, outputs, session=sessions, prefix=prefixes, pause=pauses)
+        return made if users is None else made.closed(users)
+
+    def _sessions(self, firsts: Array, outputs: Array, added: Array, more: Array) -> tuple[Array, Array]:
+        """Each request's prompt, and whether it opens a session."""
+        prompts, opens, left, context = [], [], 0, 0.0
+        for first, output, extra, turns in zip(*(c.tolist() for c in (firsts, outputs, added, more)), strict=True):
+            opens.append(left == 0 or context + extra + output > self.longest)
+            prompts.append(first if opens[-1] else context + extra)
+            left, context = int(turns) if opens[-1] else left - 1, prompts[-1] + output
+        return np.array(prompts), np.array(opens)
+
+    def replace(self, **changes: object) -> "Workload":
+        """This workload with some figures changed. None leaves one as it is."""
+        return replace(self, **{name: value for name, value in changes.items() if value is not None})  # type: ignore[arg-type]
+
+
+def load_workload(workload: Workload | str) -> Workload:
+    """A workload, or the one of `WORKLOADS` with this name."""
+    if isinstance(workload, Workload):
+        return workload
+    spelled = "summarisation" if names.find(workload, ["summarization"]) else workload
+    return WORKLOADS[names.choose("kind of traffic", spelled, WORKLOADS)]
+
+
+# Our own round numbers, meant to be typical. They are not measurements of any service.
+WORKLOADS: Mapping[str, Workload] = {
+    "chat": Workload(prompt=600, output=300, turns=3, added=80, pause=15, shared=300, spread=0.8),
+    "summarisation": Workload(prompt=8000, output=300, spread=0.6),
+    "reasoning": Workload(prompt=16000, output=6000, spread=0.6),
+    "agents": Workload(prompt=8000, output=300, turns=20, added=1500, pause=5, shared=4000, spread=0.7),
+}
