@@ -18,6 +18,10 @@ parts:
     chapters:
       - file: chapters/09-the-fabric
       - file: chapters/10-collectives-and-parallelism
+  - caption: In service
+    chapters:
+      - file: chapters/11-serving
+      - file: chapters/12-racks-power-and-cost
   - caption: Evidence
     chapters:
       - file: chapters/13-how-wrong-is-the-model

@@ -29,33 +29,33 @@ def plainly(requests: int) -> None:
 
 
 def main() -> None:
-    """Print the table."""
+    """Print the times, the memory and the table's error."""
     work = Workload(PROMPT, OUTPUT, spread=0.3)
-    print(f"{'Requests':>30}{'CPU-s':>8}{'µs each':>9}{'Steps':>9}{'In flight':>11}{'Peak MB':>9}")
+    print(f"{'Requests':>24}{'CPU-s':>8}{'µs each':>9}{'Steps':>9}{'In flight':>11}")
     cases = [(count, "closed loop", {"users": USERS}) for count in (25_000, 50_000, 100_000)]
     rate = serve(SERVICE, work.traffic(3000, users=USERS)).sustained / OUTPUT
     for count, title, loop in [*cases, (100_000, "open loop", {"rate": rate})]:
         traffic, start = work.traffic(count, **loop), time.process_time()
         report = serve(SERVICE, traffic)
-        seconds = time.process_time() - start
-        tracemalloc.start()
-        serve(SERVICE, traffic)
-        peak = tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
-        sizes = f"{report.steps:9,}{report.occupancy.running.mean():11.0f}{peak:9.1f}"
-        print(f"{title:>20}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}{sizes}")
+        seconds, flying = time.process_time() - start, report.occupancy.running.mean()
+        print(f"{title:>14}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}{report.steps:9,}{flying:11.0f}")
     start = time.process_time()
     plainly(count := 1000)
     seconds = time.process_time() - start
-    print(f"{'the peer':>20}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}")
+    print(f"{'the peer':>14}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}")
+
+    for count in (5000, 20_000):
+        traffic = work.traffic(count, users=USERS)
+        tracemalloc.start()
+        serve(SERVICE, traffic)
+        print(f"Peak allocation for {count:,} requests: {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB")
+        tracemalloc.stop()
 
     table, generator = StepTable(SERVICE, SERVICE.pool, 100_000), np.random.default_rng(0)
     batches, contexts = generator.integers(1, 257, 20_000), np.round(10 ** generator.uniform(0, 5, 20_000))
     direct = decode_step(SERVICE.model, SERVICE.system, batches, contexts, **OPTIONS).time
-    looked_up = np.array([table.decode(int(b), c)[0] for b, c in zip(batches, contexts, strict=True)])
-    print(
-        f"The table's largest error on {np.isfinite(direct).sum():,} steps: {np.nanmax(abs(looked_up / direct - 1)):.3%}"
-    )
+    errors = np.array([table.decode(int(b), c)[0] for b, c in zip(batches, contexts, strict=True)]) / direct - 1
+    print(f"The table's largest error on {np.isfinite(direct).sum():,} steps: {np.nanmax(abs(errors)):.3%}")
 
 
 if __name__ == "__main__":

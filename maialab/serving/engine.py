@@ -255,11 +255,21 @@ class Engine:
 
     def _attend(self, listed: list[Request]) -> None:
         """The requests that are due end, or get another page. Those that end go first, since they free some."""
-        growing = []
+        growing, now, memory, sizes = [], self.steps, self.memory, self.table.sizes
+        page, plain = self.table.service.page, self.table.service.speculation is None
         for request in listed:
-            if request.due != self.steps:
+            if request.due != now:
                 continue
-            request.made, self.made = request.made + request.gain, self.made + request.gain
+            request.made += request.gain
+            self.made += request.gain
+            if plain and request.output - request.made >= page:
+                # The usual case, kept short: there is a free page, and it will fill that too.
+                needed = sizes[(request.prompt + request.made) // page + (page > 1)]
+                if (held := memory.held + needed - request.held) + memory.cached <= memory.capacity:
+                    memory.held, request.held = held, needed
+                    request.since, request.due, request.gain = now, now + page, page
+                    self._calendar.setdefault(now + page, []).append(request)
+                    continue
             self._growth -= request.gain / (request.due - request.since)
             request.due = -1
             if request.made < request.output:

@@ -10,6 +10,8 @@ from maialab.course.exercises import (
     four_bits,
     parallelism,
     precision,
+    racks,
+    serving,
     tiles,
     token_cost,
 )
@@ -28,6 +30,8 @@ CHECKERS = {
         chiplets,
         fabric,
         parallelism,
+        serving,
+        racks,
         accuracy,
     )
     for number, checker in chapter.CHECKERS.items()

@@ -14,6 +14,8 @@ from maialab.course.explorers import (
     landing,
     parallelism,
     precision,
+    racks,
+    serving,
     tiles,
     token_cost,
 )
@@ -31,6 +33,8 @@ EXPLORERS = {
         chiplets,
         fabric,
         parallelism,
+        serving,
+        racks,
         accuracy,
     )
     for explorer in page.EXPLORERS

@@ -7,7 +7,8 @@ from maialab.views.diagrams.floorplans import floorplan, placements, wafers
 from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
 from maialab.views.diagrams.numbers import bit_fields, block_dot, mx_block, rounding
-from maialab.views.diagrams.requests import closed_loop
+from maialab.views.diagrams.racks import elevations, power_flow, telemetry
+from maialab.views.diagrams.requests import closed_loop, pages
 from maialab.views.diagrams.tiles import banks, queues, systolic, tile
 from maialab.views.diagrams.transformer import attention_kinds, layer, phases
 
@@ -20,18 +21,22 @@ __all__ = [
     "block_dot",
     "chips",
     "closed_loop",
+    "elevations",
     "floorplan",
     "layer",
     "layouts",
     "mx_block",
+    "pages",
     "phases",
     "placed",
     "placements",
+    "power_flow",
     "queues",
     "rounding",
     "rounds",
     "streaming",
     "systolic",
+    "telemetry",
     "tiers",
     "tile",
     "trays",

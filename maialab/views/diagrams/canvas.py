@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
@@ -47,6 +48,14 @@ class Diagram:
             Rectangle((x, y), width, height, facecolor=_tint(color, fill), edgecolor="white", lw=edge / 2)
         )
 
+    def band(self, start: Point, end: Point, height: float, color: str, fill: float) -> None:
+        """A flow of some height that bends from one top corner to another."""
+        along = np.linspace(0, 1, 30)
+        tops = start[1] + (end[1] - start[1]) * along**2 * (3 - 2 * along)
+        self._axes.fill_between(
+            start[0] + (end[0] - start[0]) * along, tops, tops + height, fc=_tint(color, fill), lw=0
+        )
+
     def link(self, start: Point, end: Point, color: str, width: float) -> None:
         """A coloured line, under any boxes."""
         self._axes.plot(*zip(start, end, strict=True), color=COLORS[color], lw=width, zorder=0.5, solid_capstyle="butt")
@@ -72,9 +81,13 @@ class Diagram:
         color, width = (COLORS["grey"], 1.2) if load is None else (_heat(load), 1 + 5 * load)
         self._axes.plot(*zip(start, end, strict=True), color=color, lw=width, zorder=0.5, solid_capstyle="butt")
 
-    def heat(self, x: float, y: float, width: float, height: float, load: float, text: str = "") -> None:
+    def heat(
+        self, x: float, y: float, width: float, height: float, load: float, text: str = "", edge: bool = True
+    ) -> None:
         """A box in the colour of a load."""
-        self._axes.add_patch(Rectangle((x, y), width, height, facecolor=_heat(load), edgecolor=COLORS["grey"], lw=0.6))
+        self._axes.add_patch(
+            Rectangle((x, y), width, height, facecolor=_heat(load), edgecolor=COLORS["grey"], lw=0.6 * edge)
+        )
         if text:
             self.text(x + width / 2, y + height / 2, text, color="white" if load > 0.6 else INK, size=8)
 

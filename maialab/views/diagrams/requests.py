@@ -1,5 +1,8 @@
 """Diagrams of requests over time."""
 
+import math
+from collections.abc import Sequence
+
 from maialab.units import show
 from maialab.views.diagrams.canvas import Diagram
 
@@ -31,4 +34,28 @@ def closed_loop(step: float, stall: float, users: int = 3, outputs: int = 6) -> 
             diagram.text((start + x) / 2, y + 3, "User 1's later tokens: held up once by each other user")
         x += width
     diagram.text(10, 5.5, "Step", "right", size=8.5)
+    return diagram
+
+
+def pages(contexts: Sequence[int], page: int, longest: int, room: int = 48) -> Diagram:
+    """Some requests' caches in a room of so many pages: each reserving the `longest` context, and each by the page."""
+    diagram, colors, width = Diagram(36), ("blue", "orange", "green", "pink", "sky", "red"), 96 / room
+    counts, reserve = [math.ceil(context / page) for context in contexts], math.ceil(longest / page)
+    reserved = [(owner, n) for owner in range(min(room // reserve, len(counts))) for n in range(reserve)]
+    # Requests that grow side by side take their pages in turn.
+    paged = [(owner, n) for n in range(max(counts)) for owner, count in enumerate(counts) if n < count][:room]
+    for top, title, owners in ((6, f"Room reserved for {longest} tokens", reserved), (21, f"Pages of {page}", paged)):
+        fit, used = len({owner for owner, _ in owners}), 0.0
+        for place in range(room):
+            diagram.patch(2 + place * width, top, width, 7, "grey", 0.06)
+        for place, (owner, n) in enumerate(owners):
+            full = min(max(contexts[owner] / page - n, 0), 1)
+            diagram.patch(2 + place * width, top, width, 7, colors[owner % len(colors)], 0.22)
+            if full:
+                diagram.patch(2 + place * width, top + 7 * (1 - full), width, 7 * full, colors[owner % len(colors)], 1)
+                diagram.text(2 + (place + 0.5) * width, top + 8.6, chr(ord("A") + owner), size=7.5)
+            used += full
+        diagram.text(
+            2, top - 2.4, f"{title}: {fit} requests fit, and use {used / len(owners):.0%} of what they hold", "left"
+        )
     return diagram

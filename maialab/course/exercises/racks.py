@@ -1,0 +1,89 @@
+"""The checkers of chapter 12."""
+
+from collections.abc import Callable
+
+from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.course.explorers.racks import capped
+from maialab.hardware import load_system
+from maialab.rack.cooling import COOLANT
+from maialab.units import HOUR, YEAR, show
+
+# The briefs.
+SITE, PUE = 14e6, 1.166
+HEAT, LIQUID, RISE = 174e3, 0.8, 8
+GAIN, SLOWER = 1.3, 0.02
+CHIPS, MADE, READ = 8, 4000, 32_000
+
+
+def in_a_site(answer: object) -> Verdict:
+    """The Maia 300s that a site can power."""
+    maia = load_system("maia300")
+    each, tdp = maia["rack.power_per_chip"], maia["power.tdp"]
+    slips = {
+        "That divides by the TDP. A chip needs its share of the whole rack.": SITE / tdp,
+        "That has the hall's overhead, but divides by the TDP.": SITE / PUE / tdp,
+        "That leaves out the hall's overhead.": SITE / each,
+        "The overhead leaves less for the racks, and not more.": SITE * PUE / each,
+        "That is the racks.": SITE / PUE / maia["rack.power"],
+    }
+    return judge_number(answer, SITE / PUE / each, 0.015, slips, "Under half of the site's power can reach a package.")
+
+
+def flow(answer: object) -> Verdict:
+    """Litres a second of coolant."""
+    right = 1e3 * HEAT * LIQUID / (COOLANT * RISE)
+    slips = {"That includes the heat that the air takes.": right / LIQUID, "That is litres a minute.": 60 * right}
+    return judge_number(answer, right, 0.02, slips, "That would fill a bath in under a minute.")
+
+
+def _per_million(price: float, years: float, watts: float, pue: float, tariff: float, rate: float) -> float:
+    return (price / (years * YEAR) + watts * pue * tariff / 1e3 / HOUR) / rate * 1e6
+
+
+def per_million(answer: object) -> Verdict:
+    """Dollars for a million tokens, with no interest."""
+    names = ("price", "years", "watts", "pue", "tariff", "rate")
+    cases = [
+        ((43830.0, 5.0, 0.0, 1.0, 0.0, 1000.0), "A year has 8,766 hours, and the rate is tokens a second."),
+        ((0.0, 5.0, 1000.0, 1.0, 0.1, 1000.0), "The electricity's tariff is in dollars a kilowatt-hour."),
+        ((30000.0, 4.0, 1500.0, 1.2, 0.08, 2500.0), "The hall's overhead multiplies the electricity alone."),
+    ]
+    listed = [(dict(zip(names, values, strict=True)), hint) for values, hint in cases]
+    return judge_function(answer, _per_million, listed, "Try doubling the tariff, and then the rate.")
+
+
+def one_cap(answer: object) -> Verdict:
+    """An operating point that suits both phases."""
+    settings, tdp = as_settings(answer, ("cap", "clock")), load_system("maia300")["power.tdp"]
+    pairs = [(capped(phase, tdp), capped(phase, **settings)) for phase in ("decode", "prefill")]
+    gain = min(new.tokens_per_s_per_mw / old.tokens_per_s_per_mw for old, new in pairs)
+    slower = max(new.time / old.time for old, new in pairs) - 1
+    times = " and ".join(show(new.time, "s") for _, new in pairs)
+    message = (
+        f"Decode and prefill take {times}: up to {slower:.1%} longer, for {gain:.2f} times the tokens per megawatt."
+    )
+    fault = " That is too slow." if slower > SLOWER else " Too few." if gain < GAIN else ""
+    return Verdict(not fault, message + fault)
+
+
+def counted_fairly(answer: object) -> Verdict:
+    """Output tokens a second for each megawatt provisioned."""
+    maia = load_system("maia300")
+    racks, packages = (CHIPS * maia[key] / 1e6 for key in ("rack.power_per_chip", "power.tdp"))
+    slips = {
+        "That is the claim.": (MADE + READ) / packages,
+        "That leaves out the prefill chips.": MADE / racks,
+        "That still divides by the TDP.": MADE / packages / 2,
+        "That counts the right tokens, but only the TDP of the decoding chips.": MADE / packages,
+        "That still counts the prompts' tokens.": (MADE + READ) / racks / 2,
+    }
+    return judge_number(answer, MADE / racks / 2, 0.02, slips, "Ask which tokens, which chips and which watts.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "12.1": in_a_site,
+    "12.2": flow,
+    "12.3": per_million,
+    "12.4": one_cap,
+    "12.5": counted_fairly,
+}

@@ -1,0 +1,87 @@
+"""The checkers of chapter 11."""
+
+from collections.abc import Callable
+
+from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.course.explorers.serving import llama
+from maialab.course.loads import percentile_chart
+from maialab.serving import Target, Workload, serve
+
+# The briefs.
+RATE, FIRST, LATER, TOKENS = 12, 0.5, 0.025, 301
+FIXED, EACH, READING, OUTPUT = 9e-3, 0.05e-3, 30e-3, 200
+CACHED, LIMIT, CLAIMED = 0.8, 30e-3, 10e-3
+MIXED, SHARE = Workload(3000, 60, spread=1.1), 0.98
+
+
+def in_flight(answer: object) -> Verdict:
+    """Little's law."""
+    stay = FIRST + (TOKENS - 1) * LATER
+    slips = {
+        "That leaves out the time to the first token.": RATE * (stay - FIRST),
+        "That is the seconds that one request stays. How many arrive meanwhile?": stay,
+        "That counts only those that have no token yet.": RATE * FIRST,
+    }
+    return judge_number(answer, RATE * stay, 0.01, slips, "The law needs nothing else, not even the scheduler.")
+
+
+def with_a_cache(answer: object) -> Verdict:
+    """The highest rate within a time per token, when most of each prompt is cached."""
+    load, decoding = 1 - FIXED / LIMIT, OUTPUT * EACH
+    work = (1 - CACHED) * READING + decoding
+    slips = {
+        "That is the rate with no cache.": load / (READING + decoding),
+        "At that rate the time per token grows without limit. What load does the target allow?": 1 / work,
+        "The cache saves reading, and saves no decoding.": load / ((1 - CACHED) * (READING + decoding)),
+        "That reads the cached part, and skips the rest.": load / (CACHED * READING + decoding),
+        "The target allows a load of one less the ratio of the two times.": (1 - load) / work,
+    }
+    return judge_number(answer, load / work, 0.01, slips, "Decoding is now most of a request's work.")
+
+
+def _speedup(guesses: int, acceptance: float, cost: float) -> float:
+    return sum(acceptance**n for n in range(guesses + 1)) / (1 + guesses * cost)
+
+
+def speedup(answer: object) -> Verdict:
+    """What speculation gains while checking is free."""
+    cases = [
+        ({"guesses": 1, "acceptance": 0.5, "cost": 0.0}, "A step always makes one token, and a right guess adds one."),
+        ({"guesses": 3, "acceptance": 0.5, "cost": 0.0}, "A guess counts only if those before it were right."),
+        ({"guesses": 4, "acceptance": 0.8, "cost": 0.1}, "Each guess takes time, right or wrong."),
+        ({"guesses": 2, "acceptance": 1.0, "cost": 0.25}, "Every guess is right."),
+    ]
+    return judge_function(answer, _speedup, cases, "Now find the best number of guesses for your own figures.")
+
+
+def scheduler(answer: object) -> Verdict:
+    """Settings that keep nearly all of some mixed traffic on target."""
+    service, target = llama().replace(**as_settings(answer, ("chunk", "max_batch"))), Target()
+    report = serve(service, MIXED.traffic(600, rate=4))
+    late, slow = (report.ttft > target.ttft).mean(), (report.tpot > target.tpot).mean()
+    worse = "for their first token" if late > slow else "per token"
+    met = report.attainment(target)
+    message = f"{met:.1%} are on target." + f" Most of the others take too long {worse}." * (met < SHARE)
+    return Verdict(met >= SHARE, message, percentile_chart({"": report}, "ttft" if late > slow else "tpot"))
+
+
+def both_at_once(answer: object) -> Verdict:
+    """Output tokens a second at the speed that a vendor quotes."""
+    most = 1 / (READING + OUTPUT * EACH)
+    right = (1 - FIXED / CLAIMED) * most
+    slips = {
+        "That is requests a second. Give output tokens.": right,
+        "That is the limit at which the time per token grows without limit.": most * OUTPUT,
+        "That leaves out the reading of the prompts.": (1 - FIXED / CLAIMED) / EACH,
+        "That is one user's speed.": 1 / CLAIMED,
+    }
+    return judge_number(answer, right * OUTPUT, 0.02, slips, "Both figures are true, and never at the same time.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "11.1": in_flight,
+    "11.2": with_a_cache,
+    "11.3": speedup,
+    "11.4": scheduler,
+    "11.5": both_at_once,
+}

@@ -1,0 +1,96 @@
+"""The explorers of chapter 12."""
+
+from functools import cache
+
+import numpy as np
+
+from maialab import units
+from maialab.course.charts import Axis, Bars, Lines, Series
+from maialab.course.explorer import Explorer, View, choice, linear, logarithmic
+from maialab.course.explorers.serving import llama
+from maialab.hardware import load_system
+from maialab.inference import Step, decode_step, prefill
+from maialab.rack import Cost, Rating, at_point
+from maialab.serving import WORKLOADS, Pool, Target
+
+CAPS = np.arange(250.0, 951, 10)
+TARGETS = dict.fromkeys(WORKLOADS, Target()) | {"summarisation": Target("60 s", "1 s")}  # type: ignore[arg-type]
+
+
+def capped(phase: str, cap: object, clock: object = 1.0, software: str = "typical") -> Step:
+    """A decode step for 64 requests, or one prompt, of 4,096 tokens on one Maia 300 at an operating point."""
+    system, options = at_point("maia300", cap=cap, clock=clock), llama().options | {"software": software}
+    if phase == "decode":
+        return decode_step(llama().model, system, 64, 4096, **options)
+    return prefill(llama().model, system, 1, 4096, **options)
+
+
+def operating_point(phase: str, software: str, cap: int, clock: int) -> View:
+    """Tokens per megawatt against the cap, relative to a chip that is left alone."""
+    tdp = load_system("maia300")["power.tdp"]
+    usual, chosen = capped(phase, tdp, 1.0, software), capped(phase, cap, clock / 100, software)
+    series = [
+        Series(name, CAPS, capped(phase, CAPS, speed, software).tokens_per_s_per_mw / usual.tokens_per_s_per_mw, style)
+        for name, speed, style in (("At this clock", clock / 100, "line"), ("At the full clock", 1.0, "dashed"))
+    ]
+    gain = chosen.tokens_per_s_per_mw / usual.tokens_per_s_per_mw
+    readout = {
+        "Tokens per megawatt†": f"{gain:.2f}×",
+        "Tokens per chip†": f"{usual.time / chosen.time:.2f}×",
+        "A package draws†": units.show(chosen.power_per_chip, "W"),
+        "A rack is provisioned with†": units.show(chosen.system["rack.power"], "W"),
+    }
+    axes = Axis("Cap on a package (W)"), Axis("Tokens per megawatt, relative", limits=(0, 1.8))
+    note = "Llama-3.1-70B in FP8 on one Maia 300: 64 requests decoding, or one prompt, of 4,096 tokens."
+    return View(Lines(*axes, [*series, Series("", cap, gain, "points", "red")]), readout, note)
+
+
+@cache
+def rated(kind: str) -> Rating:
+    """A kind of traffic on pairs of Maia 300s."""
+    return Rating.of(llama().replace(pool=Pool(tp=2)), kind, TARGETS[kind])
+
+
+def price(kind: str, accelerator: int, electricity: int, life: int, utilisation: int) -> View:
+    """The parts of the cost of a million tokens."""
+    prices = {"price.accelerator": 1e3 * accelerator, "price.electricity": electricity / 100}
+    system, share = load_system("maia300").replace(prices | {"price.life": life * units.YEAR}), utilisation / 100
+    idle, rate = system["power.tdp"] * system["power.idle_share"], share * rated(kind).tokens_per_s[0]
+    cost = Cost.of(system, 1, idle + share * (rated(kind).watts[0] - idle))
+    cents = [float(1e8 * dollars / rate) for dollars in cost.parts.values()]
+    readout = {
+        "A million tokens†": units.show(float(cost.per_million(rate)), "USD", 2),
+        "A chip for an hour†": units.show(float(cost.per_hour), "USD"),
+        "Electricity's share†": f"{cents[-1] / sum(cents):.0%}",
+    }
+    chart = Bars(Axis("Cents for a million output tokens"), [name.capitalize() for name in cost.parts], {"": cents})
+    return View(
+        chart, readout, "Llama-3.1-70B in FP8 on Maia 300, under an even load. No price here is a published one."
+    )
+
+
+EXPLORERS = [
+    Explorer(
+        "operating-point",
+        "Tokens per megawatt against a cap on power. They rise as the cap falls, until it reaches what the chip draws.",
+        [
+            choice("phase", "Work", {"decode": "decode", "prefill": "prefill"}, "decode"),
+            choice("software", "Software", {"ideal": "ideal", "typical": "typical"}, default="typical"),
+            linear("cap", "Cap", 250, 950, 50, default=950, unit=" W"),
+            linear("clock", "Clock", 50, 100, 10, default=100, unit="%"),
+        ],
+        operating_point,
+    ),
+    Explorer(
+        "price",
+        "Bars for the parts of a token's cost. The accelerators are the largest, and electricity is among the least.",
+        [
+            choice("kind", "Traffic", {name: name for name in WORKLOADS}, "reasoning"),
+            linear("accelerator", "Accelerator, in thousands of dollars", 5, 50, 5, default=25),
+            logarithmic("electricity", "Cents a kilowatt-hour", 2, 64, default=8),
+            linear("life", "Life", 2, 8, 1, default=5, unit=" years"),
+            linear("utilisation", "Mean demand over the peak", 20, 100, 10, default=100, unit="%"),
+        ],
+        price,
+    ),
+]
