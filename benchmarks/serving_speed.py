@@ -32,9 +32,12 @@ def main() -> None:
     """Print the times, the memory and the table's error."""
     work = Workload(PROMPT, OUTPUT, spread=0.3)
     print(f"{'Requests':>24}{'CPU-s':>8}{'µs each':>9}{'Steps':>9}{'In flight':>11}")
-    cases = [(count, "closed loop", {"users": USERS}) for count in (25_000, 50_000, 100_000)]
+    cases: list[tuple[int, str, dict[str, float]]] = [
+        (count, "closed loop", {"users": USERS}) for count in (25_000, 50_000, 100_000)
+    ]
     rate = serve(SERVICE, work.traffic(3000, users=USERS)).sustained / OUTPUT
-    for count, title, loop in [*cases, (100_000, "open loop", {"rate": rate})]:
+    cases.append((100_000, "open loop", {"rate": rate}))
+    for count, title, loop in cases:
         traffic, start = work.traffic(count, **loop), time.process_time()
         report = serve(SERVICE, traffic)
         seconds, flying = time.process_time() - start, report.occupancy.running.mean()

@@ -105,10 +105,15 @@ class Power:
         standing = {"accelerators": self.system.figure("power.tdp").standing, "remainder": "the rest"}
         assumed = "assumed" if self.squeeze == 1 else f"assumed, and cut to {self.squeeze:.0%} to fit"
         rows = [
-            [PARTS[name], units.show(watts, "W"), f"{watts / self.provisioned:.0%}", standing.get(name, assumed)]
+            [PARTS[name], units.show(float(watts), "W"), f"{watts / self.provisioned:.0%}", standing.get(name, assumed)]
             for name, watts in self.parts.items()
         ]
-        total = ["Provisioned", units.show(self.provisioned, "W"), "100%", self.system.figure("rack.power").standing]
+        total = [
+            "Provisioned",
+            units.show(float(self.provisioned), "W"),
+            "100%",
+            self.system.figure("rack.power").standing,
+        ]
         return Table(["Part", "Power", "Share", "Status"], [*rows, total])
 
     def __repr__(self) -> str:

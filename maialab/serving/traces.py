@@ -97,7 +97,7 @@ def _traffic(sheet: sheets.Sheet, unit: str | None, noun: str) -> Traffic:
         column: [row.cells.get(column) for row in rows] if column in sheet.columns else None  # type: ignore[misc]
         for column in ("session", "model")
     }
-    traffic = Traffic.of(arrivals, prompts, outputs, prefix=prefixes, pause=pauses, **labels)  # type: ignore[arg-type]
+    traffic = Traffic.of(arrivals, prompts, outputs, prefix=prefixes, pause=pauses, **labels)
     if np.nansum(pauses) and traffic.following.max() < 0:
         notes.append("no session has a second turn, so the pauses have no effect.")
     return replace(traffic, notes=tuple(notes))

@@ -19,7 +19,7 @@ TARGETS = dict.fromkeys(WORKLOADS, Target()) | {"summarisation": Target("60 s", 
 
 def capped(phase: str, cap: object, clock: object = 1.0, software: str = "typical") -> Step:
     """A decode step for 64 requests, or one prompt, of 4,096 tokens on one Maia 300 at an operating point."""
-    system, options = at_point("maia300", cap=cap, clock=clock), llama().options | {"software": software}
+    system, options = at_point("maia300", cap=cap, clock=clock), llama().replace(software=software).options
     if phase == "decode":
         return decode_step(llama().model, system, 64, 4096, **options)
     return prefill(llama().model, system, 1, 4096, **options)

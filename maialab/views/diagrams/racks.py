@@ -34,14 +34,13 @@ def elevations(racks: Sequence[Power]) -> Diagram:
             diagram.arrow((left + 12 + 5 * (feed - (feeds - 1) / 2), top - 5), (left + 12, top - 0.6))
         dagger = {key: "†" * system.figure(key).uncertain for key in ("rack.feeds", "rack.busbar")}
         trays = [index for index, kind in enumerate(slots) if kind == "tray"]
+        amperes = number(round(float(rack.current), -2))
         labels = {
             -2.0: f"{feeds} feeds{dagger['rack.feeds']}",
             1.0: f"{slots.count('shelf')} power shelves†",
             trays[4]: f"{len(trays)} trays, each with\n{size} accelerators\nand a host",
             slots.index("switch") + slots.count("switch") / 2: f"{slots.count('switch')} switch trays",
-            trays[
-                -4
-            ]: f"Busbar: {show(system['rack.busbar'], 'V')}{dagger['rack.busbar']},\n{number(round(rack.current, -2))} A†",
+            trays[-4]: f"Busbar: {show(system['rack.busbar'], 'V')}{dagger['rack.busbar']},\n{amperes} A†",
         }
         for slot, label in labels.items():
             diagram.text(left + 25.5, top + slot * _PITCH, label, "left", size=9.5)
