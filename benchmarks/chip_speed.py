@@ -20,7 +20,7 @@ from maialab.chip.patterns import attend, gemm, multiply
 from maialab.chip.rings import handover
 from maialab.workloads.blocks import Attention, FeedForward
 
-ROUNDS = 7
+ROUNDS = 3
 
 
 def decoder_layer(system: str = "maia300", tp: int = 8, batch: int = 32, context: int = 8192) -> chip.Program:

@@ -190,7 +190,7 @@ def _check_placement(placement: Placement, system: System, inputs: Inputs) -> No
     if (built_for := placement.topology.system).name != system.name:
         raise InputError(f"The placement is on a fabric of {built_for.title}, and the step on {system.title}.")
     for key, value in system.values.items():
-        if key.startswith("fabric.") and not np.array_equal(value, placement.topology.values.get(key)):
+        if key.startswith("fabric.") and not np.array_equal(value, placement.topology.values.get(key, np.nan)):
             raise InputError(f"The placement's topology has another {key}. Build it from this system.")
     if any(isinstance(inputs[name], np.ndarray) for name in DEGREES):
         raise InputError("With a placement, each parallel degree is one number.")
