@@ -14,6 +14,7 @@ parts:
       - file: chapters/05-tiles-and-the-memory-hierarchy
       - file: chapters/06-dma-semaphores-and-the-noc
       - file: chapters/07-chiplets-and-numa
+      - file: chapters/08-from-pytorch-to-the-tile
   - caption: Between chips
     chapters:
       - file: chapters/09-the-fabric

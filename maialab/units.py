@@ -171,6 +171,8 @@ def check_range(value: Real, least: float, most: float, *, whole: bool = False, 
         kind = "a whole number from" if whole else "from"
         got = f"{wrong[0]:.15g} {unit}".strip()
         hint = " A bare number is in the base unit, so give its unit." if unit and wrong[0] > 0 else ""
+        if not unit and most == 1 and 1 < wrong[0] <= 100:
+            hint = f" For a percentage, write {got}%."
         raise InputError(f"must be {kind} {show(least, unit, 9)} to {show(most, unit, 9)}, not {got}.{hint}")
 
 

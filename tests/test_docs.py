@@ -7,6 +7,8 @@ import pytest
 
 import maialab
 from maialab.cli import main
+from maialab.compiler import OPTIMISATIONS, PASSES
+from maialab.compiler.aten import ELEMENTWISE
 from maialab.hardware.software import CONSTANTS
 from maialab.inference import BOTTLENECKS, BREAKDOWN, REASONS, Step
 from maialab.workloads.families import FAMILIES
@@ -32,7 +34,7 @@ def test_commands(command, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code[:25])
 def test_python(code):
     exec(code, names := {})
-    assert {"step", "prose", "q", "run"} & set(names)
+    assert {"step", "prose", "q", "run", "report", "hall"} & set(names)
 
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: text[:20])
@@ -46,6 +48,7 @@ def test_toml(text, write):
     ("page", "names"),
     [
         ("model.md", [*Step.FIELDS, *BREAKDOWN, *BOTTLENECKS, *filter(None, REASONS)]),
+        ("compiler.md", [*PASSES[:2], *PASSES[3:], *OPTIMISATIONS, *ELEMENTWISE]),
         ("files.md", [*FAMILIES, *CONSTANTS]),
         ("formats.md", [*maialab.formats.FORMATS, *maialab.formats.SCALE_RULES]),
     ],

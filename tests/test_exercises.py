@@ -6,6 +6,7 @@ import math
 import pytest
 
 from maialab import chip
+from maialab.compiler import language as tl
 from maialab.course.exercises import CHECKERS, check
 from maialab.course.exercises.dataflow import broadcast, pair, workshop
 from tests import toys
@@ -80,6 +81,13 @@ def water(capacity, wants, passes=9):
     return min(level, max(wants))
 
 
+def row_softmax(out, x, shift=1):
+    (rows,) = tl.grid(m=tl.by(x.shape[0], 1))
+    block = tl.load(x[rows])
+    shares = tl.exp(block - shift * tl.row_max(block))
+    tl.store(out[rows], shares / tl.row_sum(shares))
+
+
 RIGHT = {
     "9.1": 3072,
     "9.2": 25,
@@ -91,6 +99,11 @@ RIGHT = {
     "10.3": doubling([2, 0, 1]),
     "10.4": [4, 5, 6, 7, 20, 21, 22, 23, 52, 53, 54, 55],
     "10.5": 9.1,
+    "8.1": 354_304,
+    "8.2": 67,
+    "8.3": row_softmax,
+    "8.4": {"n": 384, "k": 512},
+    "8.5": 1.9,
     "11.1": 96,
     "11.2": 43.75,
     "11.3": lambda guesses, acceptance, cost: sum(acceptance**n for n in range(guesses + 1)) / (1 + guesses * cost),
@@ -172,6 +185,19 @@ WRONG = [
     ("10.4", [2, 3, 4, 5, 6, 7, 9, 20, 21, 22, 23, 50], "on the network"),
     ("10.4", list(range(12)), "another job"),
     ("10.5", 50, "the claim"),
+    ("8.1", 185_344, "not two"),
+    ("8.1", 344_064, "scales"),
+    ("8.2", 75, "How many waves"),
+    ("8.2", 100, "Maia 300"),
+    ("8.3", lambda out, x: tl.store(out, tl.exp(tl.load(x))), "some of the rows"),
+    ("8.3", lambda out, x: row_softmax(out, x, shift=0), "overflows"),
+    ("8.3", lambda out, x: tl.store(out[box := tl.grid(m=203, n=4000)], tl.exp(tl.load(x[box]))), "whole rows"),
+    ("8.3", lambda out, x: out.missing, "AttributeError"),
+    ("8.4", {"n": 128, "k": 256}, "too long"),
+    ("8.4", {"n": 384, "k": 2048}, "too slow"),
+    ("8.4", {"n": 6144, "k": 4096}, "does not fit"),
+    ("8.5", 0.54, "Turn it over"),
+    ("8.5", 11.5, "arithmetic"),
     ("11.1", 90, "first token"),
     ("11.1", 8, "one request"),
     ("11.2", 17.5, "no cache"),

@@ -204,6 +204,19 @@ def test_the_whole_fleet_keeps_up_and_a_third_less_does_not(sized):
     assert not played(2 / 3).keeps_up(GOAL, 0.9)
 
 
+@pytest.mark.slow
+def test_a_fleet_for_agents_does_not_thrash_in_the_long_run():
+    agents = Workload(20_000, 40, turns=8, added=1500, pause=5, spread=0.6)
+    found = planning.fleet("llama-3.1-8b", "h100", agents, 1e5, chips=1)
+    report = serve(found.cell, agents.traffic(20_000, rate=found.report.traffic.rate, seed=3))
+    assert report.keeps_up(Target(), 0.85)
+
+
+def test_a_row_is_rated_at_its_own_operating_point():
+    full, capped = (Hall([Row(at_point(MAIA, cap=cap), 2, "1 MW")]).day(traffic(1)) for cap in (950, 300))
+    assert capped.tokens < 0.9 * full.tokens
+
+
 def test_a_fleet_counts_every_chip(sized):
     assert sized.chips == 8 * sized.racks >= sized.working_chips + 8 * sized.spare_trays
     assert sized.tokens_per_s_per_mw == pytest.approx(20e3 / (sized.racks * 10.2e-3))

@@ -102,6 +102,19 @@ def test_a_closed_loop_settles_at_the_closed_form(service):
     assert report.energy_per_token == pytest.approx(point.watts / point.tokens_per_s, rel=0.05)
 
 
+@pytest.mark.parametrize(("batch", "finds"), [(1, True), (6, False)])
+def test_the_closed_form_finds_prefixes_only_where_the_paused_caches_fit(batch, finds):
+    talk = TALK.replace(pause=2 if finds else 30, shared=0, prompt=500, added=100)
+    kept, dropped = (steady(s, Shape.of(talk, s), batch).tpot for s in (TIGHT, TIGHT.replace(pause="recompute")))
+    assert kept < dropped if finds else kept == dropped
+
+
+def test_a_run_that_is_short_beside_its_sessions_says_so():
+    short, long = (serve(SMALL, TALK.traffic(count, rate=4)).notes for count in (200, 2000))
+    assert short[0].startswith("Short run")
+    assert not long
+
+
 def test_and_at_the_one_that_is_checked_against_measurements():
     report = serve(SMALL, Workload(1000, 200, spread=0.1).traffic(2500, users=64))
     assert report.percentile("tpot", 50) == pytest.approx(

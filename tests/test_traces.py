@@ -119,6 +119,9 @@ def test_serve_finds_a_split_and_says_when_it_is_overloaded(run):
         (("--trace", "a.csv", "--prompt", 5), "Choose one"),
         (("--traffic", "chat", "--rate", 1, "--users", 1), "not both"),
         (("--traffic", "chat", "--tpot", 30), "30ms"),
+        (("--traffic", "chat", "--ttft", 500), "500ms"),
+        (("--traffic", "chat", "--memory", 90), "90%"),
+        (("--traffic", "reasoning", "--pause", 5), "--turns too"),
         (("--traffic", "chat", "--prefill-layout", "xp=2"), "degree"),
     ],
 )

@@ -3,7 +3,8 @@
 1. `machine` builds memories, engines and links from a system's figures; `noc` finds the way between them.
 2. `program` and `places` are the builder: `buffers` are allocated, and `instructions` wait on and signal semaphores.
 3. `simulator` plays the queues on SimPy, and `races` proves that no other timing would change the result.
-4. `profile` is the outcome. `patterns` holds ready-made programs. `pod` joins several chips.
+4. `profile` is the outcome, and `replay` repeats its arithmetic.
+5. `patterns` holds ready-made programs, and `pod` joins several chips.
 
 Beside it, `caches` models a cache for comparison, and `dies` the yield and cost of silicon.
 
@@ -23,6 +24,7 @@ from maialab.chip.places import Cluster, Tile
 from maialab.chip.pod import Pod
 from maialab.chip.profile import Run
 from maialab.chip.program import Program
+from maialab.chip.replay import Replay
 from maialab.chip.rings import Ring, handover, together
 
 __all__ = [
@@ -37,6 +39,7 @@ __all__ = [
     "Program",
     "ProgramError",
     "RaceError",
+    "Replay",
     "Ring",
     "Run",
     "Semaphore",

@@ -69,11 +69,12 @@ def transfer(
     *,
     transpose: bool,
     urgent: bool,
+    reshape: bool = False,
 ) -> Instruction:
     """The instruction for a copy. See `Tile.copy`."""
     machine, target = noc.machine, targets[0]
     parts, shape = _gathered(source, rows)
-    converts = _converts(machine, place, targets, source, shape[:: -1 if transpose else 1], transpose)
+    converts = _converts(machine, place, targets, source, shape[:: -1 if transpose else 1], transpose, reshape)
     read = source.nbytes * target.size / source.size
     # The reshaper is at the DMA's own tile, so the NoC carries the format of the other side.
     carried, own = (read, target.nbytes) if target.buffer.memory.place is place else (target.nbytes, read)
@@ -108,12 +109,34 @@ def transfer(
     )
 
 
+def scatter(noc: Noc, place: Place, target: View, source: View, rows: View) -> Instruction:
+    """The instruction for `Unit.scatter`. It is timed as a copy to the first rows, and may write any of them."""
+    if len(target.shape) < 2 or source.shape != (*rows.shape, *target.shape[1:]) or source.format is not target.format:
+        raise ProgramError(f"A scatter takes a row of {target}, in its format, for each of a list of row numbers.")
+    instruction = transfer(noc, place, [target[: rows.size]], source, None, transpose=False, urgent=False)
+    instruction.op, instruction.compute = "scatter", _scattered
+    instruction.reads, instruction.writes = (source, rows, target), (target,)
+    return instruction
+
+
+def _scattered(source: Array, rows: Array, before: Array) -> Sequence[Array]:
+    after = before.copy()
+    after[_row_numbers(rows, len(after))] = source
+    return (after,)
+
+
 def _converts(
-    machine: Machine, place: Place, targets: Sequence[View], source: View, shape: tuple[int, ...], transpose: bool
+    machine: Machine,
+    place: Place,
+    targets: Sequence[View],
+    source: View,
+    shape: tuple[int, ...],
+    transpose: bool,
+    reshape: bool,
 ) -> bool:
     """Whether a copy that delivers this shape needs the reshaper; an error if it cannot be made."""
     target = targets[0]
-    flattens = not transpose and 1 in (len(shape), len(target.shape))
+    flattens = reshape or (not transpose and 1 in (len(shape), len(target.shape)))
     fits = target.shape == shape or (flattens and target.size == math.prod(shape))
     if not fits or any((view.shape, view.format) != (target.shape, target.format) for view in targets[1:]):
         raise ProgramError(f"{source} gives {shape}, and {', '.join(f'{v} takes {v.shape}' for v in targets)}.")
@@ -143,7 +166,7 @@ def _gathered(source: View, rows: View | Sequence[int] | None) -> tuple[tuple[Vi
 
 def _row_numbers(rows: Array, count: int) -> Array:
     if not np.all((rows >= 0) & (rows < count) & (rows == np.floor(rows))):
-        raise OverflowedError(f"The row numbers of a gather must be whole, and from 0 to {count - 1:,}.")
+        raise OverflowedError(f"The row numbers of a gather or a scatter must be whole, and from 0 to {count - 1:,}.")
     return rows.astype(np.intp)
 
 

@@ -42,6 +42,11 @@ VECTOR_OPS: Mapping[str, VectorOp] = {
     "exp": VectorOp(1, 3, np.exp),
     "rsqrt": VectorOp(1, 2, lambda x: 1 / np.sqrt(x)),
     "silu": VectorOp(1, ACTIVATION_OPS, lambda x: x * (1 + np.tanh(x / 2)) / 2),
+    "tanh": VectorOp(1, ACTIVATION_OPS, np.tanh),
+    "gelu": VectorOp(1, 2 * ACTIVATION_OPS, lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2),
+    "equal": VectorOp(2, 1, lambda a, b: np.equal(a, b).astype(np.float32)),
+    "column": VectorOp(1, 1, lambda x: np.arange(x.shape[-1], dtype=np.float32)),
+    "row_argmax": VectorOp(1, 2, lambda x: x.argmax(axis=-1, keepdims=True).astype(np.float32)),
     "row_sum": VectorOp(1, 1, lambda x: x.sum(axis=-1, keepdims=True)),
     "row_max": VectorOp(1, 1, lambda x: x.max(axis=-1, keepdims=True)),
 }
@@ -98,9 +103,10 @@ class TensorUnit:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._rows, self._columns = (int(machine.values[f"tensor.{side}"]) for side in ("rows", "columns"))
-        self._price = lru_cache(maxsize=None)(self._priced)
+        self.price = lru_cache(maxsize=None)(self._priced)
 
     def _priced(self, left: Format, right: Format, m: int, n: int, k: int) -> tuple[float, float, float]:
+        """Seconds, padded operations and joules."""
         machine, rows, columns = self._machine, self._rows, self._columns
         for format in (left, right):
             if not machine.system.computes_in(format):
@@ -127,7 +133,7 @@ class TensorUnit:
         if out.format.name not in ACCUMULATORS:
             raise ProgramError(f"Sums are kept in {', '.join(ACCUMULATORS)}, and {out} is in {out.format.name}.")
         (m, k), n, machine = a.shape, b.shape[0], self._machine
-        seconds, padded, joules = self._price(a.format, b.format, m, n, k)
+        seconds, padded, joules = self.price(a.format, b.format, m, n, k)
         # Each block of sums streams its rows of both operands again.
         passes = ((a, -(-n // self._columns)), (b, -(-m // self._rows)), (out, 1 + accumulate))
         return Instruction(

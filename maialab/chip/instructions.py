@@ -137,5 +137,12 @@ class Instruction:
         )
         return f"{self.op} {targets}{' ← ' * bool(inputs)}{sources}".strip()
 
+    @property
+    def listed(self) -> str:
+        """That, with its number, its queue, its waits and its signals."""
+        waits = "".join(f"; after {semaphore.name} reaches {total}" for semaphore, total in self.waits)
+        signals = "".join(f"; then {semaphore.name} += {step}" for semaphore, step in self.signals)
+        return f"#{self.number} {self.queue.name}: {self.text}{waits}{signals}"
+
     def __repr__(self) -> str:
         return f"#{self.number} ({self.queue.name}: {self.text})" if hasattr(self, "queue") else self.text

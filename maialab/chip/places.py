@@ -42,6 +42,7 @@ class Unit:
         *,
         rows: View | Sequence[int] | None = None,
         transpose: bool = False,
+        reshape: bool = False,
         urgent: bool = False,
         **order: Unpack[Order],
     ) -> Instruction:
@@ -50,15 +51,25 @@ class Unit:
         Args:
             target: A view of the source's shape, or a flat one of its size. Several make a multicast.
             rows: Gather these rows of the source: a list, or a buffer that holds their numbers when the copy starts.
+            reshape: Let the target have any shape of the same size.
             urgent: Go ahead of other traffic on every link.
         """
-        targets = list(target) if isinstance(target, list | tuple) else [target]
+        targets: list[View] = list(target) if isinstance(target, list | tuple) else [target]  # type: ignore[list-item]
         self._check([*targets, source] if targets else [None])
         if isinstance(rows, View):
             self._check([rows], own=True)
-        engine = dma.engine_for(self.place, targets, source)  # type: ignore[arg-type]
-        copy = dma.transfer(self.program.noc, self.place, targets, source, rows, transpose=transpose, urgent=urgent)  # type: ignore[arg-type]
+        engine = dma.engine_for(self.place, targets, source)
+        copy = dma.transfer(
+            self.program.noc, self.place, targets, source, rows, transpose=transpose, urgent=urgent, reshape=reshape
+        )
         return self._issue(engine, copy, **order)
+
+    def scatter(self, target: View, source: View, rows: View, **order: Unpack[Order]) -> Instruction:
+        """Copy each row of the source to the row of the target whose number `rows` holds when the copy starts."""
+        self._check([target, source])
+        self._check([rows], own=True)
+        engine = dma.engine_for(self.place, [target], source)
+        return self._issue(engine, dma.scatter(self.program.noc, self.place, target, source, rows), **order)
 
     def sync(self, engine: str, **order: Unpack[Order]) -> Instruction:
         """An instruction that only waits and signals."""

@@ -30,6 +30,7 @@ from maialab.chip.noc import NETWORK, Link, Route
 from maialab.chip.places import Order, Unit
 from maialab.chip.profile import Run
 from maialab.chip.program import Program, play
+from maialab.chip.values import Given
 from maialab.errors import InputError, quoted
 from maialab.fabric import Topology
 from maialab.fabric.algorithms import checked_group
@@ -105,6 +106,7 @@ class Member(Program):
         *,
         rows: View | Sequence[int] | None = None,
         transpose: bool = False,
+        reshape: bool = False,
         urgent: bool = False,
         **order: Unpack[Order],
     ) -> Instruction:
@@ -112,12 +114,14 @@ class Member(Program):
         memory = target.buffer.memory if isinstance(target, View) else None
         peer = next((chip for chip in self.pod.chips if chip is not self and memory in chip.memories), None)
         if peer is None or not isinstance(target, View):
-            return super().copy(target, source, rows=rows, transpose=transpose, urgent=urgent, **order)
+            return super().copy(target, source, rows=rows, transpose=transpose, reshape=reshape, urgent=urgent, **order)
         self._check([source])
         peer._check([target])
         if rows is not None or not {view.buffer.memory.level for view in (source, target)} <= {"csram", "hbm"}:
             raise ProgramError("Network DMA copies from a CSRAM or HBM to another chip's, and does not gather.")
-        copy = dma.transfer(self.noc, self.place, [target], source, None, transpose=transpose, urgent=urgent)
+        copy = dma.transfer(
+            self.noc, self.place, [target], source, None, transpose=transpose, reshape=reshape, urgent=urgent
+        )
         copy.legs = tuple(
             (self._join(self.noc.route(start, (NETWORK,)), peer, peer.noc.route(NETWORK, ends)), source.nbytes * a * b)
             for (start,), a in dma.ends_of(self.noc, source, self.place, writing=False)
@@ -158,7 +162,7 @@ class Member(Program):
             self._joined[out, back] = Route(shares, costs, float(latency), max(cost for _, cost in costs))
         return self._joined[out, back]
 
-    def run(self, /, check: bool = True, **inputs: npt.ArrayLike) -> Run:
+    def run(self, /, check: bool = True, **inputs: Given) -> Run:
         """Refused: a pod's chips run together."""
         raise ProgramError("This program is one chip of a pod. Call the pod's `run`.")
 

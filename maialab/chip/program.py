@@ -21,8 +21,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 
-import numpy.typing as npt
-
 from maialab import names, units
 from maialab.chip import engines, placement, races, simulator, values
 from maialab.chip.buffers import PLACEMENTS, Buffer, Memory
@@ -160,7 +158,7 @@ class Program(Unit):
         for unit, engine, _ in everyone:
             unit.sync(engine, wait=passed)
 
-    def run(self, /, check: bool = True, **inputs: npt.ArrayLike) -> Run:
+    def run(self, /, check: bool = True, **inputs: values.Given) -> Run:
         """Simulate the program. With an array for each input it computes the outputs too; with none, only times.
 
         A deadlock, a race and a read of unwritten data are errors. `run(check=False, ...)` skips the last two checks,
@@ -170,13 +168,7 @@ class Program(Unit):
 
     def listing(self, most: int = 40) -> str:
         """The first instructions as text, with their waits and signals."""
-        lines = []
-        for instruction in self.instructions[:most]:
-            waits = "".join(f"; after {semaphore.name} reaches {total}" for semaphore, total in instruction.waits)
-            signals = "".join(f"; then {semaphore.name} += {step}" for semaphore, step in instruction.signals)
-            lines.append(
-                names.printable(f"#{instruction.number} {instruction.queue.name}: {instruction.text}{waits}{signals}")
-            )
+        lines = [names.printable(instruction.listed) for instruction in self.instructions[:most]]
         rest = len(self.instructions) - most
         return "\n".join(lines + [f"and {rest:,} more"] * (rest > 0))
 
@@ -184,19 +176,19 @@ class Program(Unit):
         return f"<Program for {self.machine.system.title!r}: {units.count(len(self.instructions), 'instruction')}>"
 
 
-def play(
-    chips: Sequence[Program], named: Mapping[str, Buffer], inputs: Mapping[str, npt.ArrayLike], check: bool
-) -> Run:
+def play(chips: Sequence[Program], named: Mapping[str, Buffer], inputs: Mapping[str, values.Given], check: bool) -> Run:
     """Run the programs of one or more chips, which share their instructions and semaphores."""
     if not isinstance(check, bool):
         raise ProgramError("Give the inputs by name, as in run(x=array) or run(**arrays).")
     first, arrays = chips[0], values.checked(named, inputs)
+    if inputs:
+        values.require_all(named, arrays)
     queues = [queue for chip in chips for unit in chip.units for queue in unit.queues.values() if queue.instructions]
     with without_collection():
         record = simulator.simulate(first.noc, queues, first.semaphores, len(first.instructions))
         if check:
             races.check(queues, first.semaphores, record.order, first.written)
     computes = bool(inputs) or not any(buffer.is_input for buffer in named.values())
-    outputs = values.execute(record.order, arrays, named) if computes else None
+    outputs = values.Arithmetic(record.order, named).run(arrays) if computes else None
     empty = frozenset(name for name, buffer in named.items() if not buffer.is_input and buffer not in first.written)
     return Run(first.noc, tuple(first.instructions), record, outputs, empty, len(chips))

@@ -110,9 +110,9 @@ class _Simulation:
         arrivals: dict[Buffer, float] = {}
         for instruction in queue.instructions:
             ready, holder = instruction.issued, None
-            # A copy cannot read what an earlier one on this queue is still filling.
+            # A copy cannot read what an earlier one on this queue is still filling, but a scatter need not wait.
             for view in instruction.reads if arrivals else ():
-                if view.buffer in arrivals:
+                if view.buffer in arrivals and view not in instruction.writes:
                     ready = max(ready, arrivals[view.buffer])
             if ready < now:
                 ready = now

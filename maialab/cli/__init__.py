@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import maialab
-from maialab.cli import catalogs, collective, fleet, gemm, measurements, plan, quantize, serve, step, sweep
+from maialab.cli import catalogs, collective, fleet, gemm, measurements, plan, quantize, run, serve, step, sweep
 from maialab.errors import InputError
 from maialab.names import printable
 
@@ -16,7 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     *(step.decode, step.prefill, sweep.sweep, plan.plan, serve.serve, fleet.fleet),
     *(measurements.validate, measurements.calibrate),
-    *(gemm.gemm, collective.collective, quantize.quantize, catalogs.systems, catalogs.models),
+    *(gemm.gemm, run.run, collective.collective, quantize.quantize, catalogs.systems, catalogs.models),
 ):
     app.command()(command)
 

@@ -92,6 +92,8 @@ def _print(found: Fleet, doubt: FleetUncertainty) -> None:
         for name, title in shown.items()
     ]
     output.table(["80% interval", "Low", "Median", "High", "Depends most on"], rows, numbers=(1, 2, 3))
+    if doubt.interval("chips").median > 1.1 * found.chips:
+        output.aside("The ranges lie mostly on the slow side of the stated figures. Budget on the median or above.")
     if doubt.meets < 0.995:
         output.aside(f"In {1 - doubt.meets:.0%} of the draws this layout misses the target. They are left out.")
     parts, total = found.cost.parts, float(found.cost.per_hour)

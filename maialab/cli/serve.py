@@ -25,7 +25,7 @@ def serve(
     options: TrafficOptions,
     rate: Annotated[Text, option("Traffic", "X", "Sessions that start in a second: an open loop.")] = None,
     users: Annotated[Text, option("Traffic", "N", f"Sessions at once: a closed loop. Default: {_USERS}.")] = None,
-    requests: Annotated[Text, option("Traffic", "N", "Requests to make up. Default: 2,000.")] = None,
+    requests: Annotated[Text, option("Traffic", "N", "Requests to make up. Default: 2,000 to 20,000.")] = None,
     seed: Annotated[str, option("Traffic", "N", "For the random choices.")] = "0",
     replicas: Annotated[str, option("Layout", "N", "Copies of the model.")] = "1",
     tp: Annotated[str, option("Layout", "N", "Chips that share each layer.")] = "1",
@@ -81,7 +81,7 @@ def serve(
         output.table(["80% interval", "First token, 90%", "Per token, 90%", "Goodput"], rows, numbers=(1, 2, 3))
     output.say()
     for note in record["notes"]:
-        output.say(note, "bold red" if note.startswith(("Overloaded", "Rejected")) else "dim")
+        output.say(note, "bold red" if note.startswith(("Overloaded", "Rejected", "Short")) else "dim")
     if plot:
         output.say(f"Wrote {plot}")
 
@@ -94,7 +94,12 @@ def _traffic(source: Traffic | Workload, rate: Text, users: Text, requests: Text
     if rate is not None and users is not None:
         raise InputError("Give --rate for an open loop or --users for a closed one, and not both.")
     if isinstance(source, Workload):
-        return source.traffic(requests or 2000, rate=rate, users=None if rate else users or _USERS, seed=seed)
+        # Long enough for about six sessions to end one after another, so that the service fills.
+        lifetime = source.turns * (source.pause + source.output * Target().tpot)
+        enough = round(6 * source.turns * (rate_of("rate", rate) * lifetime if rate else 1), -3)
+        return source.traffic(
+            requests or min(max(enough, 2000), 20_000), rate=rate, users=None if rate else users or _USERS, seed=seed
+        )
     if requests is not None:
         raise InputError("--requests is for traffic that is made up. A trace is played whole.")
     if rate is None:
@@ -124,12 +129,12 @@ def _print(report: Report, record: dict[str, Any], target: Target) -> None:
     rows = [["Completed", f"{report.completed:,}", f"in {show(report.duration, 's')}; {report.rejected:,} rejected"]]
     if report.completed:
         limits = f"{show(target.ttft, 's')} to the first token and {show(target.tpot, 's')} per token"
+        whole = number(report.tokens_per_s)
         rows += [
             ["Output tokens", f"{report.output_tokens:,}", f"for {record['input_tokens']:,} in prompts"],
-            ["Throughput", number(report.tokens_per_s), "output tokens/s over the whole run"],
+            ["Throughput", number(report.sustained), f"output tokens/s sustained; {whole} with the start and the tail"],
             ["Goodput", number(report.goodput(target)), f"{report.attainment(target):.1%} of requests within {limits}"],
-            ["Sustained", number(report.sustained), "output tokens/s, without the run's start and tail"],
-            ["Per megawatt", number(report.tokens_per_s_per_mw), f"of those, counting {count(report.chips, 'chip')}"],
+            ["Per megawatt", number(report.tokens_per_s_per_mw), f"tokens/s, counting {count(report.chips, 'chip')}"],
             ["Energy per token", show(report.energy_per_token, "J"), "in the packages, with the prompt's share"],
             ["Prefix hits", f"{report.hit_rate:.1%}", "of the prompt tokens"],
             ["Pre-emptions", f"{record['preemptions']:,}", ""],

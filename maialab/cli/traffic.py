@@ -67,6 +67,8 @@ class TrafficOptions:
 
     def target(self) -> Target:
         """The latency target."""
+        if self.ttft.strip().isdecimal() and int(self.ttft) >= 100:
+            raise InputError(f"--ttft {self.ttft} would be in seconds. Give its unit, as in {self.ttft}ms.")
         return Target(self.ttft, per_token(self.tpot))  # type: ignore[arg-type]
 
     def source(self) -> Traffic | Workload:
@@ -78,8 +80,9 @@ class TrafficOptions:
             return load_trace(self.trace, time_unit=self.time_unit, model=self.only_model)
         if self.time_unit or self.only_model:
             raise InputError("--time-unit and --only-model are for a --trace.")
-        if self.traffic is not None:
-            return load_workload(self.traffic).replace(**figures)
-        if not {"prompt", "output"} <= figures.keys():
+        if self.traffic is None and not {"prompt", "output"} <= figures.keys():
             raise InputError("Say what to serve: --trace FILE, --traffic chat, or --prompt N with --output N.")
-        return Workload(**figures)
+        workload = Workload(**figures) if self.traffic is None else load_workload(self.traffic).replace(**figures)
+        if workload.turns == 1 and (between := [name for name in ("added", "pause") if name in figures]):
+            raise InputError(f"--{between[0]} is for what happens between turns. Give --turns too.")
+        return workload

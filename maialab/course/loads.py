@@ -34,7 +34,7 @@ def memory_chart(report: Report) -> Lines:
     seen = report.occupancy
     series = [
         Series("Held by requests", seen.time, 100 * seen.held, color="orange"),
-        Series("With paused sessions' caches", seen.time, 100 * (seen.held + seen.cached), color="grey"),
+        Series("With what earlier turns left", seen.time, 100 * (seen.held + seen.cached), color="grey"),
     ]
     return Lines(Axis("Time (s)"), Axis("Room for caches (%)", limits=(0, 105)), series)
 

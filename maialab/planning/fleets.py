@@ -130,9 +130,15 @@ class Fleet:
             ["Replicas" if len(self.pools) == 1 else f"Replicas for {name}", f"{count:,} of {pool.layout}"]
             for name, (count, pool) in self.pools.items()
         ]
-        spares = f"{self.working_chips:,} at work, {units.count(self.spare_trays, 'spare tray')}"
+        spare = self.spare_trays * tray_chips(self.system)
+        left = self.chips - self.working_chips - spare
         rows += [
-            ["Chips", f"{self.chips:,} ({spares} of {tray_chips(self.system)})"],
+            [
+                "Chips",
+                f"{self.chips:,} ({self.working_chips:,} at work, {spare:,} spare"
+                + f", {left} to fill a tray" * bool(left)
+                + ")",
+            ],
             [f"Racks or servers of {int(self.system['rack.chips']):,}", f"{self.racks:,}"],
             ["Availability", f"{self.availability:.3%}"],
             ["Power provisioned", units.show(self.power, "W")],
@@ -243,8 +249,6 @@ def _simulated(
     scale = max(demand / rate, 1.0)
     decoders, readers = (math.ceil(scale * p.replicas - 1e-9) if p else 0 for p in (cell.pool, cell.prefill))
     notes = list(report.notes)
-    if count < enough / 2:
-        notes.append("The simulated run was short beside its sessions, so queues and evictions may be understated.")
     if demand < rate / 2:
         notes.append(f"The smallest fleet could serve {rate / demand:,.0f} times this demand, so most of it is idle.")
     return Fleet(workload, demand, target, cell, report, rate, decoders, readers, notes=tuple(notes))

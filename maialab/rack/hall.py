@@ -157,13 +157,17 @@ class Hall:
 
 
 def _controller(racks: Sequence[Power], demands: Sequence[Demand]) -> Controller:
-    """A row can serve a kind of traffic if one of that kind's services is on a system of the same name."""
+    """A row can serve a kind of traffic if one of that kind's services is on a system of the same name.
+
+    It is rated on the row's own system, with any operating point and prices that this has.
+    """
     rates, costs = np.zeros((len(demands), len(racks), len(CLOCKS))), np.full((len(demands), len(racks)), np.inf)
     watts = rates.copy()
     for kind, demand in enumerate(demands):
-        ratings = {s.machine.name: Rating.of(s, demand.workload, demand.target) for s in demand.services}
+        services = {service.machine.name: service for service in demand.services}
         for row, rack in enumerate(racks):
-            if rating := ratings.get(rack.system.name):
+            if service := services.get(rack.system.name):
+                rating = Rating.of(service.replace(system=rack.system), demand.workload, demand.target)
                 idle = rack.system["power.tdp"] * rack.system["power.idle_share"]
                 rates[kind, row], costs[kind, row] = rating.tokens_per_s, rating.cost
                 watts[kind, row] = (rating.watts - idle) * rack.slope

@@ -3,8 +3,9 @@
 import importlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,6 +24,7 @@ FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 # Weights are held in float32, twice over while a format is tried.
 MAX_PARAMETERS = 10**10
 
+_FOR_CHAT = ("tokenizer_config.json", "generation_config.json", "chat_template.jinja")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*")
 
 
@@ -42,9 +44,22 @@ class Network:
     frequencies: Array
     folder: Path
 
-    def tokenize(self, text: str) -> Array:
-        """The tokens of a text, with any that the tokenizer puts at the start."""
-        path, tokenizers = self.folder / "tokenizer.json", _extra("tokenizers")
+    def tokenize(self, text: str, *, special: bool = True) -> Array:
+        """The tokens of a text, with any `special` ones that the tokenizer puts at the start."""
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InputError("The text holds bytes that are not valid UTF-8.") from None
+        return np.array(self._tokenizer.encode(text, add_special_tokens=special).ids, np.int64)
+
+    def detokenize(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+        """The text of some tokens. Given those before them, it starts with any space that parts the two."""
+        before, whole = (self._tokenizer.decode([int(n) for n in some]) for some in (after, [*after, *tokens]))
+        return whole[len(before) :] if whole.startswith(before) else self._tokenizer.decode(list(tokens))
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        path, tokenizers = self.folder / "tokenizer.json", extra("tokenizers")
         if not path.is_file():
             raise InputError(f"{self.folder} has no tokenizer.json.")
         try:
@@ -53,7 +68,7 @@ class Network:
             raise InputError(f"{path}: not a tokenizer ({error}).") from None
         tokenizer.no_truncation()
         tokenizer.no_padding()
-        return np.array(tokenizer.encode(text).ids, np.int64)
+        return tokenizer
 
     def __repr__(self) -> str:
         return f"<Network {self.model.name!r}: {self.model.parameters:,} parameters>"
@@ -72,7 +87,7 @@ def load_network(model: str | os.PathLike[str]) -> Network:
         attention = _supported(shapes, config)
         epsilon, turns = config.real("rms_norm_eps", 1e-6), frequencies(config, attention.head_size)
     if not local:
-        folder = _download(str(model), "config.json", "tokenizer.json", "model*.safetensors")
+        folder = _download(str(model), "config.json", "tokenizer.json", "model*.safetensors", *_FOR_CHAT)
         shapes = replace(shapes, name=str(model))
     return Network(shapes, _weights(folder, shapes), epsilon, turns, folder)
 
@@ -88,7 +103,8 @@ def random_network(model: Model, seed: int = 0) -> Network:
     return Network(model, weights, 1e-6, frequencies(Config({}), attention.head_size), Path())
 
 
-def _extra(name: str) -> ModuleType:
+def extra(name: str) -> ModuleType:
+    """A module of the `models` extra."""
     try:
         return importlib.import_module(name)
     except ImportError:
@@ -96,7 +112,7 @@ def _extra(name: str) -> ModuleType:
 
 
 def _download(name: str, *patterns: str) -> Path:
-    hub = _extra("huggingface_hub")
+    hub = extra("huggingface_hub")
     try:
         return Path(hub.snapshot_download(name, allow_patterns=list(patterns)))
     except Exception as error:  # Its errors share no base with those of its HTTP client.
@@ -133,7 +149,7 @@ def _expected(model: Model) -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def _weights(folder: Path, model: Model) -> dict[str, Array]:
-    safetensors, expected = _extra("safetensors"), dict(_expected(model))
+    safetensors, expected = extra("safetensors"), dict(_expected(model))
     weights: dict[str, Array] = {}
     if not (paths := sorted(folder.glob("model*.safetensors"))):
         raise InputError(f"{folder} has no model.safetensors. Pickled weights are not read, since that can run code.")

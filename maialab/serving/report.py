@@ -148,17 +148,21 @@ class Report:
         """Output tokens. Prompt tokens never count."""
         return _over(self.output_tokens, self.duration)
 
-    @cached_property
+    @property
     def sustained(self) -> float:
-        """The same, without the start and the tail: over the second half of the time in which sessions start.
+        """The same, without the start and the tail: over the time in which the second half of the sessions start.
 
-        If they all start at once, it is `tokens_per_s`.
+        With under 20 sessions, or if those all start at once, it is `tokens_per_s`.
         """
-        if not (end := self.arrival[self.traffic.starts].max()) or len(self.traffic.starts) < 20:
-            return self.tokens_per_s
-        first, finish, tokens = (column[self.served] for column in (self.first, self.finish, self.traffic.output))
-        before, after = (((time - first) / (finish - first).clip(1e-12)).clip(0, 1) @ tokens for time in (end / 2, end))
-        return float((after - before) / (end / 2))
+        return self._sustained(self.served)
+
+    def _sustained(self, counted: Array) -> float:
+        starts = self.arrival[self.traffic.starts]
+        first, finish, tokens = (column[counted] for column in (self.first, self.finish, self.traffic.output))
+        if len(starts) < 20 or (end := starts.max()) == (middle := np.median(starts)):
+            return _over(tokens.sum(), self.duration)
+        before, after = (((time - first) / (finish - first).clip(1e-12)).clip(0, 1) @ tokens for time in (middle, end))
+        return float((after - before) / (end - middle))
 
     @property
     def tokens_per_s_per_mw(self) -> float:
@@ -184,8 +188,8 @@ class Report:
         return float(self.meets(target).mean())
 
     def goodput(self, target: Target) -> float:
-        """Their output tokens per second."""
-        return _over(self.traffic.output[self.meets(target)].sum(), self.duration)
+        """Their part of the `sustained` output tokens per second."""
+        return self._sustained(self.meets(target))
 
     @cached_property
     def overload(self) -> float:
@@ -222,6 +226,12 @@ class Report:
             notes.append(
                 f"Overloaded: the wait in the queue grows by {units.show(self.overload, 's', 2)} for every second of "
                 "traffic, so the percentiles only reflect the length of the run. Add replicas, or lower the rate."
+            )
+        starting, lasting = np.ptp(self.arrival[self.traffic.starts]), self.percentile("task", 90)
+        if not self.overloaded and len(self.traffic.starts) >= 20 and 0 < starting < 3 * lasting:
+            notes.append(
+                f"Short run: sessions started for {units.show(starting, 's', 2)}, and one in ten lasts over "
+                f"{units.show(lasting, 's', 2)}. The service may not have filled, so longer traffic may fare worse."
             )
         if len(self.services) == 1:
             model, lengths = (

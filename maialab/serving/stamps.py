@@ -34,6 +34,8 @@ def seconds_from_start(cells: Sequence[tuple[str, str]], decimal: str, unit: str
     if not dated and unit is None and (unit := next((u for u, least in _EPOCHS.items() if times.min() > least), None)):
         times *= TIME_UNITS[unit]
         notes.append(f"its timestamps are read as Unix times in {unit}.")
+    if not dated and unit is None and np.ptp(times) and not (times % 1).any():
+        notes.append("its timestamps are read as seconds. If they are not, give their time unit.")
     if dated and times.max() < units.DAY:
         # With no dates, a step back of half a day is midnight.
         times += units.DAY * np.cumsum(np.diff(times, prepend=times[0]) < -units.DAY / 2)

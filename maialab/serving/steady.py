@@ -1,4 +1,4 @@
-"""A replica under an even load, in closed form. With no bursts and no evictions, it is a limit for the simulator."""
+"""A replica under an even load, in closed form. With no queue, it is a limit for the simulator."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from maialab import units
 from maialab.arrays import Array, Real
 from maialab.hardware import Software, System
+from maialab.hardware.catalog import completed
 from maialab.inference import Step, decode_step, prefill
 from maialab.serving.report import Target
 from maialab.serving.service import REQUESTS_PER_GROUP, Service
@@ -16,6 +17,8 @@ from maialab.serving.traffic import Traffic
 from maialab.serving.workloads import Workload, load_workload
 
 _SAMPLE = 4000
+# Standard deviations of the count of live sessions that their caches must have room for.
+_DEVIATIONS = 3
 # Batches to search among, 4% apart.
 BATCHES = np.unique(np.round(1.04 ** np.arange(300)))
 
@@ -27,6 +30,8 @@ class Shape(NamedTuple):
         fresh, output: What the mean request has to have read, and made.
         behind, context: The mean context of a token that is read, and of one that is made.
         long: The fresh tokens that nine requests in ten stay within.
+        kept: The mean request's tokens, times the seconds that their cache must be kept after it.
+        missed: The shape if the sessions' caches do not fit, and are made again.
     """
 
     fresh: float
@@ -34,22 +39,35 @@ class Shape(NamedTuple):
     behind: float
     context: float
     long: float
+    kept: float = 0.0
+    missed: "Shape | None" = None
 
     @classmethod
     def of(cls, traffic: Traffic | Workload | str, service: Service) -> "Shape":
-        """The shape if the service finds every prefix that it tries to keep."""
+        """The shape of some traffic under a service's policy for prefixes."""
         if not isinstance(traffic, Traffic):
             traffic = load_workload(traffic).traffic(_SAMPLE, rate=1)
-        prompts, outputs = traffic.prompt.clip(1), traffic.output.clip(1)
-        cached = traffic.prefix * service.prefix_caching
-        if service.pause == "recompute":
-            cached = np.minimum(cached, cached[traffic.starts].mean())
-        fresh = (prompts - cached).clip(1)
-        behind, context = (
-            np.average(prompts - fresh / 2, weights=fresh),
-            np.average(prompts + outputs / 2, None, outputs),
+        prompts, outputs, cached = (
+            traffic.prompt.clip(1),
+            traffic.output.clip(1),
+            traffic.prefix * service.prefix_caching,
         )
-        return cls(*map(float, (fresh.mean(), outputs.mean(), behind, context, np.quantile(fresh, 0.9))))
+
+        def lengths(found: Array) -> list[float]:
+            fresh = (prompts - found).clip(1)
+            behind, context = (
+                np.average(prompts - fresh / 2, None, fresh),
+                np.average(prompts + outputs / 2, None, outputs),
+            )
+            return [float(x) for x in (fresh.mean(), outputs.mean(), behind, context, np.quantile(fresh, 0.9))]
+
+        missed = cls(*lengths(np.minimum(cached, cached[traffic.starts].mean())))  # type: ignore[arg-type]
+        if service.pause == "recompute" or not service.prefix_caching or not (going_on := traffic.following >= 0).any():
+            return missed if service.pause == "recompute" else cls(*lengths(cached))  # type: ignore[arg-type]
+        # Eviction goes by age. To outlast nearly every pause, it must also keep each finished session for as long.
+        age = np.quantile(traffic.gaps[going_on], 0.95)
+        seconds = np.where(going_on, np.minimum(traffic.gaps, age), age) * (traffic.session >= 0)
+        return cls(*lengths(cached), kept=float(np.mean((prompts + outputs) * seconds)), missed=missed)  # type: ignore[misc, arg-type]
 
 
 @dataclass(frozen=True)
@@ -91,6 +109,7 @@ def steady(
 ) -> Steady:
     """A service with this many requests always decoding in each replica.
 
+    Where the paused sessions' caches do not fit, none of them is taken to be found.
     The keyword arguments stand in for the service's own, and may hold arrays as `batch` may.
 
     >>> service = Service("llama-3.1-8b", "maia300")
@@ -99,8 +118,37 @@ def steady(
     True
     """
     machine, layout = system or service.machine, dict(degrees or service.pool.degrees)
+    reader = dict(prefill_degrees or service.prefill.degrees) if service.prefill else layout
     options: dict[str, Any] = service.options | {"software": software or service.software}
-    roomy, requests = machine.replace({"hbm.capacity": 1e18}), units.as_count("batch", batch, 1, 2**24)
+    requests = units.as_count("batch", batch, 1, 2**24)
+    found = _even(service, shape, requests, machine, layout, reader, options)
+    if shape.missed is None:
+        return found
+    # By Little's law, the paused caches amount to this many of a running request's size.
+    paused = found.tokens_per_s / shape.output * shape.kept / shape.context
+    readers = (found.chips - layout["tp"] * layout["pp"]) / (reader["tp"] * reader["pp"]) if service.prefill else 1.0
+    usable = machine.replace({"hbm.capacity": machine["hbm.capacity"] * service.memory})
+    one = decode_step(service.model, usable, 1, round(shape.context), **reader, **options)
+    if service.pause == "host":
+        held, room = paused, completed(machine)["host.memory"] * reader["attention_dp"] / one.kv_bytes_per_chip
+    else:
+        held, room = paused + requests * (service.prefill is None), one.max_batch
+    # Once caches are evicted, reading them again evicts more. So there must be room for a bad minute too.
+    fits = held + _DEVIATIONS * np.sqrt(held) <= room * readers
+    missed = _even(service, shape.missed, requests, machine, layout, reader, options)
+    return Steady(**{name: np.where(fits, value, getattr(missed, name)) for name, value in vars(found).items()})
+
+
+def _even(
+    service: Service,
+    shape: Shape,
+    requests: Real,
+    machine: System,
+    layout: Mapping[str, Any],
+    reader: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> Steady:
+    roomy = machine.replace({"hbm.capacity": 1e18})
     idle = machine["power.tdp"] * machine["power.idle_share"]
 
     def priced(step: Step) -> Array:
@@ -123,7 +171,6 @@ def steady(
     chunk = service.chunk or np.inf
     piece = max(round(shape.fresh / max(np.ceil(shape.fresh / chunk), 1)), 1)
     pieces = np.asarray(requests * gain * shape.fresh / (shape.output * piece))
-    reader = dict(prefill_degrees or service.prefill.degrees) if service.prefill else layout
     most = reader["pp"] * reader["attention_dp"] * max((service.chunk or piece) // piece, 1)
 
     def reading(count: Real, tokens: int) -> Array:

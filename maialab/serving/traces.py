@@ -46,8 +46,10 @@ def load_trace(path: str | os.PathLike[str], *, time_unit: str | None = None, mo
     with files.naming(found):
         is_json = files.read_text(found, MAX_BYTES).lstrip().startswith(("{", "[{", "[\n", "[ "))
         sheet = _from_json(found) if is_json else sheets.read_sheet(found, _KNOWN, MAX_ROWS, MAX_BYTES)
-        if missing := [SPELLINGS[column][0] for column in ("prompt", "output") if column not in sheet.columns]:
-            raise InputError(f"it has no column for {' or '.join(missing)}.")
+        for column in (column for column in ("prompt", "output") if column not in sheet.columns):
+            others = f" Not understood: {', '.join(map(quoted, sheet.ignored[:8]))}." * bool(sheet.ignored)
+            nested = " Fields inside other fields are not read." * is_json
+            raise InputError(f"it has no column for {' or '.join(SPELLINGS[column][:4])}.{others}{nested}")
         if model is not None:
             named = dict.fromkeys(row.cells["model"] for row in sheet.rows if "model" in row.cells)
             kept = names.choose("model in the trace", model, named)

@@ -104,6 +104,11 @@ class Traffic:
         return np.flatnonzero(first)
 
     @property
+    def gaps(self) -> Array:
+        """Each request's pause, or if it has none, the time from its arrival to its next turn's."""
+        return np.where(np.isnan(self.pause), (self.arrival[self.following] - self.arrival).clip(0), self.pause)
+
+    @property
     def rate(self) -> float:
         """Sessions that start in a second, a request on its own counting as one. Infinite if all start together."""
         times = self.arrival[self.starts]

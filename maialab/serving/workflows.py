@@ -50,7 +50,10 @@ class Workflow:
 def workflow(
     services: Sequence[Service], prompt: object, output: object, *, batch: object = 1, domain: object = None
 ) -> Workflow:
-    """Place some models in the order given, each in the first domain with room, and call each once.
+    """Place some models, and call each once.
+
+    A model's two replicas go together into the first domain with room. Those that no domain can hold together come
+    last, and are placed apart. A packer that parted more of them would leave fewer gaps.
 
     Args:
         services: A model, a system and a layout for each call. They share the first one's system.

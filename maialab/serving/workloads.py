@@ -66,15 +66,13 @@ class Workload:
         """The summary figures of some traffic. They lose its bursts, and any link between its lengths."""
         starts, earlier = traffic.starts, np.flatnonzero(traffic.following >= 0)
         later, prompts, outputs = traffic.following[earlier], traffic.prompt.clip(1), traffic.output.clip(1)
-        pauses = traffic.pause[earlier]
-        pauses = np.where(np.isnan(pauses), traffic.arrival[later] - traffic.arrival[earlier], pauses)
         prompt = round(prompts[starts].mean())
         return cls(
             prompt=prompt,
             output=round(outputs.mean()),
             turns=len(traffic) / len(starts),
             added=round((prompts - traffic.prefix)[later].clip(0).mean()) if later.size else 0,
-            pause=pauses.mean() if later.size else 0,
+            pause=traffic.gaps[earlier].mean() if later.size else 0,
             shared=min(round(traffic.prefix[starts].mean()), prompt - 1),
             spread=min(np.sqrt((np.log(prompts[starts]).var() + np.log(outputs).var()) / 2), 3),
             longest=np.ceil((prompts + outputs).max()) + 1,

@@ -4,6 +4,7 @@ from maialab import names
 from maialab.course.exercises import (
     accuracy,
     chiplets,
+    compiling,
     dataflow,
     decode_anatomy,
     fabric,
@@ -28,6 +29,7 @@ CHECKERS = {
         tiles,
         dataflow,
         chiplets,
+        compiling,
         fabric,
         parallelism,
         serving,

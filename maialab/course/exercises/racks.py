@@ -44,7 +44,7 @@ def per_million(answer: object) -> Verdict:
     """Dollars for a million tokens, with no interest."""
     names = ("price", "years", "watts", "pue", "tariff", "rate")
     cases = [
-        ((43830.0, 5.0, 0.0, 1.0, 0.0, 1000.0), "A year has 8,766 hours, and the rate is tokens a second."),
+        ((43830.0, 5.0, 0.0, 1.0, 0.0, 1000.0), "The result is for a million tokens, and a year has 8,766 hours."),
         ((0.0, 5.0, 1000.0, 1.0, 0.1, 1000.0), "The electricity's tariff is in dollars a kilowatt-hour."),
         ((30000.0, 4.0, 1500.0, 1.2, 0.08, 2500.0), "The hall's overhead multiplies the electricity alone."),
     ]

@@ -36,7 +36,7 @@ def with_a_cache(answer: object) -> Verdict:
         "That reads the cached part, and skips the rest.": load / (CACHED * READING + decoding),
         "The target allows a load of one less the ratio of the two times.": (1 - load) / work,
     }
-    return judge_number(answer, load / work, 0.01, slips, "Decoding is now most of a request's work.")
+    return judge_number(answer, load / work, 0.02, slips, "Decoding is now most of a request's work.")
 
 
 def _speedup(guesses: int, acceptance: float, cost: float) -> float:

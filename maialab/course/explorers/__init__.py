@@ -7,6 +7,7 @@ from maialab.course.explorer import Explorer
 from maialab.course.explorers import (
     accuracy,
     chiplets,
+    compiling,
     dataflow,
     decode_anatomy,
     fabric,
@@ -31,6 +32,7 @@ EXPLORERS = {
         tiles,
         dataflow,
         chiplets,
+        compiling,
         fabric,
         parallelism,
         serving,

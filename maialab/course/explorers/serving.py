@@ -33,13 +33,13 @@ def load(rate: int, prompt: int, cached: int) -> View:
 
 def agents(users: int, pause: int, cache: str) -> View:
     """Agents in a closed loop, whose caches outgrow the HBM."""
-    report = serve(llama().replace(pause=cache), AGENTS.replace(pause=pause).traffic(12 * users, users=users))
+    report = serve(llama().replace(pause=cache), AGENTS.replace(pause=pause).traffic(15 * users, users=users))
     readout = {
         "Prefix hits†": f"{report.hit_rate:.0%}",
         "Median task†": units.show(report.percentile("task", 50), "s", 2),
         "Energy per token†": units.show(report.energy_per_token, "J", 2),
     }
-    return View(memory_chart(report), readout, "The same replica, until each agent has done about one task.")
+    return View(memory_chart(report), readout, "The same replica, until each agent has done a task or so.")
 
 
 EXPLORERS = [

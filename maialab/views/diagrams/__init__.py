@@ -2,6 +2,7 @@
 
 from maialab.views.diagrams.canvas import Diagram
 from maialab.views.diagrams.collectives import before_and_after, rounds
+from maialab.views.diagrams.compiling import addresses, dealt, lowering
 from maialab.views.diagrams.fabrics import placed, tiers, trays
 from maialab.views.diagrams.floorplans import floorplan, placements, wafers
 from maialab.views.diagrams.layouts import layouts
@@ -14,6 +15,7 @@ from maialab.views.diagrams.transformer import attention_kinds, layer, phases
 
 __all__ = [
     "Diagram",
+    "addresses",
     "attention_kinds",
     "banks",
     "before_and_after",
@@ -21,10 +23,12 @@ __all__ = [
     "block_dot",
     "chips",
     "closed_loop",
+    "dealt",
     "elevations",
     "floorplan",
     "layer",
     "layouts",
+    "lowering",
     "mx_block",
     "pages",
     "phases",

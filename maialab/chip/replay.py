@@ -1,0 +1,37 @@
+"""Running one program many times. Its timing does not depend on its data, so it is simulated and checked once."""
+
+from collections.abc import Mapping
+
+from maialab.arrays import Array
+from maialab.chip import values
+from maialab.chip.buffers import Buffer
+from maialab.chip.program import Program
+
+
+class Replay:
+    """A program whose inputs keep their data from one run to the next, with whatever a run wrote into them.
+
+    Attributes:
+        run: The timing of every run.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.run, self._named = program.run(), program.named
+        self._arithmetic = values.Arithmetic(self.run.record.order, program.named)
+        self._held: dict[Buffer, Array] = {}
+
+    def load(self, inputs: Mapping[str, values.Given]) -> None:
+        """Give some inputs their data."""
+        self._held |= values.checked(self._named, inputs)
+
+    def share(self, other: "Replay") -> None:
+        """Hold the very same data as another program, for each input of the same name, shape and format."""
+        for theirs, data in other._held.items():
+            if (ours := self._named.get(theirs.name)) and (ours.shape, ours.format) == (theirs.shape, theirs.format):
+                self._held[ours] = data
+
+    def __call__(self, inputs: Mapping[str, values.Given]) -> Mapping[str, Array]:
+        """Load some inputs, run, and return every input and output by name."""
+        self.load(inputs)
+        values.require_all(self._named, self._held)
+        return self._arithmetic.run(dict(self._held))

@@ -1,0 +1,44 @@
+"""A small teaching toolchain for the simulated chip. It is our own, and not Microsoft's SDK.
+
+1. Kernels are written in the `language`, as those of `kernels` are, and launched in a `module`. `layers` makes a
+   model's layers of them, and `pytorch` makes a module from a PyTorch one.
+2. `pipeline` traces them into `ops`, and runs the `passes`; `compiled` is the result.
+   `tuning` tries tilings on the simulator.
+3. `decoder` makes text with a real checkpoint.
+
+>>> import numpy as np
+>>> module = Module()
+>>> x, w, y = module.input("x", (4, 64)), module.input("w", (96, 64), "mxfp8"), module.output("y", (4, 96))
+>>> module.launch(kernels.gemm, y, x, w)
+>>> float(compile(module, "maia300").run(x=np.ones(x.shape), w=np.ones(w.shape))["y"].min())
+64.0
+"""
+
+from maialab.compiler import kernels, language
+from maialab.compiler.compiled import PASSES, Compiled
+from maialab.compiler.decoder import Decoder, Generation
+from maialab.compiler.layers import decoder_layer
+from maialab.compiler.module import Module
+from maialab.compiler.ops import CompileError
+from maialab.compiler.pipeline import OPTIMISATIONS, checking, compile
+from maialab.compiler.pytorch import TorchProgram, from_torch
+from maialab.compiler.tuning import Trial, autotune
+
+__all__ = [
+    "OPTIMISATIONS",
+    "PASSES",
+    "CompileError",
+    "Compiled",
+    "Decoder",
+    "Generation",
+    "Module",
+    "TorchProgram",
+    "Trial",
+    "autotune",
+    "checking",
+    "compile",
+    "decoder_layer",
+    "from_torch",
+    "kernels",
+    "language",
+]

@@ -1,0 +1,91 @@
+"""Arrays of any shape and order, on a chip that has only matrices.
+
+Each value of each matrix gets a number. An array is then just its values' numbers, so that a transposition, a slice or
+a concatenation costs nothing until a kernel needs the result. Only then are the values gathered, if they must be.
+"""
+
+import math
+from bisect import bisect_right
+
+import numpy as np
+
+from maialab.arrays import Array
+from maialab.chip import Buffer, View
+from maialab.chip.values import Given
+from maialab.compiler import kernels
+from maialab.compiler import language as tl
+from maialab.compiler.module import Module
+from maialab.compiler.ops import CompileError
+from maialab.formats import Format, Packed
+
+# Row numbers travel in FP32.
+MAX_VALUES = 2**24
+
+
+def reshaped(out: View, x: View) -> None:
+    """Cut each row of `x` into several rows of `out`."""
+    (rows,), each = tl.grid(m=tl.by(x.shape[0], 1)), x.shape[1] // out.shape[1]
+    tl.store(out[rows.start * each : rows.stop * each], tl.load(x[rows], shape=(-1, out.shape[1])))
+
+
+class Arrangements:
+    """The matrices of a `module`, with the data of its `constants`."""
+
+    def __init__(self, format: Format) -> None:
+        self.module, self.format = Module(), format
+        self.constants: dict[str, Given] = {}
+        self._matrices: list[Buffer] = []
+        self._starts = [0]
+
+    def numbers(self, matrix: Buffer, shape: tuple[int, ...]) -> Array:
+        """Number a matrix's values, and give the numbers a shape."""
+        if matrix.size > MAX_VALUES:
+            raise CompileError(f"{matrix.name} has {matrix.size:,} values, and the limit is {MAX_VALUES:,}.")
+        self._matrices.append(matrix)
+        self._starts.append(self._starts[-1] + matrix.size)
+        return np.arange(*self._starts[-2:], dtype=np.int64).reshape(shape)
+
+    def result(self, name: str, shape: tuple[int, ...]) -> Buffer:
+        """A new matrix for an array of some shape: its last axis, by all the others."""
+        return self.module.temporary(name, (math.prod(shape[:-1]), math.prod(shape[-1:])), self.format)
+
+    def constant(self, values: Array, format: Format | str = "fp32", *, packed: bool = False) -> Buffer:
+        """An input whose data is known now."""
+        buffer = self.module.input(f"constant {len(self.constants)}", values.shape, format)
+        self.constants[buffer.name] = Packed(values, format) if packed else values
+        return buffer
+
+    def matrix(self, numbers: Array) -> View:
+        """A matrix that holds the values with these numbers: a part of one that exists, or else a gathered one."""
+        numbers = numbers.reshape(-1, math.prod(numbers.shape[-1:]))
+        (height, width), home = numbers.shape, bisect_right(self._starts, numbers[0, 0]) - 1
+        source = self._matrices[home]
+        row, column = divmod(int(numbers[0, 0]) - self._starts[home], source.shape[1])
+        inside = row + height <= source.shape[0] and column + width <= source.shape[1]
+        if (
+            inside
+            and (numbers == numbers[0, 0] + np.arange(height)[:, None] * source.shape[1] + np.arange(width)).all()
+        ):
+            return source if numbers.shape == source.shape else source[row : row + height, column : column + width]
+        return self._gathered(numbers)
+
+    def _gathered(self, numbers: Array) -> Buffer:
+        homes = np.searchsorted(self._starts, numbers, "right") - 1
+        used, which = np.unique(homes, return_inverse=True)
+        sources = [self._matrices[home] for home in used]
+        edges = np.cumsum([0, *(source.size for source in sources)])
+        places = (numbers - np.take(self._starts, homes) + edges[which.reshape(homes.shape)]).ravel()
+        # The longest pieces that stay in order, and that divide the rows of all the matrices.
+        breaks = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+        lengths = [numbers.shape[1], *(source.shape[1] for source in sources)]
+        piece = int(np.gcd.reduce(np.concatenate([lengths, breaks, places[breaks]])))
+        table = sources[0]
+        if len(sources) > 1 or table.shape[1] != piece:
+            table = self.result("pieces", (int(edges[-1]) // piece, piece))
+            for source, start in zip(sources, edges.tolist(), strict=False):
+                self.module.launch(reshaped, table[start // piece : (start + source.size) // piece], source)
+        if table.shape[0] > MAX_VALUES:
+            raise CompileError(f"A rearrangement has {table.shape[0]:,} pieces, and the limit is {MAX_VALUES:,}.")
+        out = self.result("rearranged", numbers.shape)
+        self.module.launch(kernels.gather, out, table, self.constant(places[::piece] // piece))
+        return out

@@ -1,0 +1,183 @@
+"""A Llama-style layer as launches of the kernel library, whole or as one chip's share."""
+
+from dataclasses import dataclass
+
+from maialab import units
+from maialab.chip import Buffer, View
+from maialab.compiler import kernels
+from maialab.compiler import language as tl
+from maialab.compiler.module import Module
+from maialab.compiler.ops import CompileError
+from maialab.errors import UnsupportedModelError
+from maialab.formats import Format, get_format
+from maialab.inference.step import Name
+from maialab.workloads import Model, load_model
+from maialab.workloads.blocks import Attention, FeedForward
+
+
+def add(*blocks: tl.Block) -> tl.Block:
+    """Their sum."""
+    return sum(blocks[1:], blocks[0])
+
+
+def gated_product(gate: tl.Block, up: tl.Block) -> tl.Block:
+    """The middle of a gated FFN."""
+    return tl.silu(gate) * up
+
+
+@dataclass
+class Layers:
+    """Adds layers to a module, for `new` tokens of each of some requests.
+
+    Their inputs are named as in "3.qkv" and "3.keys". All share "positions", "cos", "sin" and any masks.
+
+    Attributes:
+        stream: The format of the vectors between kernels.
+        masked: Whether the caches are only part full, so that attention takes a mask: "mask", or "mask 4096" by window.
+        small: The format of gains and biases.
+    """
+
+    module: Module
+    requests: int
+    new: int
+    context: int
+    weights: Format
+    activations: Format | None
+    kv: Format
+    stream: Format
+    small: Format
+    epsilon: float = 1e-6
+    head_norms: bool = False
+    masked: bool = True
+    tp: int = 1
+
+    def __post_init__(self) -> None:
+        if self.kv.block:
+            raise CompileError(
+                f"Attention reads its values transposed, so a cache cannot have blocks, as {self.kv.name} has."
+            )
+        self.tokens = self.requests * self.new
+        self._shared: dict[str, Buffer] = {}
+
+    def _common(self, name: str, *shape: int) -> Buffer:
+        if name not in self._shared:
+            self._shared[name] = self.module.input(name, shape, "fp32")
+        return self._shared[name]
+
+    def norm(self, name: str, x: View) -> Buffer:
+        """An RMS norm, whose result is rounded for the product that follows."""
+        out = self.module.temporary(f"{name} out", x.shape, self.activations or self.stream)
+        self.module.launch(
+            kernels.rms_norm, out, x, self.module.input(name, x.shape[1], self.small), epsilon=self.epsilon
+        )
+        return out
+
+    def _linear(self, name: str, x: View, outputs: int, bias: bool) -> Buffer:
+        module, shape = self.module, (self.tokens, outputs)
+        out, w = (
+            module.temporary(f"{name} out", shape, self.stream),
+            module.input(name, (outputs, x.shape[1]), self.weights),
+        )
+        module.launch(kernels.gemm, out, x, w, activations=self.activations)
+        return self._sum(f"{name} biased", out, module.input(f"{name} bias", outputs, self.small)) if bias else out
+
+    def _sum(self, name: str, *parts: View) -> Buffer:
+        out = self.module.temporary(name, parts[0].shape, self.stream)
+        self.module.apply(add, out, *parts)
+        return out
+
+    def _all_reduce(self, name: str, x: Buffer) -> Buffer:
+        """As the first of `tp` chips: it sums the first rows of everyone's parts, and gets the other sums back."""
+        if self.tp == 1:
+            return x
+        module, own = self.module, self.tokens // self.tp
+        parts = module.temporary(f"{name} parts", (self.tokens - own, x.shape[1]), x.format)
+        total = module.temporary(f"{name} total", x.shape, x.format)
+        module.exchange(f"{name} scattered", parts, x[own:])
+        module.apply(
+            add, total[:own], x[:own], *(parts[start : start + own] for start in range(0, self.tokens - own, own))
+        )
+        module.exchange(f"{name} gathered", total[own:], *[total[:own]] * (self.tp - 1))
+        return total
+
+    def attend(self, name: str, shape: Attention, x: View) -> Buffer:
+        """The first half of a layer, with its residual sum."""
+        module, size = self.module, shape.head_size
+        heads, kv_heads = shape.heads // self.tp, max(shape.kv_heads // self.tp, 1)
+        qkv = self._linear(f"{name}.qkv", self.norm(f"{name}.first norm", x), (heads + 2 * kv_heads) * size, shape.bias)
+        turned = module.temporary(f"{name}.turned", (self.tokens, heads + kv_heads, size), self.stream)
+        angles = [self._common(kind, self.tokens, 1, size // 2) for kind in ("cos", "sin")]
+        gains = module.input(f"{name}.head norms", turned.shape[1:], self.small) if self.head_norms else None
+        module.launch(
+            kernels.rotary, turned, qkv[:, : turned.size // self.tokens], *angles, gains, epsilon=self.epsilon
+        )
+        cache = [
+            module.input(f"{name}.{kind}", (self.requests * kv_heads, self.context, size), self.kv)
+            for kind in ("keys", "values")
+        ]
+        sides = (self.requests, self.new * heads // kv_heads, self.context + self.new)
+        mask = self._common(mask_name(shape), *sides) if self.masked else None
+        attended = module.temporary(f"{name}.attended", (self.tokens, heads * size), self.stream)
+        fresh, positions = qkv[:, (heads + kv_heads) * size :], self._common("positions", self.tokens)
+        module.launch(kernels.attention, attended, turned, fresh, *cache, positions, mask)
+        out = self._linear(f"{name}.output", attended, shape.hidden, shape.output_bias)
+        return self._sum(f"{name}.middle", self._all_reduce(f"{name}.output", out), x)
+
+    def feed_forward(self, name: str, shape: FeedForward, x: View) -> Buffer:
+        """The second half, with its residual sum."""
+        module, width, normed = self.module, shape.width // self.tp, self.norm(f"{name}.second norm", x)
+        inner = module.temporary(f"{name}.inner", (self.tokens, width), self.activations or self.stream)
+        if shape.bias:
+            module.apply(
+                gated_product, inner, *(self._linear(f"{name}.{kind}", normed, width, True) for kind in ("gate", "up"))
+            )
+        else:
+            matrices = (module.input(f"{name}.{kind}", (width, shape.hidden), self.weights) for kind in ("gate", "up"))
+            module.launch(kernels.gated, inner, normed, *matrices, activations=self.activations)
+        out = self._linear(f"{name}.down", inner, shape.hidden, shape.bias)
+        return self._sum(f"{name}.end", self._all_reduce(f"{name}.down", out), x)
+
+
+def mask_name(shape: Attention) -> str:
+    """The input that masks a layer's scores."""
+    return f"mask {shape.window}" if shape.window else "mask"
+
+
+def blocks_of(model: Model, index: int) -> tuple[Attention, FeedForward]:
+    """A layer's two halves, if they are of the kinds that can be compiled."""
+    mixer, ffn = model.layers[index]
+    if (
+        not isinstance(mixer, Attention)
+        or mixer.gated
+        or mixer.chunked
+        or not isinstance(ffn, FeedForward)
+        or not ffn.gated
+    ):
+        raise UnsupportedModelError(f"Only Llama-style layers are compiled, and {model.name} has {mixer} and {ffn}.")
+    return mixer, ffn
+
+
+def decoder_layer(
+    model: Model | Name,
+    batch: object,
+    context: object,
+    *,
+    tp: object = 1,
+    weights: str | Format = "fp8",
+    kv: str | Format = "fp8",
+) -> Module:
+    """One chip's share of a model's first layer in a decode step, with full caches and the traffic of its all-reduces.
+
+    Activations follow the weights, as they do in `decode_step`.
+    """
+    mixer, ffn = blocks_of(load_model(model), 0)
+    requests, tokens, chips = (
+        units.as_whole(*named, 1, 2**24) for named in (("batch", batch), ("context", context), ("tp", tp))
+    )
+    if requests % chips or mixer.heads % chips or ffn.width % chips:
+        raise CompileError(f"tp must divide the batch, the {mixer.heads} heads and the FFN's width of {ffn.width:,}.")
+    module, stored, bf16 = Module(), get_format(weights), get_format("bf16")
+    layers = Layers(module, requests, 1, tokens, stored, stored, get_format(kv), bf16, bf16, masked=False, tp=chips)
+    x = layers.feed_forward("0", ffn, layers.attend("0", mixer, module.input("x", (requests, mixer.hidden))))
+    module.roles[x] = "output"
+    return module

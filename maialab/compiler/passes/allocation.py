@@ -1,0 +1,69 @@
+"""Allocation: an address in SRAM for each buffer, from the operation that first writes it to the last that reads it.
+
+A buffer that takes over another's bytes must wait for that one's last reader. So dead buffers are kept for a while,
+and given up oldest first, when the room is needed. The next load then lands on other bytes than the block that is being
+worked on, and can run ahead. That is all there is to double buffering here.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from maialab.chip import Buffer, OverflowedError
+from maialab.chip.buffers import Memory
+from maialab.compiler.ops import Op
+
+# Dead buffers that a memory keeps at most.
+_KEPT = 24
+
+
+@dataclass(frozen=True)
+class Life:
+    """The numbers of a buffer's first operation and its last."""
+
+    buffer: Buffer
+    first: int
+    last: int
+
+    def __repr__(self) -> str:
+        buffer = self.buffer
+        return f"{buffer.described}: {buffer.nbytes:,} B at {buffer.address:,}, from {self.first} to {self.last}"
+
+
+def allocate(ops: Sequence[Op], *, reuse: bool, double_buffering: bool) -> list[Life]:
+    """Give every buffer in an SRAM its address, and the list of those whose bytes it takes over."""
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for number, op in enumerate(ops):
+        for view in op.views():
+            if view.buffer.memory.place:
+                first.setdefault(view.buffer, number)
+                last[view.buffer] = number
+    lives = [Life(buffer, number, last[buffer]) for buffer, number in first.items()]
+    by_death = deque(sorted(lives, key=lambda life: life.last) if reuse else ())
+    dead: dict[Memory, deque[Buffer]] = defaultdict(deque)
+    for life in lives:
+        while by_death and by_death[0].last < life.first:
+            old = by_death.popleft().buffer
+            dead[old.memory].append(old)
+        _place(life.buffer, dead[life.buffer.memory], _KEPT * double_buffering)
+    for life in lives:
+        # They are all still to be written into the program, whose builder takes only live buffers.
+        life.buffer.live = True
+    return lives
+
+
+def _place(buffer: Buffer, dead: deque[Buffer], kept: int) -> None:
+    memory = buffer.memory
+    while len(dead) > kept or (dead and memory.used + buffer.nbytes > memory.capacity):
+        memory.release(dead.popleft(), written=True)
+    while True:
+        try:
+            memory.allocate(buffer)
+        except OverflowedError:
+            if not dead:
+                raise
+            buffer.address = 0
+            memory.release(dead.popleft(), written=True)
+        else:
+            return

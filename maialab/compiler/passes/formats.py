@@ -1,0 +1,72 @@
+"""Formats: each operand of a product gets a format that the tensor unit takes, as cheaply as possible.
+
+The cheapest way is for whatever makes the block to write it in that format: the DMA's reshaper, or a vector
+operation. Failing that, a `cast` is added. Results that no store needs are dropped first.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from maialab.chip import Buffer, Machine, View
+from maialab.chip.patterns.tiling import operand_formats
+from maialab.compiler.ops import CompileError, Op, block
+from maialab.formats import FORMATS, Format
+
+
+@lru_cache(maxsize=256)
+def _operands(machine: Machine, stored: Format, inputs: Format | None) -> tuple[Format, Format]:
+    system = machine.system
+    if inputs and inputs.element_bits > 16 and not system.computes_in(inputs):
+        raise CompileError(f"{system.title}'s tensor unit takes no {inputs.name}. For a check, use checking(system).")
+    if stored.element_bits > 16 and not system.computes_in(stored):
+        stored = FORMATS["bf16"]
+    return operand_formats(machine, stored, inputs)
+
+
+def _needed(ops: Sequence[Op]) -> list[Op]:
+    kept, wanted = [], set[Buffer]()
+    for op in reversed(ops):
+        if op.kind == "store" or any(view.buffer in wanted for view in op.outs):
+            kept.append(op)
+            wanted.update(view.buffer for view in op.reads)
+    return kept[::-1]
+
+
+def convert(traced: Sequence[Op], machine: Machine, *, reshaper: bool) -> list[Op]:
+    """One program's operations, with every format settled."""
+    ops, reshaper = _needed(traced), reshaper and machine.values["compute.converts_in_dma"]
+    uses = Counter(view.buffer for op in ops for view in op.reads)
+    made: dict[Buffer, Op] = {}
+    casts: dict[tuple[Buffer, tuple[range, ...], Format], Buffer] = {}
+    result: list[Op] = []
+
+    def in_format(view: View, format: Format) -> View:
+        if view.format is format:
+            return view
+        if (key := (view.buffer, view.ranges, format)) in casts:
+            return casts[key]
+        new, maker = block(view.buffer.name, view.shape, format), made.get(view.buffer)
+        free = maker and maker.kind not in ("dot", "cast") and (reshaper or maker.kind != "load")
+        if maker and free and view is maker.outs[0] and uses[view.buffer] == 1:
+            maker.outs = [new, *maker.outs[1:]]
+        else:
+            new.name += "'"
+            result.append(Op("cast", [new], [view]))
+        casts[key] = new
+        return new
+
+    for op in map(replace, ops):
+        if op.kind == "dot":
+            a, b, *sums = op.reads
+            formats = _operands(machine, b.format, op.options["inputs"])
+            op.operands, op.options = [in_format(a, formats[0]), in_format(b, formats[1]), *sums], {}
+        elif op.kind == "store" and not reshaper:
+            op.operands = [in_format(op.source, op.outs[0].format)]
+        for view in op.outs:
+            if view.buffer in made:  # It is updated in place, so its casts are out of date.
+                casts = {key: new for key, new in casts.items() if key[0] is not view.buffer}
+            made[view.buffer] = op
+        result.append(op)
+    return result

@@ -1,0 +1,63 @@
+"""Fusion: an element-wise launch runs inside the kernel that makes its operand, on each block before it is stored."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from maialab.chip import Buffer, View
+from maialab.compiler import language as tl
+from maialab.compiler.module import Exchange, Launch, Module, elementwise, part
+from maialab.compiler.tracing import Trace
+
+
+def touched(launch: Launch | Exchange) -> set[Buffer]:
+    """The tensors that a launch may read or write."""
+    views = launch.tensors if isinstance(launch, Launch) else [launch.out, *(view for _, view in launch.sent)]
+    return {view.buffer for view in views}
+
+
+def fuse(module: Module) -> list[Launch | Exchange]:
+    """The module's launches, with fewer of them."""
+    users: dict[Buffer, int] = {}
+    for launch in module.launches:
+        for tensor in touched(launch):
+            users[tensor] = users.get(tensor, 0) + 1
+    private = {tensor for tensor, count in users.items() if count == 2 and module.roles[tensor] == "temporary"}
+    fused: list[Launch | Exchange] = []
+    for launch in module.launches:
+        producer = fused[-1] if fused else None
+        if isinstance(producer, Launch) and isinstance(launch, Launch) and (link := _link(producer, launch, private)):
+            epilogues = dict(producer.epilogues)
+            epilogues[link] = partial(_epilogue, launch, link)
+            fused[-1] = replace(producer, fused=(*producer.fused, launch), epilogues=epilogues)
+        else:
+            fused.append(launch)
+    return fused
+
+
+def _link(producer: Launch, consumer: Launch, private: set[Buffer]) -> Buffer | None:
+    """The temporary that passes from one launch to the next and nowhere else, if the two can be fused through it."""
+    if consumer.kernel is not elementwise:
+        return None
+    (out, *operands), trace = consumer.arguments, Trace(producer, {})
+    made = [view for view in operands if view.buffer in trace.tensors("store")]
+    link = made[0].buffer if made else None
+    if link not in private or any(view is not link for view in made) or link.shape != out.shape:
+        return None
+    # The result is written while other programs are still running, so they must have no use for it.
+    if out.buffer in touched(producer) or link in trace.tensors("load"):
+        return None
+    # A block must be a whole box of the result, whose edges cut no block of any format.
+    stores = [op for op in trace.ops if op.kind == "store" and op.outs[0].buffer is link]
+    plain = all(
+        op.rows is None and op.source.shape == op.outs[0].shape and len(op.source.shape) == len(out.shape)
+        for op in stores
+    )
+    return link if plain and not any(view.format.block for view in (out, *operands) if view is not link) else None
+
+
+def _epilogue(consumer: Launch, link: Buffer, target: View, block: tl.Block) -> None:
+    out, *operands = consumer.arguments
+    box: Sequence[range] = target.ranges
+    blocks = [block if operand is link else tl.load(part(operand, box)) for operand in operands]
+    tl.store(out[tuple(box)], consumer.constants["function"](*blocks))

@@ -1,0 +1,170 @@
+"""Movement: loads and stores become copies. A tile reaches HBM only through its cluster's CSRAM.
+
+The programs of a wave go in step. At each load, a cluster joins what its tiles want into as few copies as it can,
+and clusters that want the same get it by one multicast. The result is one list of operations for the whole chip, in
+an order in which they could run one at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
+
+from maialab.chip import Buffer, Cluster, Program, Tile, View
+from maialab.compiler.module import Exchange
+from maialab.compiler.ops import BLOCKS, Op, moved
+from maialab.compiler.passes.assignment import Assignment
+
+Box = tuple[range, ...]
+Wanted = dict[Cluster, list[tuple[Tile, Op]]]
+
+
+def merged(boxes: Iterable[Box]) -> dict[Box, Box]:
+    """For each box, the larger one that it makes with its neighbours.
+
+    >>> set(merged([(range(0, 4), range(8)), (range(4, 6), range(8))]).values())
+    {(range(0, 6), range(0, 8))}
+    """
+    groups = {box: [box] for box in boxes}
+    for axis in reversed(range(len(next(iter(groups))) * (len(groups) > 1))):
+        lines: dict[Box, list[Box]] = defaultdict(list)
+        for box in sorted(groups, key=lambda box: box[axis].start):
+            line, span = lines[box[:axis] + box[axis + 1 :]], box[axis]
+            if line and line[-1][axis].step == span.step == 1 and line[-1][axis].stop == span.start:
+                before = line.pop()
+                joined = (*box[:axis], range(before[axis].start, span.stop), *box[axis + 1 :])
+                members = groups.pop(before, []) + groups.pop(box, [])
+                groups.setdefault(joined, []).extend(members)
+                box = joined
+            line.append(box)
+    return {member: box for box, members in groups.items() for member in members}
+
+
+def _whole(buffer: Buffer, box: Box) -> View:
+    return View(buffer, box, tuple(range(len(box))))
+
+
+def _within(view: View, box: Box, staged: Buffer) -> View:
+    """Where a view's values lie in the buffer that holds a box around it."""
+    starts = [outer.index(inner.start) for inner, outer in zip(view.ranges, box, strict=True)]
+    return View(staged, tuple(range(n, n + len(r)) for n, r in zip(starts, view.ranges, strict=True)), view.axes)
+
+
+class Mover:
+    """Collects the chip's `ops`.
+
+    Args:
+        homes: Each tensor's buffer in HBM or on the network.
+        pinned: The tensors that have a copy in each CSRAM instead.
+    """
+
+    def __init__(
+        self, chip: Program, homes: Mapping[Buffer, Buffer], pinned: Iterable[Buffer], multicast: bool
+    ) -> None:
+        self.chip, self.homes, self.multicast = chip, homes, multicast
+        self.copies = {t: {c: Buffer(t.name, c.memory, t.shape, t.format) for c in chip.clusters} for t in pinned}
+        self.ops: list[Op] = []
+
+    def launch(self, assignment: Assignment) -> None:
+        """Add one launch."""
+        for wave in assignment.waves:
+            running = [(cluster, tile, ops) for cluster, programs in wave.items() for tile, ops in programs]
+            for together in zip_longest(*(ops for _, _, ops in running)):
+                transfers: dict[tuple[str, Buffer], Wanted] = {}
+                for (cluster, tile, _), op in zip(running, together, strict=True):
+                    if op is None:
+                        continue
+                    for view in op.outs:
+                        if view.buffer.memory is BLOCKS:
+                            view.buffer.memory = tile.memory
+                    if op.rows is not None:
+                        self._indexed(cluster, tile, op)
+                    elif op.kind in ("load", "store"):
+                        tensor = (op.source if op.kind == "load" else op.outs[0]).buffer
+                        transfers.setdefault((op.kind, tensor), {}).setdefault(cluster, []).append((tile, op))
+                    else:
+                        op.unit = tile
+                        self.ops.append(op)
+                for (kind, tensor), wanted in transfers.items():
+                    (self._load if kind == "load" else self._store)(tensor, wanted)
+
+    def _copy(self, unit: Program | Cluster | Tile, targets: Sequence[View], source: View, **options: object) -> Op:
+        self.ops.append(Op("copy", targets, [source], options=options, unit=unit))
+        return self.ops[-1]
+
+    def _staged(self, cluster: Cluster, tensor: Buffer, shape: Iterable[int]) -> Buffer:
+        return Buffer(f"staged {tensor.name}", cluster.memory, tuple(shape), tensor.format)
+
+    def _nearest(self, view: View, cluster: Cluster) -> View:
+        copies = self.copies.get(view.buffer)
+        return moved(view, copies[cluster] if copies else self.homes[view.buffer])
+
+    def _load(self, tensor: Buffer, wanted: Wanted) -> None:
+        if tensor in self.copies:
+            for cluster, loads in wanted.items():
+                for tile, op in loads:
+                    self._copy(
+                        tile, op.outs, self._nearest(op.source, cluster), reshape=True, urgent=True, **op.options
+                    )
+            return
+        boxes = {cluster: merged(op.source.ranges for _, op in loads) for cluster, loads in wanted.items()}
+        staged: dict[Box, dict[Cluster, Buffer]] = defaultdict(dict)
+        for cluster, own in boxes.items():
+            for box in dict.fromkeys(own.values()):
+                staged[box][cluster] = self._staged(cluster, tensor, map(len, box))
+        for box, targets in staged.items():
+            for group in [list(targets)] if self.multicast else [[cluster] for cluster in targets]:
+                # The clusters take turns, and a copy that several wait for goes ahead of one cluster's own.
+                loader, source = group[len(self.ops) % len(group)], _whole(self.homes[tensor], box)
+                self._copy(loader, [targets[cluster] for cluster in group], source, urgent=len(group) > 1)
+        for cluster, loads in wanted.items():
+            for tile, op in loads:
+                box = boxes[cluster][op.source.ranges]
+                self._copy(tile, op.outs, _within(op.source, box, staged[box][cluster]), reshape=True, **op.options)
+
+    def _store(self, tensor: Buffer, wanted: Wanted) -> None:
+        for cluster, stores in wanted.items():
+            boxes = merged(op.outs[0].ranges for _, op in stores)
+            pinned, distinct = self.copies.get(tensor), dict.fromkeys(boxes.values())
+            staged = {} if pinned else {box: self._staged(cluster, tensor, map(len, box)) for box in distinct}
+            for tile, op in stores:
+                view, box = op.outs[0], boxes[op.outs[0].ranges]
+                target = self._nearest(view, cluster) if pinned else _within(view, box, staged[box])
+                self._copy(tile, [target], op.source, reshape=True, urgent=True)
+            for box in distinct:
+                if pinned:
+                    self._spread(cluster, _whole(tensor, box))
+                else:
+                    self._copy(cluster, [_whole(self.homes[tensor], box)], staged[box], urgent=True)
+
+    def _spread(self, cluster: Cluster, view: View) -> None:
+        """Send what a cluster has made of a pinned tensor to the others."""
+        others = [self._nearest(view, other) for other in self.chip.clusters if other is not cluster]
+        for targets in filter(None, [others] if self.multicast else [[other] for other in others]):
+            self._copy(cluster, targets, self._nearest(view, cluster), urgent=True)
+
+    def _indexed(self, cluster: Cluster, tile: Tile, op: Op) -> None:
+        """A gather or a scatter. The cluster's DMA reads the row numbers from its own CSRAM."""
+        assert op.rows is not None
+        rows, view = self._nearest(op.rows, cluster), op.source if op.kind == "load" else op.outs[0]
+        if op.rows.buffer not in self.copies:
+            rows = self._copy(cluster, [self._staged(cluster, op.rows.buffer, rows.shape)], rows).outs[0]
+        staged = self._staged(cluster, view.buffer, (rows.size, *view.shape[1:]))
+        if op.kind == "load":
+            self._copy(cluster, [staged], self._nearest(view, cluster)).rows = rows
+            self._copy(tile, op.outs, staged, reshape=True, **op.options)
+        else:
+            self._copy(tile, [staged], op.source, reshape=True)
+            target = self._nearest(view, cluster)
+            self.ops.append(Op("scatter", [target], [staged, target], rows, unit=cluster))
+            if view.buffer in self.copies:
+                self._spread(cluster, view)
+
+    def exchange(self, exchange: Exchange) -> None:
+        """Add the network's copies."""
+        clusters, sinks = self.chip.clusters, [self.homes[sink] for sink, _ in exchange.sent]
+        for sink, (_, view) in zip(sinks, exchange.sent, strict=True):
+            self._copy(self.chip, [sink], self._nearest(view, clusters[0]), urgent=True)
+        targets = [
+            self._nearest(exchange.out, c) for c in (clusters if exchange.out.buffer in self.copies else clusters[:1])
+        ]
+        self._copy(self.chip, targets, self.homes[exchange.incoming], urgent=True).after = sinks

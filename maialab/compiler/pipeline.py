@@ -1,0 +1,128 @@
+"""`compile`: a module in, a program for the chip out, with what each pass made of it."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+
+from maialab import names
+from maialab.chip import Buffer, OverflowedError, Program, View
+from maialab.chip.places import MAX_INSTRUCTIONS
+from maialab.chip.program import without_collection
+from maialab.compiler.compiled import Compiled
+from maialab.compiler.module import Exchange, Launch, Module
+from maialab.compiler.ops import CompileError
+from maialab.compiler.passes import allocation, assignment, formats, fusion, movement, pinning, semaphores, tiling
+from maialab.compiler.tracing import Trace
+from maialab.errors import quoted
+from maialab.files import naming
+from maialab.hardware import System, load_system
+from maialab.inference.step import Name
+
+OPTIMISATIONS: Mapping[str, str] = {
+    "fusion": "element-wise launches run inside the kernels before them",
+    "pinning": "small temporaries stay in CSRAM, and do not pass through HBM",
+    "reshaper": "the DMA converts formats, and the vector unit need not",
+    "tiling": "the cost model chooses the blocks, where otherwise they are the largest that fit",
+    "numa": "tensors lie in the regions of the clusters that read them, and are not interleaved",
+    "multicast": "what several clusters want is sent once",
+    "reuse": "a buffer's bytes are used again after its last reader",
+    "double_buffering": "a load lands on other bytes than those being worked on",
+    "pruning": "a wait that follows from others is left out",
+}
+# The share of a TSRAM that one program's live blocks may take. Half leaves room for the next ones to arrive. If no
+# tiling is that small, more is allowed; if the free bytes then lie in pieces, less.
+_ROOMS, _TIGHTEST = (0.45, 0.25, 0.12), 0.95
+
+
+def checking(system: System | Name) -> System:
+    """For checking results: a system whose tensor unit also takes FP32, at half the rate of BF16. No Maia's does."""
+    system = load_system(system)
+    if system.computes_in("fp32"):
+        return system
+    key = "tile.speed." if "tile.speed.bf16" in system else "compute.peak."
+    return system.replace(
+        {"compute.formats": [*system["compute.formats"], "fp32"], key + "fp32": system[key + "bf16"] / 2}
+    )
+
+
+@without_collection()
+def compile(module: Module, system: System | Name, *, off: Iterable[str] | str = ()) -> Compiled:
+    """Compile a module for a system that is described down to the tile, without the `OPTIMISATIONS` that are `off`."""
+    if not isinstance(module, Module) or not module.launches:
+        raise CompileError(f"Expected a Module with at least one launch, not {quoted(module)}.")
+    unused = {names.choose("optimisation", name, OPTIMISATIONS) for name in ([off] if isinstance(off, str) else off)}
+    launches = list(module.launches) if "fusion" in unused else fusion.fuse(module)
+    for room in _ROOMS:
+        try:
+            return _compiled(module, launches, Program(system), unused, room)
+        except _NoRoomError as error:
+            failure = error
+            if "reuse" in unused:
+                break
+    raise CompileError(f"It does not fit{' without reuse' * ('reuse' in unused)}. {failure}")
+
+
+class _NoRoomError(Exception):
+    """The blocks fitted by the tiling's count, and the allocation found no place for one."""
+
+
+def _compiled(
+    module: Module, launches: Sequence[Launch | Exchange], chip: Program, off: Set[str], room: float
+) -> Compiled:
+    pinned = set() if "pinning" in off else pinning.pin(module, launches, chip.machine)
+    reshaper, known = "reshaper" not in off, dict[Hashable, list[tiling.Tiling]]()
+    tilings, assignments, count = {}, {}, 0
+    for launch in (launch for launch in launches if isinstance(launch, Launch)):
+        if (key := _likeness(launch, pinned)) not in known:
+            try:
+                known[key] = tiling.tilings(launch, chip, pinned, room, reshaper=reshaper)
+            except tiling.DoesNotFitError:
+                known[key] = tiling.tilings(launch, chip, pinned, _TIGHTEST, reshaper=reshaper)
+        tilings[launch] = (
+            sorted(known[key], key=lambda one: (one.programs, -one.nbytes)) if "tiling" in off else known[key]
+        )
+        first = Trace(launch, sizes := tilings[launch][0].sizes)
+        if (count := count + len(first.ops) * tilings[launch][0].programs) > MAX_INSTRUCTIONS:
+            raise CompileError(f"With {launch.name} it has over {MAX_INSTRUCTIONS:,} instructions, which is the limit.")
+        traces = (Trace(launch, sizes, point) for point in first.points())
+        programs = [formats.convert(trace.ops, chip.machine, reshaper=reshaper) for trace in traces]
+        with naming(launch.name):
+            assignment.check_independent(programs)
+        assignments[launch] = assignment.assign(programs, chip, pinned)
+
+    local = set() if "numa" in off else {tensor for where in assignments.values() for tensor in where.local}
+    removed = pinned | {tensor for launch in tilings for tensor in launch.epilogues}
+    homes = {t: _home(chip, t, role, t in local) for t, role in module.roles.items() if t not in removed}
+    mover = movement.Mover(chip, homes, [tensor for tensor in module.roles if tensor in pinned], "multicast" not in off)
+    for each in launches:
+        mover.launch(assignments[each]) if isinstance(each, Launch) else mover.exchange(each)
+    try:
+        lives = allocation.allocate(mover.ops, reuse="reuse" not in off, double_buffering="double_buffering" not in off)
+    except OverflowedError as error:
+        raise _NoRoomError(error) from None
+    semaphores.emit(semaphores.order(mover.ops, chip, pruning="pruning" not in off), chip)
+    return Compiled(chip, launches, pinned, tilings, assignments, mover.ops, lives, off)
+
+
+def _likeness(launch: Launch, pinned: Set[Buffer]) -> Hashable:
+    """Launches that are alike in this are tiled alike, as the layers of a model are."""
+
+    def described(value: object) -> Hashable:
+        if isinstance(value, View):
+            return value.shape, value.format, value.buffer in pinned
+        return value if isinstance(value, Hashable) and not isinstance(value, tuple) else id(value)
+
+    settings = (
+        *launch.arguments,
+        *launch.constants,
+        *launch.constants.values(),
+        *launch.blocks,
+        *launch.blocks.values(),
+    )
+    return launch.kernel, *map(described, settings), *(_likeness(other, pinned) for other in launch.fused)
+
+
+def _home(chip: Program, tensor: Buffer, role: str, local: bool) -> Buffer:
+    if role in ("incoming", "outgoing"):
+        return chip.remote(tensor.name, tensor.shape, tensor.format, incoming=role == "incoming")
+    return (chip.input if role == "input" else chip.output)(
+        tensor.name, tensor.shape, tensor.format, "local" if local else "interleaved"
+    )

@@ -1,0 +1,38 @@
+"""The autotuner: it runs the cost model's favourite tilings on the simulator, and believes the simulator."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from maialab import units
+from maialab.compiler.module import Launch, Module
+from maialab.compiler.ops import CompileError
+from maialab.compiler.pipeline import compile
+from maialab.hardware import System
+from maialab.inference.step import Name
+
+
+class Trial(NamedTuple):
+    """Some `blocks` for `Module.launch`, with the cost model's seconds for the kernel and the whole module's time."""
+
+    blocks: Mapping[str, int]
+    estimate: float
+    time: float
+
+
+def autotune(module: Module, system: System | Name, *, launch: object = 0, trials: object = 12) -> list[Trial]:
+    """Simulate a module with each of so many tilings of one of its launches. The fastest comes first."""
+    first = compile(module, system)
+    number = units.as_whole("launch", launch, 0, len(module.launches) - 1)
+    kernel = module.launches[number]
+    tried = (t for own, t in first.tilings.items() if isinstance(kernel, Launch) and own.arguments is kernel.arguments)
+    if not isinstance(kernel, Launch) or not (tilings := next(tried, None)):
+        raise CompileError(f"{kernel} has no blocks of its own: it is fused into another launch, or is no kernel.")
+    results, variant = [], copy.copy(module)
+    for tiling in tilings[: units.as_whole("trials", trials, 1, 1000)]:
+        variant.launches = [
+            replace(kernel, blocks=tiling.sizes) if each is kernel else each for each in module.launches
+        ]
+        results.append(Trial(tiling.sizes, tiling.seconds, compile(variant, system).run().time))
+    return sorted(results, key=lambda trial: trial.time)
