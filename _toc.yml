@@ -26,6 +26,7 @@ parts:
   - caption: Evidence
     chapters:
       - file: chapters/13-how-wrong-is-the-model
+      - file: chapters/14-auditing-the-claims
   - caption: Appendices
     chapters:
       - file: chapters/hardware

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import norm
 
 from maialab import chip
 from maialab.chip import Program, handover, patterns
@@ -168,6 +169,12 @@ def test_a_tile_reaches_another_tiles_sram_without_the_csram():
 
 
 BY_HAND = {
+    "tanh": lambda a, b: 1 - 2 / (np.exp(2 * a) + 1),
+    "gelu": lambda a, b: a * norm.cdf(a),
+    "equal": lambda a, b: 1.0 * (a == b),
+    "where": lambda a, b: np.where(a, b, 3),
+    "column": lambda a, b: np.indices(a.shape)[-1],
+    "row_argmax": lambda a, b: np.argsort(a)[:, -1:],
     "cast": lambda a, b: a,
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,

@@ -305,12 +305,48 @@ def reused_sums(out, x):
         (lambda out, x: tl.store(out, tl.load(x[:9])), "outside x"),
         (lambda out, x: tl.store(out, tl.dot(tl.load(x), tl.load(x), inputs="fp32")), "checking"),
         (lambda out, x: (tl.grid(m=tl.each(2)), tl.store(out, tl.load(x))), "must not depend on one another"),
+        (lambda out, x: tl.store(out, v if (v := tl.load(x)) == 0 else -v), "cannot branch"),
+        (lambda out, x: tl.store(out, tl.load(x) ** 2), "functions of the language"),
+        (lambda out, x: tl.store(out, tl.softmax(tl.load(x))), "returns a pair"),
         (reused_sums, "Use what they returned"),
     ],
 )
 def test_a_faulty_kernel_gets_a_reason(kernel, message):
     with pytest.raises(InputError, match=message):
         compile(launched(kernel, (8, 8), {"x": (8, 8)}), "maia300")
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda m, x, out: m.apply(lambda a, b: a - b, x, x, x[:1]), "must not depend on one another"),
+        (lambda m, x, out: m.apply(lambda a: a - tl.row_max(a), out, x), "value by value"),
+        (lambda m, x, out: m.launch(kernels.gather, out, x, m.input("rows", 512)), "in FP32"),
+        (lambda m, x, out: m.launch(lambda own: tl.store(own[0], tl.load(x[0])), out), "one of its arguments"),
+    ],
+)
+def test_so_does_a_launch_whose_result_would_depend_on_the_tiling(build, message):
+    module = Module()
+    build(module, module.input("x", (512, 512)), module.output("out", (512, 512)))
+    with pytest.raises(CompileError, match=message):
+        compile(module, "maia300")
+
+
+def test_fusion_sees_every_program_every_store_and_tensors_in_lists():
+    def twice(outs, x):
+        ((n,),) = tl.grid(n=tl.each(2))
+        tl.store(outs[n], tl.load(x))
+        tl.store(outs[n][:, :32], 2 * tl.load(x[:, :32]))
+
+    module = Module()
+    x, total = module.input("x", (4, 64), "fp32"), module.input("total", (4, 64), "fp32")
+    y, z, v, w = (module.temporary("t", x.shape, "fp32") for _ in range(4))
+    module.launch(twice, [y, z], x)
+    module.apply(lambda a, b: a + b, module.output("out", x.shape, "fp32"), y, z)
+    module.launch(twice, [v, w], x)
+    module.apply(lambda a, b: a + b, total, total, v)
+    run = ran(module, "maia300", x=np.ones(x.shape), total=np.ones(x.shape))
+    assert (run["out"][0, [0, -1]].tolist(), run["total"][0, [0, -1]].tolist()) == ([4, 2], [3, 2])
 
 
 def test_so_does_one_that_cannot_fit():

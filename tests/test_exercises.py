@@ -104,6 +104,13 @@ RIGHT = {
     "8.3": row_softmax,
     "8.4": {"n": 384, "k": 512},
     "8.5": 1.9,
+    "14.1": 2.1,
+    "14.2": 37.5,
+    "14.3": lambda tokens, seconds, chips, rack_chips, rack_watts: (
+        1e6 * tokens / seconds / chips * rack_chips / rack_watts
+    ),
+    "14.4": {"context": 32768, "tpot": 0.01},
+    "14.5": 1.38,
     "11.1": 96,
     "11.2": 43.75,
     "11.3": lambda guesses, acceptance, cost: sum(acceptance**n for n in range(guesses + 1)) / (1 + guesses * cost),
@@ -164,7 +171,7 @@ RIGHT = {
 }
 WRONG = [
     ("9.1", 2048, "as many ports up"),
-    ("9.1", 768, "their ports"),
+    ("9.1", 768, "64 racks"),
     ("9.2", 26, "Round down"),
     ("9.2", 34, "three to one"),
     ("9.3", lambda capacity, wants: capacity / len(wants), "modest flow"),
@@ -198,6 +205,20 @@ WRONG = [
     ("8.4", {"n": 6144, "k": 4096}, "does not fit"),
     ("8.5", 0.54, "Turn it over"),
     ("8.5", 11.5, "arithmetic"),
+    ("14.1", 4.2, "sparse"),
+    ("14.1", 3.15, "chips"),
+    ("14.2", 60, "not the same"),
+    ("14.2", 62.5, "is left"),
+    (
+        "14.3",
+        lambda tokens, seconds, chips, rack_chips, rack_watts: 1e6 * tokens / seconds / rack_watts,
+        "part of a rack",
+    ),
+    ("14.3", lambda tokens, seconds, chips, rack_chips, rack_watts: tokens / seconds / rack_watts, "megawatt"),
+    ("14.4", {"context": 32768, "tpot": 0.05}, "not yet a headline"),
+    ("14.4", {"context": 131072, "tpot": 0.005}, "must meet"),
+    ("14.5", 7, "the claim"),
+    ("14.5", 2.68, "bandwidth"),
     ("11.1", 90, "first token"),
     ("11.1", 8, "one request"),
     ("11.2", 17.5, "no cache"),

@@ -131,5 +131,5 @@ def test_18_tokens_per_megawatt_count_output_tokens_and_every_chip(readers, expe
     bare = maialab.load_system("maia300").replace({"rack.power": 96 * 950})
     service = serving.Service("llama-3.1-70b", bare, serving.Pool(tp=8), prefill=readers)
     assert round(rack.tokens_per_mw(bare, 1000, service.chips)) == expected
-    report = serving.serve(service, serving.Traffic.of(range(201), 8000, 1000))
+    report = serving.serve(service, serving.Traffic.of(range(1001), 8000, 1000))
     assert report.tokens_per_s_per_mw == pytest.approx(expected, rel=0.002)

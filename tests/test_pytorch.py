@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from maialab import InputError
-from maialab.compiler import CompileError, from_torch
+from maialab.compiler import CompileError, compile, from_torch
+from maialab.course.explorers.compiling import example
 from tests import toys
 
 if not os.environ.get("MAIALAB_REAL_MODELS"):
@@ -76,6 +77,34 @@ def test_so_does_a_whole_llama_from_transformers():
     assert program.error(torch.randint(1000, (1, 7))) < 1e-5
 
 
+def changed_later(a, b):
+    scales = torch.ones(8)
+    first = a * scales
+    masked = b.masked_fill(torch.eye(8).bool(), -torch.inf).masked_fill(torch.arange(8) < 2, -torch.inf)
+    return first + scales.mul_(2) - 2 * masked.softmax(-1)
+
+
+def test_one_example_given_twice_two_masks_and_a_constant_that_changes():
+    x = torch.randn(8, 8)
+    assert from_torch(Function(changed_later), (x, x), "maia300", **EXACT).error(x, torch.randn(8, 8)) < 1e-5
+
+
+def test_a_modules_buffers_are_left_alone():
+    model = Function(lambda x, norm: x + norm.running_var[0].add_(1), norm=nn.BatchNorm1d(4))
+    with pytest.raises(CompileError, match="changes a parameter or a buffer"):
+        from_torch(model, torch.randn(4), "maia300")
+    assert model.parts["norm"].running_var[0] == 1
+
+
+def test_a_linear_layer_and_its_activation_are_one_kernel():
+    program = from_torch(
+        nn.Sequential(nn.Linear(4096, 6144), nn.SiLU()), torch.randn(32, 4096), "maia300", weights="mxfp8"
+    )
+    by_hand = compile(example(), "maia300").run()
+    assert len(program.compiled.launches) == 1
+    assert program.run.time == pytest.approx(by_hand.time, rel=0.02)
+
+
 def test_narrow_formats_cost_accuracy_and_save_bytes():
     model, x = transformer(), torch.randn(2, 10, 64)
     wide, narrow = (from_torch(model, x, "maia300", weights=format) for format in ("bf16", "mxfp4"))
@@ -89,12 +118,14 @@ def test_narrow_formats_cost_accuracy_and_save_bytes():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (nn.Sequential(nn.Linear(8, 8), nn.Softplus()), r"1: the operation aten.softplus"),
+        (nn.Sequential(nn.Linear(8, 8), nn.Softplus()), r"Softplus 1: the operation aten.softplus"),
         (Function(lambda x: x.cumsum(0)), "aten.cumsum"),
         (Function(lambda x: x + torch.rand(8)), "aten.rand"),
         (Function(lambda x: x.long() + x), "aten.to"),
         (Function(lambda x: x.add_(1)), "aten.add_"),
         (Function(lambda x: x.softmax(0)), "softmax is compiled only along the last axis"),
+        (Function(lambda x: x[:, :0] * 2), "empty"),
+        (Function(lambda x: x.view(torch.int32)), "aten.view"),
         (nn.Dropout(), r"eval\(\)"),
         (Function(lambda x: x if x.sum() > 0 else -x), "could not capture"),
     ],

@@ -45,6 +45,7 @@ VECTOR_OPS: Mapping[str, VectorOp] = {
     "tanh": VectorOp(1, ACTIVATION_OPS, np.tanh),
     "gelu": VectorOp(1, 2 * ACTIVATION_OPS, lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2),
     "equal": VectorOp(2, 1, lambda a, b: np.equal(a, b).astype(np.float32)),
+    "where": VectorOp(3, 1, np.where),
     "column": VectorOp(1, 1, lambda x: np.arange(x.shape[-1], dtype=np.float32)),
     "row_argmax": VectorOp(1, 2, lambda x: x.argmax(axis=-1, keepdims=True).astype(np.float32)),
     "row_sum": VectorOp(1, 1, lambda x: x.sum(axis=-1, keepdims=True)),

@@ -8,13 +8,27 @@ from typing import Annotated
 import typer
 
 import maialab
-from maialab.cli import catalogs, collective, fleet, gemm, measurements, plan, quantize, run, serve, step, sweep
+from maialab.cli import (
+    catalogs,
+    collective,
+    compare,
+    fleet,
+    gemm,
+    measurements,
+    plan,
+    quantize,
+    run,
+    serve,
+    step,
+    sweep,
+)
 from maialab.errors import InputError
 from maialab.names import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     *(step.decode, step.prefill, sweep.sweep, plan.plan, serve.serve, fleet.fleet),
+    *(compare.compare, compare.claims),
     *(measurements.validate, measurements.calibrate),
     *(gemm.gemm, run.run, collective.collective, quantize.quantize, catalogs.systems, catalogs.models),
 ):

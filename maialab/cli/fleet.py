@@ -15,7 +15,7 @@ from maialab.serving import Traffic, Workload
 from maialab.units import HOUR, as_quantity, number, rate_of, show
 
 
-@with_options(TrafficOptions, leading=6)
+@with_options(TrafficOptions, leading=2)
 def fleet(
     options: TrafficOptions,
     demand: Annotated[Text, option("Traffic", "X", "Output tokens a second at the peak, as in 2M.")] = None,

@@ -50,10 +50,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Iter
     print("", *(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
-def aside(text: str) -> None:
+def aside(text: str, style: str = "dim") -> None:
     """Print an indented paragraph that belongs to the line above it."""
     console = _console()
-    for line in Text(printable(text), "dim").wrap(console, console.width - 6):
+    for line in Text(printable(text), style).wrap(console, console.width - 6):
         line.rstrip()
         console.print(Text(" " * 4) + line)
 

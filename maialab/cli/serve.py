@@ -20,7 +20,7 @@ from maialab.units import count, number, rate_of, show
 _USERS = 32
 
 
-@with_options(TrafficOptions, leading=4)
+@with_options(TrafficOptions, leading=2)
 def serve(
     options: TrafficOptions,
     rate: Annotated[Text, option("Traffic", "X", "Sessions that start in a second: an open loop.")] = None,

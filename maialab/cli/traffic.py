@@ -1,4 +1,4 @@
-"""The options that `serve` and `fleet` share: the model, the traffic, the scheduler and the target."""
+"""The options that `serve`, `fleet` and `compare` share: the model, the traffic, the scheduler and the target."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +13,10 @@ Text = str | None
 _FIGURES = ("prompt", "output", "turns", "added", "pause", "shared", "spread")
 
 
-@dataclass(frozen=True)
-class TrafficOptions:
-    """Numbers stay text here, for the library to read and check."""
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    """The traffic and its target. Numbers stay text here, for the library to read and check."""
 
-    model: Annotated[str, option("Service", "NAME|PATH", "A name from `maialab models`, or a config.json.")]
-    system: Annotated[str, option("Service", "NAME|PATH", "A name from `maialab systems`, or a TOML file.")]
     trace: Annotated[Path | None, option("Traffic", "FILE", "Requests, as CSV or JSON Lines.")] = None
     traffic: Annotated[Text, option("Traffic", "NAME", "chat, summarisation, reasoning or agents.")] = None
     ttft: Annotated[str, option("Target", "TIME", "Longest time to the first token.")] = "2s"
@@ -32,6 +30,41 @@ class TrafficOptions:
     spread: Annotated[Text, option("Traffic by its figures", "X", "Deviation of the lengths' logarithms.")] = None
     time_unit: Annotated[Text, option("Traffic", "UNIT", "Of a trace's plain timestamps: s, ms, us or ns.")] = None
     only_model: Annotated[Text, option("Traffic", "NAME", "Keep only a trace's rows for this model.")] = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether any traffic is described."""
+        return any(getattr(self, name) is not None for name in ("trace", "traffic", *_FIGURES))
+
+    def target(self) -> Target:
+        """The latency target."""
+        if self.ttft.strip().isdecimal() and int(self.ttft) >= 100:
+            raise InputError(f"--ttft {self.ttft} would be in seconds. Give its unit, as in {self.ttft}ms.")
+        return Target(self.ttft, per_token(self.tpot))  # type: ignore[arg-type]
+
+    def source(self) -> Traffic | Workload:
+        """The trace, or else the kind of traffic with any figures changed, or else the figures alone."""
+        figures = {name: value for name in _FIGURES if (value := getattr(self, name)) is not None}
+        if self.trace is not None:
+            if given := [*figures, *["traffic"] * (self.traffic is not None)]:
+                raise InputError(f"--{given[0]} describes traffic to make up, and --trace gives it. Choose one.")
+            return load_trace(self.trace, time_unit=self.time_unit, model=self.only_model)
+        if self.time_unit or self.only_model:
+            raise InputError("--time-unit and --only-model are for a --trace.")
+        if self.traffic is None and not {"prompt", "output"} <= figures.keys():
+            raise InputError("Say what to serve: --trace FILE, --traffic chat, or --prompt N with --output N.")
+        workload = Workload(**figures) if self.traffic is None else load_workload(self.traffic).replace(**figures)
+        if workload.turns == 1 and (between := [name for name in ("added", "pause") if name in figures]):
+            raise InputError(f"--{between[0]} is for what happens between turns. Give --turns too.")
+        return workload
+
+
+@dataclass(frozen=True)
+class TrafficOptions(LoadOptions):
+    """Those, and the service."""
+
+    model: Annotated[str, option("Service", "NAME|PATH", "A name from `maialab models`, or a config.json.")]
+    system: Annotated[str, option("Service", "NAME|PATH", "A name from `maialab systems`, or a TOML file.")]
     weights: Annotated[Text, option("Service", "FORMAT", "Such as fp8 or mxfp4. Default: the checkpoint's.")] = None
     activations: Annotated[Text, option("Service", "FORMAT", "Default: as the weights, or else bf16.")] = None
     kv: Annotated[str, option("Service", "FORMAT", "Format of the KV cache.")] = "bf16"
@@ -64,25 +97,3 @@ class TrafficOptions:
     def service(self, **pools: Any) -> Service:
         """The service, on one chip unless pools are given."""
         return Service(self.model, changed_system(self.system, self.overrides), **pools, **self.settings())
-
-    def target(self) -> Target:
-        """The latency target."""
-        if self.ttft.strip().isdecimal() and int(self.ttft) >= 100:
-            raise InputError(f"--ttft {self.ttft} would be in seconds. Give its unit, as in {self.ttft}ms.")
-        return Target(self.ttft, per_token(self.tpot))  # type: ignore[arg-type]
-
-    def source(self) -> Traffic | Workload:
-        """The trace, or else the kind of traffic with any figures changed, or else the figures alone."""
-        figures = {name: value for name in _FIGURES if (value := getattr(self, name)) is not None}
-        if self.trace is not None:
-            if given := [*figures, *["traffic"] * (self.traffic is not None)]:
-                raise InputError(f"--{given[0]} describes traffic to make up, and --trace gives it. Choose one.")
-            return load_trace(self.trace, time_unit=self.time_unit, model=self.only_model)
-        if self.time_unit or self.only_model:
-            raise InputError("--time-unit and --only-model are for a --trace.")
-        if self.traffic is None and not {"prompt", "output"} <= figures.keys():
-            raise InputError("Say what to serve: --trace FILE, --traffic chat, or --prompt N with --output N.")
-        workload = Workload(**figures) if self.traffic is None else load_workload(self.traffic).replace(**figures)
-        if workload.turns == 1 and (between := [name for name in ("added", "pause") if name in figures]):
-            raise InputError(f"--{between[0]} is for what happens between turns. Give --turns too.")
-        return workload

@@ -52,7 +52,7 @@ class Arrangements:
     def constant(self, values: Array, format: Format | str = "fp32", *, packed: bool = False) -> Buffer:
         """An input whose data is known now."""
         buffer = self.module.input(f"constant {len(self.constants)}", values.shape, format)
-        self.constants[buffer.name] = Packed(values, format) if packed else values
+        self.constants[buffer.name] = Packed(values, format) if packed else values.copy()
         return buffer
 
     def matrix(self, numbers: Array) -> View:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -69,7 +70,7 @@ ELEMENTWISE: Mapping[str, Callable[..., tl.Block]] = {
     "rsqrt": tl.rsqrt,
     "exp": tl.exp,
     "tanh": lambda x: tl.vector("tanh", x),
-    "sigmoid": lambda x: 0.5 + 0.5 * tl.vector("tanh", 0.5 * x),
+    "sigmoid": lambda x: 1 / (1 + tl.exp(-x)),
     "relu": lambda x: tl.maximum(x, 0.0),
     "silu": tl.silu,
     "gelu": _gelu,
@@ -223,7 +224,7 @@ class Operations:
         """With a mask that is known beforehand."""
         if isinstance(mask, Value) or isinstance(value, Value):
             raise CompileError("masked_fill is compiled only for a mask that does not depend on the inputs.")
-        return self._scaled(x, np.where(mask, 0.0, 1.0), np.where(mask, value, 0.0))
+        return self._elementwise("masked_fill", partial(tl.vector, "where"), mask.astype(float), float(value), x)
 
     def scaled_dot_product_attention(
         self,

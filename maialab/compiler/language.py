@@ -67,15 +67,22 @@ class Block:
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __bool__(self) -> bool:
+    def __bool__(self, *_: object) -> bool:
         raise CompileError("A kernel cannot branch on a block: its values are not known until the program runs.")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<a block of {self.shape}>"
 
 
 def _view(block: object) -> View:
     if isinstance(block, View):
         raise CompileError(f"{block} is in memory that a tile cannot compute on. Load it first.")
     if not isinstance(block, Block):
-        raise CompileError(f"Expected a block, not {quoted(block)}.")
+        hint = " softmax returns a pair." * isinstance(block, tuple) + " Sums start as None." * isinstance(block, int)
+        raise CompileError(f"Expected a block, not {quoted(block)}.{hint}")
     if block._version != current().versions.get(block.view.buffer, 0):
         raise CompileError("A block was used after `dot` or `softmax` had updated it. Use what they returned.")
     return block.view
@@ -84,6 +91,12 @@ def _view(block: object) -> View:
 def _tensor(view: object) -> View:
     if not isinstance(view, View) or view.buffer.memory is not TENSORS:
         raise CompileError(f"Expected one of the module's tensors or a part of one, not {quoted(view)}.")
+    return view
+
+
+def _numbers(rows: object) -> View:
+    if len((view := _tensor(rows)).shape) != 1 or view.format is not FP32:
+        raise CompileError(f"Row numbers are a list in FP32, which holds them exactly, and {view} is not one.")
     return view
 
 
@@ -107,7 +120,7 @@ def by(length: int, unit: int) -> Axis:
 
 
 def grid(**axes: int | Axis) -> tuple[range, ...]:
-    """This program's range along each axis. Programs must not depend on one another, since they run at once."""
+    """This program's range along each axis, as a tuple even for one. Programs must not depend on one another."""
     return current().grid(axes)
 
 
@@ -129,9 +142,9 @@ def load(
     """
     taken = _tensor(source).shape
     if rows is not None:
-        if len(_tensor(rows).shape) != 1 or len(taken) < 2:
-            raise CompileError(f"A gather takes rows of a matrix by a list, not of {taken} by {rows.shape}.")
-        taken = (rows.size, *taken[1:])
+        if len(taken) < 2:
+            raise CompileError(f"A gather takes rows of a matrix, and {source} has one axis.")
+        taken = (_numbers(rows).size, *taken[1:])
     taken = (taken[::-1] if transpose else taken) or (1,)
     if shape is not None:
         rest = math.prod(taken) // max(-math.prod(shape), 1)
@@ -147,7 +160,7 @@ def store(target: View, block: Block, *, reshape: bool = False, rows: View | Non
 
     Their shapes may differ in lengths of one, and with `reshape` in any way that keeps the size.
     """
-    shape = _tensor(target).shape if rows is None else (*_tensor(rows).shape, *_tensor(target).shape[1:])
+    shape = _tensor(target).shape if rows is None else (_numbers(rows).size, *_tensor(target).shape[1:])
     if _view(block).size != math.prod(shape) or not (reshape or _long(shape) == _long(block.shape)):
         raise CompileError(f"A block of {block.shape} does not fit {target}, which takes {shape}.")
     if (epilogue := current().epilogues.get(target.buffer)) is not None:

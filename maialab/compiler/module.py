@@ -8,6 +8,7 @@ from maialab import units
 from maialab.chip import Buffer, View
 from maialab.compiler import language as tl
 from maialab.compiler.ops import TENSORS, CompileError
+from maialab.compiler.tracing import current
 from maialab.errors import quoted
 from maialab.formats import Format, get_format
 from maialab.names import printable
@@ -36,7 +37,9 @@ class Launch:
     @property
     def tensors(self) -> list[View]:
         """All that it may touch."""
-        own = [value for value in (*self.arguments, *self.constants.values()) if isinstance(value, View)]
+        given = (*self.arguments, *self.constants.values())
+        items = (item for value in given for item in (value if isinstance(value, list | tuple) else [value]))
+        own = [item for item in items if isinstance(item, View)]
         return own + [view for launch in self.fused for view in launch.tensors]
 
     def __repr__(self) -> str:
@@ -62,12 +65,21 @@ def part(operand: View, box: Sequence[range]) -> View:
     return operand[tuple(span if length > 1 else range(1) for length, span in taken)]
 
 
+def value_by_value(function: Callable[..., tl.Block], blocks: Sequence[tl.Block]) -> tl.Block:
+    """Call a function whose result must not depend on where the blocks' edges are."""
+    start, result = len(current().ops), function(*blocks)
+    for op in current().ops[start:]:
+        if op.kind in ("dot", "softmax", "column") or op.kind.startswith("row_"):
+            raise CompileError(f"apply works value by value, and {op.kind} does not. Launch kernels.by_rows instead.")
+    return result
+
+
 def elementwise(out: View, *operands: View, function: Callable[..., tl.Block]) -> None:
     """The kernel behind `Module.apply`."""
     first = {"m": tl.by(out.shape[0], 1)} if len(out.shape) > 1 else {}
     *rows, columns = tl.grid(**first, n=out.shape[-1])
     box = (*rows, *map(range, out.shape[1:-1]), columns)
-    tl.store(out[box], function(*(tl.load(part(operand, box)) for operand in operands)))
+    tl.store(out[box], value_by_value(function, [tl.load(part(operand, box)) for operand in operands]))
 
 
 class Module:

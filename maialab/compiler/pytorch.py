@@ -53,11 +53,13 @@ class _Translator:
         self.torch = _torch()
         self.arrangements = Arrangements(FP32 if activations is FP32 else FORMATS["bf16"])
         self.operations = Operations(self.arrangements, weights, activations)
+        self._state: set[int] = set()
         self.each = self.torch.fx.node.map_aggregate
 
     def translate(self, exported: Any) -> list[tuple[int, ...]]:
         """Fill the module, and return the shape of each of its outputs."""
         known, results = {**exported.state_dict, **exported.constants}, dict[Any, Any]()
+        self._state = {tensor.untyped_storage().data_ptr() for tensor in known.values()}
         stored = {spec.arg.name: known.get(spec.target) for spec in exported.graph_signature.input_specs}
         for node in exported.graph.nodes:
             arguments, keywords = self.torch.fx.node.map_arg((node.args, node.kwargs), results.__getitem__)
@@ -66,7 +68,8 @@ class _Translator:
             elif node.op == "get_attr":
                 results[node] = getattr(exported.graph_module, node.target)
             elif node.op == "call_function":
-                with naming(next(reversed(node.meta.get("nn_module_stack", {}).values()), ("",))[0] or "forward"):
+                path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", "forward"))
+                with naming(f"{kind.rpartition('.')[2]} {path}".strip()):
                     results[node] = self._call(node, arguments, keywords)
         return [self._output(number, result) for number, result in enumerate(arguments[0])]
 
@@ -92,14 +95,16 @@ class _Translator:
         name = getattr(node.target, "_opname", node.target.__name__)
         random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         if node.target is operator.getitem or not (random or any(isinstance(leaf, Value) for leaf in leaves)):
-            if name.endswith("_") and node.args[0].op == "placeholder":
+            if name.endswith("_") and arguments[0].untyped_storage().data_ptr() in self._state:
                 raise CompileError(f"{node.target} changes a parameter or a buffer, which is not compiled.")
             return node.target(*arguments, **keywords)
         if name in _IDLE and not (name == "dropout" and arguments[1] and arguments[2]):
             result = node.meta.get("val")
             if result is None or result.is_floating_point() or result.dtype is node.args[0].meta["val"].dtype:
                 return arguments[0]
-        if name in REARRANGING:
+        if torch.is_tensor(result := node.meta.get("val")) and not result.numel():
+            raise CompileError(f"{node.target} gives an empty tensor, which is not compiled.")
+        if name in REARRANGING and torch.dtype not in map(type, leaves):
             return self._rearranged(torch.reshape if "view" in name else node.target, arguments, keywords)
         # An operation in place is the plain one, if nothing else can see the tensor that it changes.
         if (
@@ -120,7 +125,7 @@ class _Translator:
                 values = _array(x)
                 x = Value(
                     self.arrangements.numbers(
-                        self.arrangements.constant(values.reshape(-1, values.shape[-1])), values.shape
+                        self.arrangements.constant(values.reshape(-1, *values.shape[-1:] or [1])), values.shape
                     )
                 )
             return (
@@ -204,7 +209,7 @@ def from_torch(
     translator = _Translator(get_format(weights), narrow)
     with torch.no_grad():
         try:
-            exported = torch.export.export(module, tuple(examples))
+            exported = torch.export.export(module, tuple(example.clone() for example in examples))
         except Exception as error:  # It passes on whatever the module raises, and has many of its own.
             raise CompileError(
                 f"torch.export could not capture it: {str(error).strip().partition(chr(10))[0]}"

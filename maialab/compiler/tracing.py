@@ -1,6 +1,7 @@
 """Running a kernel for one point of its grid, to get a list of operations."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from itertools import product
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 MAX_OPS = 100_000
 # Blocks are multiples of this by default: the side of Maia's tensor unit, and the length of an MX block.
 _UNIT = 32
+
+_WHAT_THERE_IS = "A tensor has only load and store, and a block has + - * /, slices and the functions of the language."
 
 _CURRENT: ContextVar["Trace"] = ContextVar("trace")
 
@@ -61,6 +64,12 @@ class Trace:
                 launch.kernel(*launch.arguments, **launch.constants)
                 if not any(op.kind == "store" for op in self.ops):
                     raise CompileError("it stores nothing.")
+                if hidden := (self.tensors("load") | self.tensors("store")) - {view.buffer for view in launch.tensors}:
+                    raise CompileError(f"it uses {min(t.name for t in hidden)}, which must be one of its arguments.")
+        except (TypeError, AttributeError) as error:
+            if not re.search(r"'(Block|Buffer|View|Axis)'|compiler\.language", str(error)):
+                raise
+            raise CompileError(f"{launch.name}: {error}. {_WHAT_THERE_IS}") from error
         finally:
             _CURRENT.reset(token)
 

@@ -35,10 +35,10 @@ class Prose:
             raise InputError(f"The prose value {name!r} is not a number.")
         # A number stays on the same line as its unit.
         text = escape(re.sub(r"(?<=\d) ", "\xa0", text))
-        # Two dollar signs in a paragraph would start a formula.
-        text = text.replace("$", "&#36;")
         doubtful = f' class="assumed" title="{escape(doubt)}"' if doubt else ""
-        self.marks[name] = f'<span data-value="{name}"{doubtful}>{text}{"†" * bool(doubt)}</span>'
+        mark = f'<span data-value="{name}"{doubtful}>{text}{"†" * bool(doubt)}</span>'
+        # Two dollar signs in a paragraph would start a formula.
+        self.marks[name] = mark.replace("$", "&#36;")
 
     def set(self, **values: str | float) -> None:
         """Declare values that follow from published figures. A bare number gets three significant figures."""

@@ -1,5 +1,7 @@
 """How wrong the model is: measurements, the error against them, fitted profiles, and intervals.
 
+On those rest `compare`, for two systems, and `audit`, for vendors' claims.
+
 >>> from maialab import evidence
 >>> runs = evidence.load_measurements("serving").where(chip="h200")
 >>> evidence.validate(runs).median_error < evidence.validate(runs, software="ideal").median_error
@@ -7,11 +9,15 @@ True
 """
 
 from maialab.evidence.calibration import Calibration, calibrate
+from maialab.evidence.claims import Claim, audit
+from maialab.evidence.comparisons import Bench, Comparison, compare
 from maialab.evidence.draws import Draws, Influence, Interval, software_ranges
 from maialab.evidence.fitting import BOUNDS
 from maialab.evidence.fleets import FleetUncertainty, fleet_uncertainty, slowdowns
 from maialab.evidence.holdout import leave_out
 from maialab.evidence.measurement import Measurement, Measurements, Unscored
+from maialab.evidence.page import save_page
+from maialab.evidence.ratios import Ratio
 from maialab.evidence.reading import TABLES, load_measurements
 from maialab.evidence.scores import Errors, Score, Validation
 from maialab.evidence.uncertainty import Uncertainty, uncertainty
@@ -20,7 +26,10 @@ from maialab.evidence.validation import validate
 __all__ = [
     "BOUNDS",
     "TABLES",
+    "Bench",
     "Calibration",
+    "Claim",
+    "Comparison",
     "Draws",
     "Errors",
     "FleetUncertainty",
@@ -28,14 +37,18 @@ __all__ = [
     "Interval",
     "Measurement",
     "Measurements",
+    "Ratio",
     "Score",
     "Uncertainty",
     "Unscored",
     "Validation",
+    "audit",
     "calibrate",
+    "compare",
     "fleet_uncertainty",
     "leave_out",
     "load_measurements",
+    "save_page",
     "slowdowns",
     "software_ranges",
     "uncertainty",

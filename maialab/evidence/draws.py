@@ -94,6 +94,12 @@ def _spread(software: Software, left_out: str) -> float:
     return max(*spreads, own.get("fitted_spread", 0.0))
 
 
+def errors(generator: np.random.Generator, spread: float, size: tuple[int, ...]) -> Array:
+    """Factors on a time, four in five of which have a |ln| within a spread."""
+    # A logistic law has P(|x| < w) = tanh(w / 2s). Its tails are heavier than a Gaussian's, which is cautious.
+    return np.exp(generator.logistic(0.0, spread / (2 * math.atanh(COVERAGE)), size))
+
+
 @dataclass(frozen=True, repr=False)
 class Draws:
     """A system and a profile whose doubtful figures are arrays, with one draw per entry of the first axis.
@@ -147,8 +153,7 @@ class Draws:
             every = {name: constants.uniform(*ends, size) for name, ends in software_ranges().items()}
             borrowed = {name: values for name, values in every.items() if _is_borrowed(software, name)}
             software, inputs = software.replace(borrowed), inputs | borrowed
-        # A logistic law has P(|x| < w) = tanh(w / 2s). Its tails are heavier than a Gaussian's, which is cautious.
-        slowdown = np.exp(error.logistic(0.0, spread / (2 * math.atanh(COVERAGE)), size))
+        slowdown = errors(error, spread, size)
         return cls(drawn, software, slowdown, inputs | {MODEL_ERROR: slowdown}, left_out, spread)
 
     def __len__(self) -> int:

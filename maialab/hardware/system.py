@@ -1,6 +1,6 @@
 """A system: one accelerator, the fabric that joins many, and the rack that powers them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from maialab.tables import Table
 from maialab.units import as_count
 
 OVERRIDE = Source("An override")
+Seed = int | np.random.Generator | Callable[[str], np.random.Generator]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,20 +99,23 @@ class System:
                 new[key] = Figure(KEYS[key].read(value), KEYS[key].unit, "assumed", OVERRIDE, sets=sets)
         return replace(self, figures=resolve(self.figures, new))
 
-    def draw(self, count: int, seed: int | np.random.Generator, *, axes: int = 0) -> "System":
+    def draw(self, count: int, seed: Seed, *, axes: int = 0) -> "System":
         """This system with each estimated and assumed figure drawn `count` times, evenly over its range.
 
         Totals stay as they are: a draw with fewer working tiles gets a faster clock. The draws run along the
-        first axis, and leave `axes` more for a sweep to broadcast over.
+        first axis, and leave `axes` more for a sweep to broadcast over. The seed may be a function that gives each
+        key a generator of its own.
         """
         size = (int(as_count("count", count, 1, 1e8)),) + (1,) * axes
-        generator = np.random.default_rng(seed)
+        shared = np.random.default_rng(0 if callable(seed) else seed)
         new = {key: figure for key, figure in self.figures.items() if figure.sets}
         solved = {figure.sets for figure in new.values()}
         for key, figure in self.figures.items():
             if figure.low is None or figure.high is None or key in solved:
                 continue
-            new[key] = replace(figure, value=KEYS[key].draw(generator, figure.low, figure.high, size))
+            new[key] = replace(
+                figure, value=KEYS[key].draw(seed(key) if callable(seed) else shared, figure.low, figure.high, size)
+            )
         return replace(self, figures=resolve(self.figures, new))
 
     def table(self) -> Table:

@@ -17,9 +17,13 @@ from maialab.serving.steady import BATCHES
 
 _RUNGS = np.unique(np.round(1.3 ** np.arange(28)))
 # A prompt also waits in a queue, so reading it may take only this share of the target.
-_READING = 0.7
+READING = 0.7
 # Replicas with small batches gain from sharing one queue, so a cell has enough of them for this many requests.
 _CROWD, _MOST_IN_CELL = 32, 4
+
+
+class NoLayoutError(InputError):
+    """No layout fits and meets the target."""
 
 
 class Design(NamedTuple):
@@ -37,20 +41,22 @@ class Design(NamedTuple):
     chips: float
 
 
-def designs(base: Service, shape: Shape, demand: float, target: Target, chips: int) -> list[Design]:
+def designs(
+    base: Service, shape: Shape, demand: float, target: Target, chips: int, *, apart: bool = True
+) -> list[Design]:
     """The best layout for each size of replica, and the best pair of pools, with the fewest chips first."""
     table = candidates.layouts(base.model, base.machine, chips)  # type: ignore[arg-type]
     degrees = dict(zip(DEGREES, table.T[:, :, None], strict=True))
     batches = np.hstack([np.ones((len(table), 1)), candidates.units_of(table)[:, None] * _RUNGS])
-    widths, strict = table[:, 0] * table[:, 1], Target(target.ttft * _READING, target.tpot)
+    widths, strict = table[:, 0] * table[:, 1], Target(target.ttft * READING, target.tpot)
     together = steady(base, shape, batches, degrees=degrees)
     rates = np.where(together.meets(strict), together.tokens_per_s, 0.0).max(axis=1)
     rows = [int((rates * (widths == width)).argmax()) for width in np.unique(widths[rates > 0])]
     services = [base.replace(pool=_pool(table[row])) for row in rows]
-    services += _apart(base, shape, table, batches, degrees, strict)
+    services += _apart(base, shape, table, batches, degrees, strict) if apart else []
     found = [design for service in services if (design := _sized(service, shape, demand, strict))]
     if not found:
-        raise InputError(_problem(together, strict, chips))
+        raise NoLayoutError(_problem(together, strict, chips))
     return sorted(found, key=lambda design: (design.chips, design.cell.chips))
 
 
@@ -104,8 +110,6 @@ def _problem(points: Steady, target: Target, chips: int) -> str:
     where = f"on up to {units.count(chips, 'chip')}"
     if np.isnan(points.tpot).all():
         return f"No layout {where} holds the model and one request's cache. Allow more chips, or narrower formats."
-    tpot, ttft = (units.show(np.nanmin(times), "s") for times in (points.tpot, points.ttft / _READING))
-    limits = (
-        f"{units.show(target.ttft / _READING, 's')} to the first token and {units.show(target.tpot, 's')} per token"
-    )
+    tpot, ttft = (units.show(np.nanmin(times), "s") for times in (points.tpot, points.ttft / READING))
+    limits = f"{units.show(target.ttft / READING, 's')} to the first token and {units.show(target.tpot, 's')} per token"
     return f"No layout {where} meets {limits}. The least targets that some layout could meet are {ttft} and {tpot}."

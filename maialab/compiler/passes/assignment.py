@@ -5,10 +5,16 @@ the tensor as `local` placement does, every cluster reads it from its own region
 """
 
 from collections.abc import Sequence, Set
+from itertools import islice
 from typing import NamedTuple
 
-from maialab.chip import Buffer, Cluster, Program, Tile, split
+import numpy as np
+
+from maialab.chip import Buffer, Cluster, Program, Tile, View, split
 from maialab.compiler.ops import CompileError, Op
+
+# The stores of one launch that are compared with all the others.
+_CHECKED = 2000
 
 
 class Assignment(NamedTuple):
@@ -29,12 +35,27 @@ class Assignment(NamedTuple):
 
 
 def check_independent(programs: Sequence[Sequence[Op]]) -> None:
-    """Raise if two programs store to the very same place, as they do when a kernel ignores its part of the grid."""
-    owners: dict[tuple[Buffer, tuple[range, ...]], int] = {}
-    for number, ops in enumerate(programs):
-        for view in (op.outs[0] for op in ops if op.kind == "store" and op.rows is None):
-            if owners.setdefault((view.buffer, view.ranges), number) != number:
-                raise CompileError(f"two programs store to {view}, and programs must not depend on one another.")
+    """Raise if one program stores what another loads or stores. Semaphores would hide that, by picking an order."""
+    plain = [
+        (n, op) for n, ops in enumerate(programs) for op in ops if op.kind in ("load", "store") and op.rows is None
+    ]
+    touches: dict[Buffer, list[tuple[int, View]]] = {op.outs[0].buffer: [] for _, op in plain if op.kind == "store"}
+    for number, op in plain:
+        if (view := op.source if op.kind == "load" else op.outs[0]).buffer in touches:
+            touches[view.buffer].append((number, view))
+    owners = {tensor: np.array([number for number, _ in own]) for tensor, own in touches.items()}
+    edges = {t: np.array([[(r[0], r[-1]) for r in view.ranges] for _, view in own]) for t, own in touches.items()}
+    for number, view in islice(((n, op.outs[0]) for n, op in plain if op.kind == "store"), _CHECKED):
+        (firsts, lasts), (first, last) = (
+            edges[view.buffer].T,
+            np.array([(r[0], r[-1]) for r in view.ranges]).T[..., None],
+        )
+        for near in np.flatnonzero(((firsts <= last) & (first <= lasts)).all(axis=0) & (owners[view.buffer] != number)):
+            other = touches[view.buffer][near][1]
+            if all(not set(a).isdisjoint(b) for a, b in zip(view.ranges, other.ranges, strict=True)):
+                raise CompileError(
+                    f"{view} is stored while another program uses {other}. Programs must not depend on one another."
+                )
 
 
 def assign(programs: Sequence[Sequence[Op]], chip: Program, pinned: Set[Buffer]) -> Assignment:

@@ -6,7 +6,7 @@ from functools import partial
 
 from maialab.chip import Buffer, View
 from maialab.compiler import language as tl
-from maialab.compiler.module import Exchange, Launch, Module, elementwise, part
+from maialab.compiler.module import Exchange, Launch, Module, elementwise, part, value_by_value
 from maialab.compiler.tracing import Trace
 
 
@@ -39,16 +39,18 @@ def _link(producer: Launch, consumer: Launch, private: set[Buffer]) -> Buffer | 
     """The temporary that passes from one launch to the next and nowhere else, if the two can be fused through it."""
     if consumer.kernel is not elementwise:
         return None
-    (out, *operands), trace = consumer.arguments, Trace(producer, {})
-    made = [view for view in operands if view.buffer in trace.tensors("store")]
+    out, *operands = consumer.arguments
+    traces = [Trace(producer, {}, point) for point in Trace(producer, {}).points()]
+    made = [view for view in operands if any(view.buffer in trace.tensors("store") for trace in traces)]
     link = made[0].buffer if made else None
     if link not in private or any(view is not link for view in made) or link.shape != out.shape:
         return None
-    # The result is written while other programs are still running, so they must have no use for it.
-    if out.buffer in touched(producer) or link in trace.tensors("load"):
+    # The result is written while other programs are still running, and perhaps twice, so nothing may read it.
+    read = touched(producer) | {view.buffer for view in operands}
+    if out.buffer in read or any(link in trace.tensors("load") for trace in traces):
         return None
     # A block must be a whole box of the result, whose edges cut no block of any format.
-    stores = [op for op in trace.ops if op.kind == "store" and op.outs[0].buffer is link]
+    stores = [op for trace in traces for op in trace.ops if op.kind == "store" and op.outs[0].buffer is link]
     plain = all(
         op.rows is None and op.source.shape == op.outs[0].shape and len(op.source.shape) == len(out.shape)
         for op in stores
@@ -60,4 +62,4 @@ def _epilogue(consumer: Launch, link: Buffer, target: View, block: tl.Block) -> 
     out, *operands = consumer.arguments
     box: Sequence[range] = target.ranges
     blocks = [block if operand is link else tl.load(part(operand, box)) for operand in operands]
-    tl.store(out[tuple(box)], consumer.constants["function"](*blocks))
+    tl.store(out[tuple(box)], value_by_value(consumer.constants["function"], blocks))

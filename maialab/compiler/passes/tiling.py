@@ -42,7 +42,7 @@ class Tiling:
 
     def __repr__(self) -> str:
         sizes = " ".join(f"{name}={size}" for name, size in self.sizes.items()) or "fixed blocks"
-        costs = f"{units.show(self.nbytes, 'B')} in a tile, about {units.show(self.seconds, 's')} ({self.limit})"
+        costs = f"{units.show(self.nbytes, 'B')} live at once, about {units.show(self.seconds, 's')} ({self.limit})"
         return f"{sizes}: {units.count(self.programs, 'program')}, {costs}"
 
 

@@ -4,6 +4,7 @@ from maialab import names
 from maialab.course.exercises import (
     accuracy,
     chiplets,
+    claims,
     compiling,
     dataflow,
     decode_anatomy,
@@ -35,6 +36,7 @@ CHECKERS = {
         serving,
         racks,
         accuracy,
+        claims,
     )
     for number, checker in chapter.CHECKERS.items()
 }

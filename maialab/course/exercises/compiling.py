@@ -77,7 +77,7 @@ def own_blocks(answer: object) -> Verdict:
     except CompileError as error:
         return Verdict(False, str(error))
     slow, long = run.time > DEADLINE, len(run.instructions) > MOST_INSTRUCTIONS
-    faults = " That is too slow." * slow + " That is too long a program." * long
+    faults = " That is too slow." * slow + " That is too long a schedule." * long
     message = f"It takes {show(run.time, 's')}, in {len(run.instructions):,} instructions.{faults}"
     return Verdict(not faults, message, timeline(run))
 

@@ -7,6 +7,7 @@ from maialab.course.explorer import Explorer
 from maialab.course.explorers import (
     accuracy,
     chiplets,
+    claims,
     compiling,
     dataflow,
     decode_anatomy,
@@ -38,6 +39,7 @@ EXPLORERS = {
         serving,
         racks,
         accuracy,
+        claims,
     )
     for explorer in page.EXPLORERS
 }

@@ -1,6 +1,7 @@
 """Diagrams of mechanisms, drawn from the model's data."""
 
 from maialab.views.diagrams.canvas import Diagram
+from maialab.views.diagrams.claims import factors, intervals, ratio_map
 from maialab.views.diagrams.collectives import before_and_after, rounds
 from maialab.views.diagrams.compiling import addresses, dealt, lowering
 from maialab.views.diagrams.fabrics import placed, tiers, trays
@@ -25,7 +26,9 @@ __all__ = [
     "closed_loop",
     "dealt",
     "elevations",
+    "factors",
     "floorplan",
+    "intervals",
     "layer",
     "layouts",
     "lowering",
@@ -36,6 +39,7 @@ __all__ = [
     "placements",
     "power_flow",
     "queues",
+    "ratio_map",
     "rounding",
     "rounds",
     "streaming",

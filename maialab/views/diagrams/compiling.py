@@ -14,7 +14,6 @@ def lowering(module: Module, compiled: Compiled) -> Diagram:
     where = compiled.assignments[launch]
     first = next(iter(where.waves[0].values()))[0][1]
     operands = next(op for op in first if op.kind == "dot").reads[:2]
-    peak = max(life.buffer.nbytes for life in compiled.lives if life.buffer.memory.level == "tsram")
     stages = {
         "Fusion": ("Which kernels are one?", f"{len(module.launches)} launches become {len(compiled.launches)}"),
         "Pinning": ("What stays on the chip?", count(len(compiled.pinned), "tensor")),
@@ -22,7 +21,7 @@ def lowering(module: Module, compiled: Compiled) -> Diagram:
         "Tiling": ("How large are the blocks?", f"{count(tried[0].programs, 'program')} of {len(first)} operations"),
         "Assignment": ("Which tile, and which region?", f"{sum(map(len, where.waves[0].values()))} tiles at once"),
         "Movement": ("Which DMA copies what?", f"{sum(op.kind == 'copy' for op in compiled.ops):,} copies"),
-        "Allocation": ("At which address?", f"{len(compiled.lives):,} buffers of up to {show(peak, 'B', 2)}"),
+        "Allocation": ("At which address?", f"{len(compiled.lives):,} buffers"),
         "Semaphores": ("Who waits for whom?", f"{sum(len(each.waits) for each in program.instructions):,} waits"),
     }
     diagram = Diagram(6.2 * len(stages) + 13)
@@ -34,7 +33,7 @@ def lowering(module: Module, compiled: Compiled) -> Diagram:
         diagram.text(25, y + 2.2, question, "left")
         diagram.text(64, y + 2.2, answer, "left")
     diagram.arrow((12, y + 4.4), (12, y + 6.2))
-    diagram.box(2, y + 6.2, 96, 4.4, "grey", 0.15, f"A program of {len(program.instructions):,} instructions")
+    diagram.box(2, y + 6.2, 96, 4.4, "grey", 0.15, f"A schedule of {len(program.instructions):,} instructions")
     return diagram
 
 

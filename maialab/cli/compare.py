@@ -1,0 +1,112 @@
+"""`maialab compare` and `maialab claims`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from maialab.cli import output
+from maialab.cli.options import DrawCount, Json, changed_system, option, per_token, with_options
+from maialab.cli.traffic import LoadOptions, Text
+from maialab.errors import InputError
+from maialab.evidence import Bench, Claim, audit, save_page
+from maialab.evidence import claims as audited
+from maialab.evidence.comparisons import BASES, DRAWS, times
+from maialab.serving import Traffic
+from maialab.units import number
+
+Changes = list[str] | None
+
+
+@with_options(LoadOptions)
+def compare(
+    load: LoadOptions,
+    a: Annotated[str, Argument(metavar="A", help="A name from `maialab systems`, or a TOML file.")],
+    b: Annotated[str, Argument(metavar="B", help="The system to compare it with.")],
+    model: Annotated[str, option("Work", "NAME|PATH", "A name from `maialab models`, or a config.json.")],
+    context: Annotated[Text, option("Work", "N", "Count decode alone, at this context. Or give traffic.")] = None,
+    weights: Annotated[Text, option("Work", "FORMAT", "For both. Default: each one's narrowest.")] = None,
+    kv: Annotated[Text, option("Work", "FORMAT", "For both. Default: fp8, where it is native.")] = None,
+    paused_cache: Annotated[str, option("Work", "WAY", "Between turns: keep, host or recompute.")] = "keep",
+    software: Annotated[str, option("Machines", "NAME|PATH", "The profile that both get.")] = "typical",
+    chips: Annotated[str, option("Machines", "N", "Most chips in a replica.")] = "96",
+    set_a: Annotated[Changes, option("Machines", "KEY=VALUE", "Change a figure or a price of A.")] = None,
+    set_b: Annotated[Changes, option("Machines", "KEY=VALUE", "Or of B.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write the report as one .html page.")] = None,
+    draws: DrawCount = str(DRAWS),
+    as_json: Json = False,
+) -> None:
+    """Compare two systems on your work, each at its best, in tokens per megawatt."""
+    first, second = changed_system(a, set_a), changed_system(b, set_b)
+    output.check_target(html, (".html", ".htm"), [*first.files, *second.files, *filter(None, [load.trace])])
+    if (context is not None) == load.is_given:
+        raise InputError("Give one kind of work: --context N, --traffic NAME, --trace FILE, or --prompt with --output.")
+    traffic = load.source() if load.is_given else None
+    formats: dict[str, Any] = {"weights": weights, "kv": kv}
+    bench = Bench(
+        model,
+        context=context,
+        traffic=traffic,
+        target=load.target(),
+        software=software,
+        chips=chips,
+        draws=draws,
+        pause=paused_cache,
+        **formats,
+    )
+    with output.progress("Searching and drawing"):
+        comparison = bench.compare(first, second)
+        record = comparison.to_dict()
+    record["notes"] += traffic.notes if isinstance(traffic, Traffic) else ()
+    if html:
+        save_page(comparison, html)
+    if as_json:
+        print(output.as_json(record))
+        return
+    output.say(str(bench), "bold")
+    for table in (comparison.verdicts(), *map(comparison.table, BASES)):
+        output.table(table.header, table.rows, gap=2)
+    for lines, style in ((comparison.findings(), ""), (record["notes"], "dim")):
+        output.say()
+        for line in lines:
+            output.say(line, style)
+    if html:
+        output.say(f"Wrote {html}")
+
+
+def claims(
+    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Some claims. Default: all.")] = None,
+    model: Annotated[str, Option(metavar="NAME|PATH", help="For the intervals and the rivals.")] = audited.MODEL,
+    context: Annotated[str, Option(metavar="N", help="Likewise.")] = str(audited.CONTEXT),
+    tpot: Annotated[str, Option(metavar="TIME", help="Likewise.")] = f"{audited.TPOT * 1e3:g}ms",
+    draws: DrawCount = str(DRAWS),
+    as_json: Json = False,
+) -> None:
+    """Test the public claims about Maia, and say what would have to be true."""
+    bench, results = audited.reference_bench(model, context, per_token(tpot), draws=draws), list[Claim]()
+    with output.progress("Claims tested") as progress:
+        for claim in audit(names or None, bench):
+            results.append(claim)
+            progress(len(results), len(names or audited.entries()))
+    if as_json:
+        print(output.as_json({"work": str(bench), "claims": [claim.to_dict() for claim in results]}))
+        return
+    for claim in results:
+        output.say(f"{claim.name}: {claim.text}", "bold")
+        output.aside(f"{claim.verdict.capitalize()}.{_found(claim)}", "")
+        for line in (*claim.findings, f"Source: {claim.source}."):
+            output.aside(line)
+        output.say()
+    output.say(f"Intervals hold 80% of the draws. Those of ratios are for {bench}, with equal software.", "dim")
+    output.say("This is a model built from public information, much of it second-hand, and not a measurement.", "dim")
+
+
+def _found(claim: Claim) -> str:
+    if math.isnan(claim.value):
+        return ""
+    text = number if claim.claimed > 100 else times
+    interval = f" ({text(claim.low)} to {text(claim.high)})" * (claim.low != claim.high)
+    return (
+        f" We find {text(claim.value)}{interval}." + " The difference from the claim is unresolved." * claim.unresolved
+    )

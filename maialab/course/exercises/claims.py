@@ -1,0 +1,87 @@
+"""The checkers of chapter 14."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.evidence.claims import entries
+from maialab.evidence.generations import rack_ratios
+from maialab.hardware import load_system
+from maialab.units import as_quantity, as_whole
+
+# The briefs.
+NEW_SPARSE, NEW_CHIPS, OLD_DENSE, OLD_CHIPS = 1512e15, 72, 240e15, 48
+MORE, HEADLINE = 0.6, 10
+
+
+def like_for_like(answer: object) -> Verdict:
+    """Dense arithmetic per chip, new over old."""
+    quoted, chips = NEW_SPARSE / OLD_DENSE, NEW_CHIPS / OLD_CHIPS
+    slips = {
+        "That is the claim, rack for rack.": quoted,
+        "That still sets a sparse figure against a dense one.": quoted / chips,
+        "The new rack also has more chips.": quoted / 2,
+    }
+    return judge_number(answer, quoted / 2 / chips, 0.01, slips, "Two thirds of the headline was in the units.")
+
+
+def less_energy(answer: object) -> Verdict:
+    """The percentage of a token's energy that is saved."""
+    slips = {
+        "More tokens for each joule is not the same percentage fewer joules for each token.": 100 * MORE,
+        "That is the share that is left.": 100 / (1 + MORE),
+        "That is a fraction. Give a percentage.": 1 - 1 / (1 + MORE),
+    }
+    return judge_number(answer, 100 - 100 / (1 + MORE), 0.015, slips, "Vendors prefer the larger of the two.")
+
+
+def _per_mw(tokens: float, seconds: float, chips: float, rack_chips: float, rack_watts: float) -> float:
+    return tokens / seconds / (chips * rack_watts / rack_chips) * 1e6
+
+
+def per_megawatt(answer: object) -> Verdict:
+    """A benchmark's result in this book's terms."""
+    names = ("tokens", "seconds", "chips", "rack_chips", "rack_watts")
+    cases = [
+        ((6e6, 60.0, 72.0, 72.0, 1e5), "Find the tokens in a second, for each megawatt."),
+        ((6e5, 30.0, 8.0, 96.0, 1.92e5), "A run on part of a rack is charged that part of its power."),
+    ]
+    listed = [(dict(zip(names, values, strict=True)), hint) for values, hint in cases]
+    return judge_function(answer, _per_mw, listed, "Now you can put anyone's benchmark on our axis.")
+
+
+def own_headline(answer: object) -> Verdict:
+    """A workload on which the newer rack looks as good as can be."""
+    settings = as_settings(answer, ("context", "tpot"))
+    context, tpot = (
+        as_whole("context", settings["context"], 1, 2**17),
+        as_quantity("tpot", settings["tpot"], "s", 1e-4, 1),
+    )
+    ratio = float(rack_ratios(load_system("maia300"), load_system("maia200"), "deepseek-v3", context, np.array(tpot)))
+    if not 0 < ratio < math.inf:
+        return Verdict(False, "Both racks must meet the limit, and Maia 200 does not.")
+    ending = "Every word of it would be true." if ratio >= HEADLINE else "That is not yet a headline."
+    return Verdict(ratio >= HEADLINE, f"You may print “up to {ratio:.1f} times”. {ending}")
+
+
+def what_is_left(answer: object) -> Verdict:
+    """The tokens for each byte per second of HBM, new over old, that the claim implies."""
+    new, old, claimed = load_system("maia300"), load_system("maia200"), entries()["rack-throughput"]["claimed"]
+    chips, bandwidth, watts = (new[key] / old[key] for key in ("rack.chips", "hbm.bandwidth", "rack.power"))
+    slips = {
+        "That is the claim.": claimed,
+        "That is for each chip. Each also has more bandwidth.": claimed / chips,
+        "That is for each watt. The question is for each unit of bandwidth.": claimed / watts,
+    }
+    return judge_number(answer, claimed / chips / bandwidth, 0.02, slips, "That is all that is left to be cleverness.")
+
+
+CHECKERS: dict[str, Callable[[object], Verdict]] = {
+    "14.1": like_for_like,
+    "14.2": less_energy,
+    "14.3": per_megawatt,
+    "14.4": own_headline,
+    "14.5": what_is_left,
+}

@@ -1,0 +1,206 @@
+"""Testing public claims. Each verdict is computed, and no constant is changed to make a claim come out."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maialab import files, names, units
+from maialab.evidence import generations
+from maialab.evidence.comparisons import Bench, times
+from maialab.evidence.ratios import Ratio, finite, model_error
+from maialab.evidence.uncertainty import uncertainty
+from maialab.hardware import System, load_system
+from maialab.hardware.catalog import catalog_sources, completed
+from maialab.inference import decode_step
+from maialab.serving import Target
+
+FOLLOWS, CONDITIONAL = "follows from the specifications", "holds under these conditions"
+NOT_REPRODUCED, UNTESTABLE = "not reproduced", "cannot be tested"
+# The work behind each interval, unless the caller gives other: a long context, at the loose end of the usual targets.
+MODEL, CONTEXT, TPOT = "deepseek-v3", 32768, 0.03
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A claim, and how it fared.
+
+    Attributes:
+        value, low, high: What we find in the claim's own terms, and its 80% interval. NaN if it cannot be tested.
+        unresolved: Whether the claim lies within that interval, or within the model's error of the value.
+        findings: What was found, and what would have to be true.
+    """
+
+    name: str
+    text: str
+    source: str
+    claimed: float
+    verdict: str = UNTESTABLE
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    unresolved: bool = False
+    findings: Sequence[str] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The claim for JSON."""
+        return asdict(self) | {name: finite(getattr(self, name)) for name in ("value", "low", "high")}
+
+
+Entry = Mapping[str, Any]
+
+
+@cache
+def entries() -> Mapping[str, Entry]:
+    """The claims as they were made, by name."""
+    return files.read_toml(Path(__file__).with_name("claims.toml"))
+
+
+def _specification(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    (a, b), keys, per = systems, entry["keys"], entry.get("per")
+    value = a[keys[0]] / b[keys[-1]] * (b[per] / a[per] if per else 1)
+    findings = [f"{a.figure(keys[0]).text(5)} against {b.figure(keys[-1]).text(5)}."]
+    findings += [f"That is over {a.figure(per).text()} and {b.figure(per).text()}."] if per else []
+    findings += [
+        f"{s.title}'s figure is {s.figure(k).standing}."
+        for s, k in ((a, keys[0]), (b, keys[-1]))
+        if s.figure(k).uncertain
+    ]
+    verdict = FOLLOWS if abs(value - claim.claimed) <= entry["rounding"] else NOT_REPRODUCED
+    if verdict == FOLLOWS and keys[0] != keys[-1]:
+        formats, alike = " with ".join(key.rpartition(".")[2].upper() for key in keys), entry["alike"]
+        findings.append(
+            f"It compares {formats}. In {alike.rpartition('.')[2].upper()} it is {times(a[alike] / b[alike])}."
+        )
+        verdict = CONDITIONAL
+    findings += [entry["remark"]] if "remark" in entry else []
+    return replace(claim, verdict=verdict, value=value, low=value, high=value, findings=findings)
+
+
+def _with_interval(claim: Claim, ratio: Ratio, scale: float = 1.0) -> Claim:
+    value, low, high = (scale * x for x in (ratio.ratio, ratio.low, ratio.high))
+    return replace(claim, value=value, low=low, high=high, unresolved=not ratio.differs_from(claim.claimed / scale))
+
+
+def _generation(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    new, old = systems
+    watts, count, bandwidth = (new[key] / old[key] for key in ("rack.power", "rack.chips", "hbm.bandwidth"))
+    scale = 1.0 if entry["per"] == "rack" else 1 / watts
+    factors = f"{times(count)} the chips and {times(bandwidth)} the bandwidth" + f", over {times(watts)} the power," * (
+        scale != 1
+    )
+    explained, reached = count * bandwidth * scale, False
+    findings = [f"{factors} explain {times(explained)}. That leaves {times(claim.claimed / explained)} to find."]
+    for scenario, condition in generations.SCENARIOS.items():
+        grid = generations.rack_map(new, old, scenario) * scale
+        both = np.isfinite(grid) & (grid > 0)
+        holds, spread = both & (grid >= claim.claimed), f"{times(grid[both].min())} to {times(grid[both].max())}"
+        findings.append(f"It is reached in {holds.sum()} of {both.sum()} workloads {condition} ({spread}).")
+        if scenario == "equal" and holds.any():
+            findings.append(f"Those are: {'; '.join(_workloads(holds))}.")
+        reached |= bool(holds.any())
+    claim = _with_interval(claim, bench.compare(new, old).equal, watts * scale)
+    return replace(claim, verdict=CONDITIONAL if reached else NOT_REPRODUCED, findings=findings)
+
+
+def _workloads(holds: np.ndarray) -> Iterator[str]:
+    for model, context in np.argwhere(holds.any(axis=2)):
+        limits = ", ".join(f"{1e3 * tpot:g}" for tpot in np.compress(holds[model, context], generations.TPOTS))
+        yield f"{generations.MODELS[model]} at {generations.CONTEXTS[context]:,} tokens within {limits} ms"
+
+
+def _rivals(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    comparisons, findings = [bench.compare(systems[0], rival) for rival in systems[1:]], []
+    for each in comparisons:
+        standing = (
+            "unresolved"
+            if not each.equal.differs_from(claim.claimed)
+            else "above"
+            if each.ratio > claim.claimed
+            else "below"
+        )
+        equal = f"{times(each.ratio)} ({times(each.low)} to {times(each.high)}; {standing}) with equal software"
+        findings.append(f"Against {each.b.title}: {equal}, and {times(each.measured.ratio)} as measured for each.")
+    reached = [each.b.title for each in comparisons if each.ratio >= claim.claimed]
+    if reached:
+        findings.append(
+            f"So the GPU must be one of these, and Maia's software as good as a GPU's: {', '.join(reached)}."
+        )
+    findings.append(
+        f"{claim.claimed - 1:.0%} more tokens for a megawatt is {1 - 1 / claim.claimed:.1%} less energy for each."
+    )
+    return replace(
+        _with_interval(claim, comparisons[0].equal),
+        verdict=CONDITIONAL if reached else NOT_REPRODUCED,
+        findings=findings,
+    )
+
+
+def _price(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    ours, theirs = systems
+    comparison, per_chip = bench.compare(ours, theirs), ours["rack.power_per_chip"] / theirs["rack.power_per_chip"]
+    value, low, high = (times(per_chip * x) for x in (comparison.ratio, comparison.low, comparison.high))
+    price, rival = comparison.break_even_price(claim.claimed), completed(theirs)["price.accelerator"]
+    needed = f"cost at most {price / rival:.0%} of {theirs.title}'s" if price is not None else "cost less than nothing"
+    findings = [
+        "Neither the prices nor the other hardware are named.",
+        f"A chip makes {value} ({low} to {high}) the tokens of one in {theirs.title}, with equal software.",
+        f"At our placeholder prices, the chip would have to {needed}, taken as {units.show(rival, 'USD')}.",
+    ]
+    return replace(claim, findings=findings)
+
+
+def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    def rates(batch: object = 1, **options: Any) -> Any:
+        return decode_step(
+            entry["model"], systems[0], batch, entry["context"], software="ideal", **options
+        ).tokens_per_s
+
+    limit, narrow, counts = float(rates()), float(rates(weights="mxfp4", kv="mxfp4")), np.arange(1, 257)
+    step = decode_step(entry["model"], systems[0], 1, entry["context"])
+    low, _, high = uncertainty(step, draws=bench.draws).interval("tokens_per_s")
+    findings = [f"One request on one chip, in BF16, cannot pass {limit:,.0f} tokens/s, or {narrow:,.0f} all in MXFP4."]
+    if (enough := rates(counts) >= claim.claimed).any():
+        findings.append(
+            f"With ideal software it takes a batch of {counts[enough.argmax()]}. We have seen none reported."
+        )
+    verdict = CONDITIONAL if limit >= claim.claimed else NOT_REPRODUCED
+    near = claim.claimed <= min(max(high, step.tokens_per_s * math.exp(model_error())), limit)
+    return replace(
+        claim,
+        verdict=verdict,
+        value=float(step.tokens_per_s),
+        low=float(low),
+        high=float(high),
+        unresolved=bool(near),
+        findings=findings,
+    )
+
+
+_TESTS: Mapping[str, Callable[[Claim, Entry, Sequence[System], Bench], Claim]] = {
+    test.__name__[1:]: test for test in (_specification, _generation, _rivals, _price, _one_stream)
+}
+
+
+def reference_bench(model: Any = MODEL, context: object = CONTEXT, tpot: Any = TPOT, **options: Any) -> Bench:
+    """The work on which claims about performance get their intervals."""
+    return Bench(model, context=context, target=Target(tpot=tpot), **options)
+
+
+def audit(only: Iterable[str] | str | None = None, bench: Bench | None = None) -> Iterator[Claim]:
+    """Test some of the claims by name, or all of them, which takes about half a minute.
+
+    >>> next(audit("bandwidth")).verdict
+    'follows from the specifications'
+    """
+    wanted = entries() if only is None else [only] if isinstance(only, str) else only
+    bench = bench or reference_bench()
+    for name in [names.choose("claim", each, entries()) for each in wanted]:
+        entry = entries()[name]
+        source = catalog_sources()[entry["source"]]
+        claim = Claim(name, entry["text"], f"{source.publisher}, {source.title}", entry["claimed"])
+        yield _TESTS[entry["test"]](claim, entry, [load_system(system) for system in entry["systems"]], bench)

@@ -1,0 +1,265 @@
+"""`compare`: two systems at the same work, each at its best, with no more certainty than there is."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from maialab import units
+from maialab.arrays import Array
+from maialab.errors import InputError
+from maialab.evidence.ratios import Ratio, model_error, worlds_of
+from maialab.evidence.scores import COVERAGE
+from maialab.evidence.sides import Side, measured_profile, native_formats
+from maialab.formats import get_format
+from maialab.hardware import Software, System, load_software, load_system
+from maialab.hardware.catalog import completed
+from maialab.inference.step import Name
+from maialab.planning.layouts import MAX_CHIPS
+from maialab.serving import Service, Shape, Target, Traffic, Workload, load_workload
+from maialab.tables import Table
+from maialab.workloads import Model, load_model
+from maialab.workloads.model import MAX_TOKENS
+
+DRAWS, MAX_DRAWS = 1000, 20_000
+EFFICIENCIES = np.arange(5, 101) / 100
+BASES = {"equal": "Equal software", "measured": "As measured for each"}
+
+
+class Bench:
+    """Some work to compare systems on. It remembers each system's best, so that further comparisons are quick.
+
+    Args:
+        context: Tokens cached for each request. Only decode is then counted.
+        traffic: Or a workload, its name or a trace, whose prompts must be read too.
+        software: The profile that both sides get, for the headline ratio.
+        weights, kv: One format for both sides. By default each has its own narrowest.
+        chips: The most in a replica, on either side.
+        policies: Further settings of a `Service`, such as `pause`.
+    """
+
+    def __init__(
+        self,
+        model: Model | Name,
+        *,
+        context: object = None,
+        traffic: Traffic | Workload | str | None = None,
+        target: Target | None = None,
+        software: Software | Name = "typical",
+        weights: str | None = None,
+        kv: str | None = None,
+        chips: object = 96,
+        draws: object = DRAWS,
+        seed: int = 0,
+        **policies: Any,
+    ) -> None:
+        if (context is None) == (traffic is None):
+            raise InputError("Give either a context, to count decode alone, or some traffic, and not both.")
+        self.model, self.software, self.target = load_model(model), load_software(software), target or Target()
+        self.context = None if context is None else units.as_whole("context", context, 0, MAX_TOKENS)
+        self.traffic = traffic if traffic is None or isinstance(traffic, Traffic) else load_workload(traffic)
+        self._formats = [name and get_format(name).name for name in (weights, kv)]
+        self._chips = units.as_whole("chips", chips, 1, MAX_CHIPS)
+        self._policies: dict[str, Any] = {"max_batch": 2**20, **policies}
+        self.draws, self.seed = units.as_whole("draws", draws, 100, MAX_DRAWS), seed
+        self._sides: dict[tuple[System, str], Side] = {}
+
+    def side(self, system: System, software: Software) -> Side:
+        """A system's best under a profile. A checkpoint that is narrow already may also stay as it is."""
+        if (key := (system, repr(software))) not in self._sides:
+            weights, kv = (given or own for given, own in zip(self._formats, native_formats(system), strict=True))
+            may_stay = self.model.checkpoint.quantized and not self._formats[0] and not system.computes_in("mxfp4")
+            tried = [weights, None] if may_stay else [weights]
+            services = [
+                Service(self.model, system, weights=w, kv=kv, software=software, **self._policies) for w in tried
+            ]
+            self._sides[key] = max(map(self._best, services), key=lambda side: side.tokens_per_s_per_chip)
+        return self._sides[key]
+
+    def _best(self, service: Service) -> Side:
+        if self.traffic is not None:
+            return Side.of(service, Shape.of(self.traffic, service), self.target, self._chips, prompts=True)
+        endless = Shape(1, 1e12, self.context or 0, self.context or 0, 1)
+        return Side.of(service, endless, Target(1e9, self.target.tpot), self._chips, prompts=False)
+
+    def compare(self, a: System | Name, b: System | Name) -> "Comparison":
+        """`a` against `b`. An error if neither meets the target."""
+        comparison = Comparison(self, load_system(a), load_system(b))
+        if (sides := comparison.equal).a.problem and sides.b.problem:
+            problems = dict.fromkeys(f"{side.system.title}: {side.problem}" for side in (sides.a, sides.b))
+            raise InputError(" ".join(problems))
+        return comparison
+
+    def __str__(self) -> str:
+        per_token = f"{units.show(self.target.tpot, 's')} per token"
+        if self.context is not None:
+            return f"{self.model.name}, decoding at a context of {self.context:,}, within {per_token}"
+        load = Workload.like(self.traffic) if isinstance(self.traffic, Traffic) else self.traffic
+        assert load is not None
+        lengths = f"first prompts of {load.prompt:,} and replies of {load.output:,}"
+        return f"{self.model.name}, for {lengths}, within {units.show(self.target.ttft, 's')} and {per_token}"
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Its `ratio`, `low` and `high` are `a`'s tokens per megawatt over `b`'s, under `equal` software."""
+
+    bench: Bench
+    a: System
+    b: System
+
+    def _under(self, profiles: list[Software], *, equal: bool) -> Ratio:
+        a, b = sides = [self.bench.side(*pair) for pair in zip((self.a, self.b), profiles, strict=True)]
+        return Ratio(a, b, worlds_of(sides, self.bench.draws, self.bench.seed, equal=equal))
+
+    @cached_property
+    def equal(self) -> Ratio:
+        """With one profile for both: what the hardware would allow."""
+        return self._under([self.bench.software] * 2, equal=True)
+
+    @cached_property
+    def measured(self) -> Ratio:
+        """With what has been measured for each side, if anything has."""
+        return self._under([measured_profile(self.a), measured_profile(self.b)], equal=False)
+
+    @property
+    def ratio(self) -> float:
+        """At the stated figures."""
+        return self.equal.ratio
+
+    @property
+    def low(self) -> float:
+        """The lower end of its 80% interval."""
+        return self.equal.low
+
+    @property
+    def high(self) -> float:
+        """The upper end."""
+        return self.equal.high
+
+    def by_efficiency(self) -> Array:
+        """The ratio if `a` reached each of `EFFICIENCIES` of its HBM's bandwidth, and all else stayed equal."""
+        side = self.equal.a
+        rates = side.per_chip_in(self.a, side.software.replace({"memory_efficiency": EFFICIENCIES[:, None]})).ravel()
+        return (
+            rates * 1e6 / self.a["rack.power_per_chip"] / (self.equal.b.tokens_per_s_per_mw or math.nan)
+            + 0 * EFFICIENCIES
+        )
+
+    @cached_property
+    def break_even_efficiency(self) -> float | None:
+        """The least share of its bandwidth with which `a` matches `b`; None if even all of it is not enough."""
+        enough = self.by_efficiency() >= 1 - 1e-9
+        return float(EFFICIENCIES[enough.argmax()]) if enough.any() else None
+
+    def break_even_price(self, advantage: float = 1.0) -> float | None:
+        """The price of one of `a`'s accelerators at which it makes this many times `b`'s tokens for a dollar.
+
+        All other prices stay as they are. None if even a free one would not, or if a side misses the target.
+        """
+        free, dear = (self.equal.a.cost_per_million(price) for price in (0.0, 1e5))
+        wanted = self.equal.b.cost_per_million() / advantage
+        return 1e5 * (wanted - free) / (dear - free) if free <= wanted < math.inf else None
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the ratio should know."""
+        sides, notes = (self.equal.a, self.equal.b), []
+        notes += [f"{side.system.title}: {side.problem}" for side in sides if side.problem]
+        if len({side.service.weights and get_format(side.service.weights).element_bits for side in sides}) > 1:
+            notes.append(
+                "The sides' weights differ in width, and so may their quality. Name one format to rule that out."
+            )
+        for side in sides:
+            if (power := side.system.figure("rack.power")).uncertain:
+                notes.append(f"The rack power of {side.system.title} is {power.standing}.")
+        if self.bench.traffic is None:
+            notes.append("Only decode is counted. Give some traffic to count the reading of prompts too.")
+        if 0 < self.bench.model.max_context < max(side.shape.context for side in sides):
+            notes.append(f"The context is longer than the model's declared {self.bench.model.max_context:,} tokens.")
+        error = f"{math.exp(model_error()):.2f}"
+        return [
+            *notes,
+            "This is a model under an even load, with no queues. Vendors' rack powers do not all count the same parts.",
+            f"Unresolved: the {COVERAGE:.0%} interval holds 1, or the ratio is within the model's error of {error}×.",
+        ]
+
+    def verdicts(self) -> Table:
+        """The ratio on each basis."""
+        rows = [
+            [title, times(ratio.ratio), f"{times(ratio.low)} to {times(ratio.high)}", ratio.verdict]
+            for title, ratio in zip(BASES.values(), (self.equal, self.measured), strict=True)
+        ]
+        return Table([f"Tokens per MW, {self.a.title} over {self.b.title}", "Ratio", "80% interval", "Verdict"], rows)
+
+    def table(self, basis: str = "equal") -> Table:
+        """The two sides on one of `BASES`."""
+        ratio = self.measured if basis == "measured" else self.equal
+        columns = [_described(side) for side in (ratio.a, ratio.b)]
+        return Table(
+            [BASES[basis], self.a.title, self.b.title], [[name, *(c[name] for c in columns)] for name in columns[0]]
+        )
+
+    def findings(self) -> list[str]:
+        """What decides it, and what would even it, in sentences."""
+        a, b, deciding = self.a.title, self.b.title, self.equal.deciding
+        found = ["No one assumption moves the ratio by more than the draws' noise."]
+        if deciding:
+            ends = f"{times(deciding.at_low)} at its lowest, and {times(deciding.at_high)} at its highest"
+            found = [f"The assumption that matters most is {deciding.name}: the ratio is {ends}."]
+        if self.equal.a.problem or self.equal.b.problem:
+            return found
+        price, theirs = self.break_even_price(), completed(self.b)["price.accelerator"]
+        whose = "" if "price.accelerator" in self.b else ", which is our placeholder"
+        cost = (
+            f"at {units.show(float(f'{price:.2g}'), 'USD')} a chip" if price is not None else "at no price, even zero"
+        )
+        found.append(f"A token costs the same on {a} {cost}, if {b} costs {units.show(theirs, 'USD')}{whose}.")
+        needed, given = self.break_even_efficiency, self.bench.software.memory_efficiency
+        share = (
+            f"with {needed:.0%} of its HBM's bandwidth" if needed else "with no share of its HBM's bandwidth, even all"
+        )
+        return [*found, f"{a} draws level per megawatt {share}, if {b} reaches {given:.0%} of its own."]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The comparison for JSON, in base units and dollars."""
+        bench, even = self.bench, {"price": self.break_even_price(), "memory_efficiency": self.break_even_efficiency}
+        work = {"model": bench.model.name, "context": bench.context, "target": vars(bench.target), "draws": bench.draws}
+        return (
+            self.equal.to_dict() | work | {"measured": self.measured.to_dict(), "break_even": even, "notes": self.notes}
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.verdicts())
+
+
+def times(ratio: float) -> str:
+    """A ratio as text."""
+    return "n/a" if math.isnan(ratio) else "unbounded" if math.isinf(ratio) else f"{ratio:.2f}×"
+
+
+def _described(side: Side) -> dict[str, str]:
+    record, service = side.to_dict(), side.service
+    split = f"{side.prefill_share:.0%} of the chips, as {service.prefill.layout}" if service.prefill else "none"
+    best = {
+        "Layout": service.pool.layout,
+        "Prefill pool": split,
+        "Batch": f"{record['batch'] or 0:,}",
+        "Time per token": units.show(record["tpot"] or 0, "s"),
+        "Goodput of a replica": units.number(float(f"{side.goodput:.3g}")),
+        "Tokens/s per chip": units.number(float(f"{side.tokens_per_s_per_chip:.3g}")),
+        "Tokens/s per megawatt": units.number(float(f"{side.tokens_per_s_per_mw:.3g}")),
+    }
+    given = {"Software": side.software.name, "Weights, cache": f"{record['weights']}, {record['kv']}"}
+    return given | (dict.fromkeys(best, "misses the target") if side.problem else best)
+
+
+def compare(a: System | Name, b: System | Name, model: Model | Name, **work: Any) -> Comparison:
+    """Two systems at one piece of work, which the keyword arguments describe as for a `Bench`.
+
+    >>> compare("h200", "h200", "llama-3.1-8b", context="8k", chips=2, draws=100).equal
+    <Ratio 1.00, from 1.00 to 1.00: 'unresolved'>
+    """
+    return Bench(model, **work).compare(a, b)

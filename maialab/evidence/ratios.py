@@ -1,0 +1,161 @@
+"""The ratio of two sides, with an interval from paired draws.
+
+What the two have in common gets the same draw: equal software, and one vendor's assumptions. Each draw is seeded by
+the names of what it is for, and never by the order of the sides. So a system against itself gives exactly 1, and
+swapping the sides turns every draw over.
+"""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from maialab.arrays import Array
+from maialab.evidence.draws import MODEL_ERROR, Draws, Influence, errors
+from maialab.evidence.scores import COVERAGE
+from maialab.evidence.sides import Side
+from maialab.hardware import load_software
+from maialab.hardware.software import CONSTANTS
+
+
+def _seed(*parts: object) -> int:
+    return zlib.crc32(repr(parts).encode())
+
+
+def _generator(*parts: object) -> np.random.Generator:
+    return np.random.default_rng(_seed(*parts))
+
+
+def model_error() -> float:
+    """The |ln| of the model's error that four runs in five are within, on a chip that it was not fitted to."""
+    return load_software("typical").evidence["chip_left_out_spread"]
+
+
+def worlds_of(sides: Sequence[Side], count: object, seed: int, *, equal: bool) -> list[Draws]:
+    """Each side's draws. With `equal` software they share its constants, and each keeps only a chip's error."""
+    drawn = [Draws.of(s.system, s.software, count, _seed(seed, equal or s.system.vendor), axes=1) for s in sides]
+    shared = next((each for each in drawn if each.left_out == "vendor"), drawn[0])
+    worlds = []
+    for side, own in zip(sides, drawn, strict=True):
+        system = side.system.draw(len(own), partial(_generator, seed, side.system.vendor or side.system.name), axes=1)
+        spread, software = (model_error() * bool(own.spread), shared.software) if equal else (own.spread, own.software)
+        slowdown = errors(_generator(seed, side.system.name), spread, own.slowdown.shape)
+        inputs = {f"{side.system.title}'s {key}": system[key] for key in own.inputs if key in system}
+        inputs |= {
+            name if equal else f"{side.system.title}'s {name}": software.arrays[name]
+            for name in CONSTANTS
+            if name in software.arrays
+        }
+        worlds.append(replace(own, system=system, software=software, slowdown=slowdown, inputs=inputs, spread=spread))
+    return worlds
+
+
+def divided(a: Any, b: Any) -> Any:
+    """A ratio of rates: infinite if only the second is zero, and NaN if both are."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(a, b)
+
+
+def finite(value: float) -> float | None:
+    """For JSON."""
+    return value if math.isfinite(value) else None
+
+
+@dataclass(frozen=True, repr=False)
+class Ratio:
+    """`a`'s tokens per megawatt over `b`'s. The interval holds 80% of the draws in which either meets the target."""
+
+    a: Side
+    b: Side
+    worlds: Sequence[Draws]
+
+    @property
+    def ratio(self) -> float:
+        """At the stated figures."""
+        return float(divided(self.a.tokens_per_s_per_mw, self.b.tokens_per_s_per_mw))
+
+    def _rates(self, *, with_error: bool) -> list[Array]:
+        return [
+            side.per_chip_in(w.system, w.software, w.slowdown if with_error else 1.0)
+            * 1e6
+            / w.system["rack.power_per_chip"]
+            + 0 * w.slowdown
+            for side, w in zip((self.a, self.b), self.worlds, strict=True)
+        ]
+
+    @cached_property
+    def rates(self) -> list[Array]:
+        """Each side's tokens per second per megawatt, in each draw."""
+        return [rates.ravel() for rates in self._rates(with_error=True)]
+
+    @cached_property
+    def _ends(self) -> tuple[float, float, float]:
+        drawn = np.sort(divided(*self.rates))
+        if not (count := np.count_nonzero(~np.isnan(drawn))):
+            return math.nan, math.nan, math.nan
+        # The same number of draws is cut from each end, so that a swap inverts them exactly.
+        cut = round((count - 1) * (1 - COVERAGE) / 2)
+        return (
+            float(drawn[cut]),
+            float(np.sqrt(drawn[(count - 1) // 2] * drawn[count // 2])),
+            float(drawn[count - 1 - cut]),
+        )
+
+    @property
+    def low(self) -> float:
+        """The interval's lower end."""
+        return self._ends[0]
+
+    @property
+    def median(self) -> float:
+        """Of the draws."""
+        return self._ends[1]
+
+    @property
+    def high(self) -> float:
+        """Its upper end."""
+        return self._ends[2]
+
+    def differs_from(self, value: float) -> bool:
+        """Whether a value lies outside the interval, and further from the ratio than the model's error."""
+        near = value * math.exp(-model_error()) <= self.ratio <= value * math.exp(model_error())
+        return not near and (value < min(self.low, self.ratio) or value > max(self.high, self.ratio))
+
+    @property
+    def verdict(self) -> str:
+        """Which side is ahead, or "unresolved"."""
+        return (
+            f"{(self.a if self.ratio > 1 else self.b).system.title} is ahead" if self.differs_from(1) else "unresolved"
+        )
+
+    @cached_property
+    def ranking(self) -> list[Influence]:
+        """What the doubt comes from, the largest part first."""
+        first, second = self.worlds
+        inputs = {**first.inputs, **second.inputs, MODEL_ERROR: first.slowdown / second.slowdown}
+        drawn, exact = divided(*self.rates), divided(*self._rates(with_error=False)).ravel()
+        usable = np.isfinite(drawn) & np.isfinite(exact) & (exact > 0)
+        return replace(first, inputs=inputs).ranking(np.where(usable, drawn, 0), exact)
+
+    @property
+    def deciding(self) -> Influence | None:
+        """The assumption that moves the ratio most; None if none moves it by more than the draws' noise."""
+        return next((influence for influence in self.ranking if influence.name != MODEL_ERROR), None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The ratio for JSON, with None where a side misses the target."""
+        return {
+            **{name: finite(getattr(self, name)) for name in ("ratio", "low", "median", "high")},
+            "ratio_per_chip": finite(float(divided(self.a.tokens_per_s_per_chip, self.b.tokens_per_s_per_chip))),
+            "verdict": self.verdict,
+            "deciding": self.deciding and self.deciding._asdict(),
+            "a": self.a.to_dict(),
+            "b": self.b.to_dict(),
+        }
+
+    def __repr__(self) -> str:
+        return f"<Ratio {self.ratio:.2f}, from {self.low:.2f} to {self.high:.2f}: {self.verdict!r}>"

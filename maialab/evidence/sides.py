@@ -1,0 +1,152 @@
+"""One side of a comparison: a system doing its best at some work, in closed form, under one software profile."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from maialab import names
+from maialab.arrays import Array, Real
+from maialab.evidence.validation import profile_for
+from maialab.formats import get_format
+from maialab.hardware import Software, System, load_system, system_names
+from maialab.planning.designs import READING, Design, NoLayoutError, designs
+from maialab.rack import Cost
+from maialab.serving import Pool, Service, Shape, Target, steady
+from maialab.workloads import load_model
+
+_MEASURED = {"memory_efficiency": "measured.bandwidth_share", "compute_efficiency": "measured.peak_share"}
+# In other worlds, a layout is tried at this many batches, and this many wider ones are.
+_RUNGS, _KEPT = 60, 2
+_ANY_DEMAND = 1e12
+
+
+def measured_profile(system: System) -> Software:
+    """What has been measured for a system: a fit to its vendor's chips, or else the vendor's own kernel figures.
+
+    Those may come from the vendor's latest chip that has any. With neither, it is the typical profile.
+    """
+    profile = profile_for(system)
+    relatives = (other for other in map(load_system, system_names()[::-1]) if names.find(other.vendor, [system.vendor]))
+    source = next((each for each in (system, *relatives) if _MEASURED["memory_efficiency"] in each), None)
+    if source is None or profile.name != "typical":
+        return profile
+    changed = profile.replace({constant: source[key] for constant, key in _MEASURED.items() if key in source})
+    return replace(changed, name=f"typical + {source.title}'s GEMMs")
+
+
+def native_formats(system: System) -> tuple[str, str]:
+    """The narrowest format that a system computes in, for its weights; and FP8 for its cache, if it has that."""
+    formats = [get_format(name) for name in system["compute.formats"]]
+    return min(formats, key=lambda format: format.bits_per_value).name, "fp8" if system.computes_in("fp8") else "bf16"
+
+
+def _width(pool: Pool) -> int:
+    return pool.tp * pool.pp
+
+
+def _finer(design: Design, factor: int) -> Design:
+    def cut(pool: Pool) -> Pool:
+        return replace(pool, tp=pool.tp * factor, ep=pool.ep * factor if pool.ep > 1 else 1)
+
+    cell = design.cell
+    return design._replace(cell=cell.replace(pool=cut(cell.pool), prefill=cell.prefill and cut(cell.prefill)))
+
+
+@dataclass(frozen=True)
+class Side:
+    """A system at its best. Make one with `of`. Rates are of output tokens within the target, and 0 if it is missed.
+
+    Attributes:
+        designs: The best, and a few others that a slower or faster world might prefer. Empty if there is a `problem`.
+        chips: For one decoding replica, with its share of any prefill pool.
+        watts: In a package.
+    """
+
+    service: Service
+    shape: Shape
+    target: Target
+    designs: Sequence[Design] = ()
+    goodput: float = 0.0
+    chips: float = 1.0
+    watts: float = 0.0
+    problem: str = ""
+
+    @classmethod
+    def of(cls, service: Service, shape: Shape, target: Target, chips: int, *, prompts: bool) -> "Side":
+        """Search the layouts, the batches and, if there are `prompts`, the division into pools."""
+        try:
+            ranked = designs(
+                service, shape, _ANY_DEMAND, target, min(chips, int(service.machine["fabric.max_chips"])), apart=prompts
+            )
+        except NoLayoutError as error:
+            return cls(service, shape, target, problem=str(error))
+        best = ranked[0]
+        wider = [design for design in ranked if _width(design.cell.pool) > _width(best.cell.pool)][:_KEPT]
+        # A slower world needs each step cut finer, which no design that is best at the stated figures need do.
+        finer = [_finer(best, factor) for factor in (2, 4) if factor * _width(best.cell.pool) <= chips]
+        point, kept = steady(best.cell, shape, best.batch), [best, *wider, *finer]
+        watts = min(float(point.watts / point.chips), service.machine["power.tdp"])
+        return cls(best.cell, shape, target, kept, float(point.tokens_per_s), float(point.chips), watts)
+
+    @property
+    def system(self) -> System:
+        """Whose side it is."""
+        return self.service.machine
+
+    @property
+    def software(self) -> Software:
+        """Its profile."""
+        return self.service.software  # type: ignore[return-value]
+
+    @property
+    def tokens_per_s_per_chip(self) -> float:
+        """Counting prefill chips."""
+        return self.goodput / self.chips
+
+    @property
+    def tokens_per_s_per_mw(self) -> float:
+        """Against provisioned rack power."""
+        return float(self.tokens_per_s_per_chip * 1e6 / self.system["rack.power_per_chip"])
+
+    @property
+    def prefill_share(self) -> float:
+        """Of the chips, those that only read prompts."""
+        return 1 - _width(self.service.pool) / self.chips if self.service.prefill else 0.0
+
+    def cost_per_million(self, price: float | None = None) -> float:
+        """Dollars, with the system's own price for an accelerator or another."""
+        system = self.system if price is None else self.system.replace({"price.accelerator": price})
+        return (
+            float(Cost.of(system, 1, self.watts).per_million(self.tokens_per_s_per_chip)) if self.goodput else math.inf
+        )
+
+    def per_chip_in(self, system: System, software: Software, slowdown: Real = 1.0) -> Array:
+        """Its rate in other worlds, which run along a first axis. Each picks its own batch and layout."""
+        best = np.zeros((1, 1))
+        for design in self.designs:
+            batches = np.unique(np.round(design.batch * 8 ** np.linspace(-1, 1, _RUNGS + 1)).clip(1, 2**24))
+            point = steady(design.cell, self.shape, np.union1d(batches, 1), system=system, software=software)
+            within = (point.tpot * slowdown <= self.target.tpot) & (point.ttft * slowdown <= self.target.ttft * READING)
+            best = np.maximum(best, np.where(within, point.tokens_per_s_per_chip / slowdown, 0).max(-1, keepdims=True))
+        return best
+
+    def to_dict(self) -> dict[str, Any]:
+        """The side for JSON."""
+        service, best = self.service, self.designs[0] if self.designs else None
+        return {
+            "system": self.system.name,
+            "software": self.software.name,
+            "weights": service.weights or str(load_model(service.model).checkpoint),
+            "kv": service.kv,
+            "layout": best and service.pool.degrees,
+            "prefill_layout": service.prefill and service.prefill.degrees,
+            "batch": best and int(best.batch),
+            "tpot": best and best.tpot,
+            **{
+                name: getattr(self, name)
+                for name in ("prefill_share", "goodput", "tokens_per_s_per_chip", "tokens_per_s_per_mw", "problem")
+            },
+        }

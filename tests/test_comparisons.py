@@ -1,0 +1,153 @@
+import json
+import math
+import re
+
+import pytest
+
+import maialab
+from maialab import InputError, evidence, planning
+from maialab.evidence import Bench, audit, claims
+from maialab.evidence.sides import measured_profile, native_formats
+from maialab.serving import Target
+
+MAIA, GPU = maialab.load_system("maia300"), maialab.load_system("gb300-nvl72")
+SMALL = {"chips": 8, "draws": 200}
+COMPARE = ("compare", "--model", "llama-3.1-70b", "--chips", 4, "--draws", 100)
+
+
+@pytest.fixture(scope="module", params=[{"context": "8k"}, {"traffic": "agents"}], ids=["decode", "agents"])
+def bench(request):
+    return Bench("llama-3.1-70b", **request.param, **SMALL)
+
+
+@pytest.mark.parametrize("name", ["maia300", "h200", "tpu-v7"])
+def test_a_system_against_itself_is_exactly_one(bench, name):
+    comparison = bench.compare(name, name)
+    for ratio in (comparison.equal, comparison.measured):
+        assert (ratio.ratio, ratio.low, ratio.high, ratio.verdict, ratio.deciding) == (1, 1, 1, "unresolved", None)
+    assert comparison.break_even_price() == pytest.approx(25_000)
+
+
+@pytest.mark.parametrize("other", ["gb300-nvl72", "maia200", "mi355x"])
+def test_a_swap_inverts_the_ratio_and_its_interval(bench, other):
+    forth, back = bench.compare(MAIA, other), bench.compare(other, MAIA)
+    for one, two in ((forth.equal, back.equal), (forth.measured, back.measured)):
+        assert (one.ratio * two.ratio, one.low * two.high, one.high * two.low) == pytest.approx((1, 1, 1), rel=1e-12)
+        assert one.low < one.ratio < one.high
+        assert one.verdict == two.verdict
+
+
+@pytest.mark.parametrize(("model", "system"), [("llama-3.1-70b", GPU), ("deepseek-v3", MAIA)])
+def test_a_side_is_as_good_as_the_layout_search(model, system):
+    side = Bench(model, context="8k", chips=16).side(system, maialab.load_software("typical"))
+    best = planning.plan(model, system, "8k", "30 ms", chips=16, weights="mxfp4", kv="fp8").best
+    assert side.tokens_per_s_per_mw == pytest.approx(best.tokens_per_s_per_mw, rel=0.04)
+    assert side.designs[0].tpot <= 0.03
+
+
+def test_prompts_and_their_chips_count():
+    decode, whole = (
+        Bench("llama-3.1-70b", **work, **SMALL).compare(MAIA, GPU)
+        for work in ({"context": 8150}, {"traffic": "summarisation"})
+    )
+    assert whole.equal.a.tokens_per_s_per_mw < decode.equal.a.tokens_per_s_per_mw / 4
+    assert 0.5 < whole.equal.a.prefill_share < 1
+
+
+def test_pairing_leaves_only_what_differs_and_a_small_difference_is_unresolved():
+    comparison = Bench("llama-3.1-70b", context="8k", **SMALL).compare(MAIA.replace({"rack.power": 167e3 / 1.1}), MAIA)
+    assert (comparison.ratio, comparison.low, comparison.high) == pytest.approx((1.1, 1.1, 1.1))
+    assert comparison.equal.verdict == "unresolved"
+    assert comparison.bench.compare(MAIA, "a100").equal.verdict == "Maia 300 is ahead"
+
+
+def test_a_wide_range_is_found_to_decide(write):
+    text = 'base = "h200"\n[rack.power]\nvalue = "10 kW"\nlow = "6 kW"\nhigh = "30 kW"\n'
+    text += 'status = "assumed"\nreason = "A guess."'
+    comparison = evidence.compare(write("mine.toml", text), "h200", "llama-3.1-8b", context="8k", chips=1)
+    assert comparison.equal.deciding.name == "mine's rack.power"
+    assert comparison.equal.deciding.at_low > 3 * comparison.equal.deciding.at_high
+
+
+def test_the_break_evens_break_even(bench):
+    comparison = bench.compare(MAIA, GPU)
+    assert comparison.equal.a.cost_per_million(comparison.break_even_price()) == pytest.approx(
+        comparison.equal.b.cost_per_million()
+    )
+    slowed = maialab.load_software("typical").replace({"memory_efficiency": comparison.break_even_efficiency})
+    assert bench.side(MAIA, slowed).tokens_per_s_per_mw == pytest.approx(
+        comparison.equal.b.tokens_per_s_per_mw, rel=0.12
+    )
+    hopeless = bench.compare("a100", MAIA)
+    assert hopeless.break_even_efficiency is hopeless.break_even_price() is None
+
+
+def test_formats_and_measured_profiles_follow_the_data():
+    assert [native_formats(maialab.load_system(n)) for n in ("maia300", "h100", "a100")] == [
+        ("mxfp4", "fp8"),
+        ("fp8", "fp8"),
+        ("int8", "bf16"),
+    ]
+    assert measured_profile(MAIA).memory_efficiency == 0.56
+    assert [measured_profile(maialab.load_system(n)).name for n in ("h100", "mi300x", "tpu-v7")] == [
+        "nvidia",
+        "amd",
+        "typical",
+    ]
+    assert "differ in width" in evidence.compare(MAIA, "h200", "llama-3.1-8b", context=1, chips=1).notes[0]
+
+
+def test_a_side_that_misses_the_target_is_an_answer_and_two_are_an_error(run, tmp_path):
+    tight = ("--context", "8k", "--html", tmp_path / "page.html", "--tpot")
+    record = json.loads(run(*COMPARE, "maia300", "a100", *tight, "9ms", "--json"))
+    assert (record["ratio"], record["verdict"], record["b"]["layout"]) == (None, "Maia 300 is ahead", None)
+    assert "misses the target" in run(*COMPARE, "a100", "maia300", *tight, "9ms")
+    assert "least targets" in run(*COMPARE, "maia300", "a100", *tight, "1ms", status=2)
+
+
+def test_compare_takes_a_trace_and_writes_a_page_in_which_names_stay_text(run, write, tmp_path):
+    own = write("own.toml", 'base = "maia300"\ntitle = "<script>alert(1)</script>"')
+    trace, page = write("trace.csv", "prompt,output\n900,80\n1500,200\n"), tmp_path / "page.html"
+    record = json.loads(run(*COMPARE, own, "h200", "--trace", trace, "--html", page, "--json"))
+    assert (
+        record["low"]
+        < record["ratio"]
+        == pytest.approx(record["a"]["tokens_per_s_per_mw"] / record["b"]["tokens_per_s_per_mw"])
+    )
+    text = page.read_text(encoding="utf-8")
+    assert f"{record['ratio']:.2f}×" in text
+    assert "&lt;script&gt;" in text
+    assert not re.search(r"<script|src=|href=|url\(", text)
+    assert "one kind of work" in run(*COMPARE, "maia300", "h200", status=2)
+
+
+@pytest.fixture(scope="module")
+def audited():
+    return {claim.name: claim for claim in audit(bench=claims.reference_bench("llama-3.1-70b", **SMALL))}
+
+
+def test_the_verdicts(audited):
+    verdicts = {name: claim.verdict for name, claim in audited.items() if claim.verdict != claims.FOLLOWS}
+    conditional = dict.fromkeys(("arithmetic-200", "rack-throughput", "per-watt", "per-megawatt"), claims.CONDITIONAL)
+    assert verdicts == conditional | {"per-dollar": claims.UNTESTABLE, "qwen": claims.NOT_REPRODUCED}
+    assert "explain 5.07×. That leaves 1.38×" in audited["rack-throughput"].findings[0]
+    assert "28.6% less energy" in audited["per-megawatt"].findings[-1]
+    assert audited["rack-throughput"].value / audited["per-watt"].value == pytest.approx(167 / 64)
+    assert math.isnan(audited["per-dollar"].value)
+
+
+@pytest.mark.parametrize(
+    ("name", "claimed"), [("bandwidth", 2), ("rack-throughput", 500), ("per-megawatt", 500), ("qwen", 200)]
+)
+def test_verdicts_are_computed(audited, monkeypatch, name, claimed):
+    monkeypatch.setitem(claims.entries()[name], "claimed", claimed)
+    (claim,) = audit(name, claims.reference_bench("llama-3.1-8b", chips=1, draws=100))
+    assert claim.verdict == (claims.CONDITIONAL if name == "qwen" else claims.NOT_REPRODUCED) != audited[name].verdict
+
+
+def test_claims_on_the_command_line(run):
+    assert "Not reproduced" in run("claims", "qwen")
+    assert json.loads(run("claims", "Capacity", "--json"))["claims"][0]["value"] == pytest.approx(4 / 3)
+    assert "bandwidth" in run("claims", "bandwith", status=2)
+    with pytest.raises(InputError, match="either a context"):
+        Bench("llama-3.1-8b", target=Target())
