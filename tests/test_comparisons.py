@@ -101,8 +101,13 @@ def test_a_side_that_misses_the_target_is_an_answer_and_two_are_an_error(run, tm
     tight = ("--context", "8k", "--html", tmp_path / "page.html", "--tpot")
     record = json.loads(run(*COMPARE, "maia300", "a100", *tight, "9ms", "--json"))
     assert (record["ratio"], record["verdict"], record["b"]["layout"]) == (None, "Maia 300 is ahead", None)
-    assert "misses the target" in run(*COMPARE, "a100", "maia300", *tight, "9ms")
-    assert "least targets" in run(*COMPARE, "maia300", "a100", *tight, "1ms", status=2)
+    assert "The fastest takes" in run(*COMPARE, "a100", "maia300", *tight, "9ms")
+    assert "1 ms per token" in run(*COMPARE, "maia300", "a100", *tight, "1ms", status=2)
+
+
+def test_a_narrow_miss_is_unresolved():
+    comparison = evidence.compare("h200", "h100", "llama-3.1-8b", context="8k", chips=1, target=Target(tpot="5 ms"))
+    assert (comparison.ratio, comparison.equal.verdict) == (math.inf, "unresolved")
 
 
 def test_compare_takes_a_trace_and_writes_a_page_in_which_names_stay_text(run, write, tmp_path):

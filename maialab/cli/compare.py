@@ -65,12 +65,16 @@ def compare(
         print(output.as_json(record))
         return
     output.say(str(bench), "bold")
-    for table in (comparison.verdicts(), *map(comparison.table, BASES)):
+    verdicts = comparison.verdicts()
+    output.table(verdicts.header, verdicts.rows, gap=2)
+    output.say()
+    for line in comparison.findings():
+        output.say(line)
+    for table in map(comparison.table, BASES):
         output.table(table.header, table.rows, gap=2)
-    for lines, style in ((comparison.findings(), ""), (record["notes"], "dim")):
-        output.say()
-        for line in lines:
-            output.say(line, style)
+    output.say()
+    for note in record["notes"]:
+        output.say(note, "dim")
     if html:
         output.say(f"Wrote {html}")
 
@@ -108,5 +112,6 @@ def _found(claim: Claim) -> str:
     text = number if claim.claimed > 100 else times
     interval = f" ({text(claim.low)} to {text(claim.high)})" * (claim.low != claim.high)
     return (
-        f" We find {text(claim.value)}{interval}." + " The difference from the claim is unresolved." * claim.unresolved
+        f" We find {text(claim.value)}{interval}{claim.basis}."
+        + " The difference from the claim is unresolved." * claim.unresolved
     )

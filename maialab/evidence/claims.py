@@ -31,6 +31,7 @@ class Claim:
 
     Attributes:
         value, low, high: What we find in the claim's own terms, and its 80% interval. NaN if it cannot be tested.
+        basis: What the value is for, if the claim leaves that open, as the end of a sentence.
         unresolved: Whether the claim lies within that interval, or within the model's error of the value.
         findings: What was found, and what would have to be true.
     """
@@ -43,6 +44,7 @@ class Claim:
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
+    basis: str = ""
     unresolved: bool = False
     findings: Sequence[str] = ()
 
@@ -126,15 +128,16 @@ def _rivals(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench)
         equal = f"{times(each.ratio)} ({times(each.low)} to {times(each.high)}; {standing}) with equal software"
         findings.append(f"Against {each.b.title}: {equal}, and {times(each.measured.ratio)} as measured for each.")
     reached = [each.b.title for each in comparisons if each.ratio >= claim.claimed]
-    if reached:
-        findings.append(
-            f"So the GPU must be one of these, and Maia's software as good as a GPU's: {', '.join(reached)}."
-        )
+    measured = [each.b.title for each in comparisons if each.measured.ratio >= claim.claimed]
+    for basis, titles in (("with equal software", reached), ("as measured", measured)):
+        findings.append(f"At the stated figures, {basis}, it is reached against: {', '.join(titles) or 'none'}.")
+    closest = min(comparisons, key=lambda each: each.ratio)
+    claim = replace(claim, basis=f" against {closest.b.title}, the strongest of these rivals")
     findings.append(
         f"{claim.claimed - 1:.0%} more tokens for a megawatt is {1 - 1 / claim.claimed:.1%} less energy for each."
     )
     return replace(
-        _with_interval(claim, comparisons[0].equal),
+        _with_interval(claim, closest.equal),
         verdict=CONDITIONAL if reached else NOT_REPRODUCED,
         findings=findings,
     )
@@ -168,6 +171,7 @@ def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Be
         findings.append(
             f"With ideal software it takes a batch of {counts[enough.argmax()]}. We have seen none reported."
         )
+    claim = replace(claim, basis=" tokens/s for one request in BF16, with typical software")
     verdict = CONDITIONAL if limit >= claim.claimed else NOT_REPRODUCED
     near = claim.claimed <= min(max(high, step.tokens_per_s * math.exp(model_error())), limit)
     return replace(

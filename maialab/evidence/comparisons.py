@@ -1,7 +1,7 @@
 """`compare`: two systems at the same work, each at its best, with no more certainty than there is."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -86,7 +86,10 @@ class Bench:
 
     def compare(self, a: System | Name, b: System | Name) -> "Comparison":
         """`a` against `b`. An error if neither meets the target."""
-        comparison = Comparison(self, load_system(a), load_system(b))
+        first, second = load_system(a), load_system(b)
+        if first.title == second.title and first is not second:
+            first, second = (replace(s, title=f"{s.title} ({mark})") for s, mark in ((first, "A"), (second, "B")))
+        comparison = Comparison(self, first, second)
         if (sides := comparison.equal).a.problem and sides.b.problem:
             problems = dict.fromkeys(f"{side.system.title}: {side.problem}" for side in (sides.a, sides.b))
             raise InputError(" ".join(problems))
@@ -166,8 +169,7 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         """What a reader of the ratio should know."""
-        sides, notes = (self.equal.a, self.equal.b), []
-        notes += [f"{side.system.title}: {side.problem}" for side in sides if side.problem]
+        sides, notes = (self.equal.a, self.equal.b), list[str]()
         if len({side.service.weights and get_format(side.service.weights).element_bits for side in sides}) > 1:
             notes.append(
                 "The sides' weights differ in width, and so may their quality. Name one format to rule that out."
@@ -175,6 +177,10 @@ class Comparison:
         for side in sides:
             if (power := side.system.figure("rack.power")).uncertain:
                 notes.append(f"The rack power of {side.system.title} is {power.standing}.")
+            elif power.reason:
+                notes.append(f"The rack power of {side.system.title} is taken as published. {power.reason}")
+        if not self.low * (1 - 1e-9) <= self.ratio <= self.high * (1 + 1e-9):
+            notes.append("The ratio is outside its interval, as some stated figures are at one end of their ranges.")
         if self.bench.traffic is None:
             notes.append("Only decode is counted. Give some traffic to count the reading of prompts too.")
         if 0 < self.bench.model.max_context < max(side.shape.context for side in sides):
@@ -210,7 +216,7 @@ class Comparison:
             ends = f"{times(deciding.at_low)} at its lowest, and {times(deciding.at_high)} at its highest"
             found = [f"The assumption that matters most is {deciding.name}: the ratio is {ends}."]
         if self.equal.a.problem or self.equal.b.problem:
-            return found
+            return [f"{s.system.title}: {s.problem}" for s in (self.equal.a, self.equal.b) if s.problem]
         price, theirs = self.break_even_price(), completed(self.b)["price.accelerator"]
         whose = "" if "price.accelerator" in self.b else ", which is our placeholder"
         cost = (
@@ -248,12 +254,12 @@ def _described(side: Side) -> dict[str, str]:
         "Prefill pool": split,
         "Batch": f"{record['batch'] or 0:,}",
         "Time per token": units.show(record["tpot"] or 0, "s"),
-        "Goodput of a replica": units.number(float(f"{side.goodput:.3g}")),
+        "A replica's goodput (tokens/s)": units.number(float(f"{side.goodput:.3g}")),
         "Tokens/s per chip": units.number(float(f"{side.tokens_per_s_per_chip:.3g}")),
         "Tokens/s per megawatt": units.number(float(f"{side.tokens_per_s_per_mw:.3g}")),
     }
     given = {"Software": side.software.name, "Weights, cache": f"{record['weights']}, {record['kv']}"}
-    return given | (dict.fromkeys(best, "misses the target") if side.problem else best)
+    return given | (dict.fromkeys(best, "–") if side.problem else best)
 
 
 def compare(a: System | Name, b: System | Name, model: Model | Name, **work: Any) -> Comparison:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,24 +18,25 @@ from maialab.rack import Cost
 from maialab.serving import Pool, Service, Shape, Target, steady
 from maialab.workloads import load_model
 
-_MEASURED = {"memory_efficiency": "measured.bandwidth_share", "compute_efficiency": "measured.peak_share"}
+_MEASURED = "measured.bandwidth_share"
 # In other worlds, a layout is tried at this many batches, and this many wider ones are.
 _RUNGS, _KEPT = 60, 2
-_ANY_DEMAND = 1e12
+_ANY_DEMAND, _SLACKS = 1e12, (1.1, 1.3, 1.6, 2.5)
 
 
 def measured_profile(system: System) -> Software:
-    """What has been measured for a system: a fit to its vendor's chips, or else the vendor's own kernel figures.
+    """What has been measured for a system: a fit to its vendor's chips, or else the vendor's best share of bandwidth.
 
-    Those may come from the vendor's latest chip that has any. With neither, it is the typical profile.
+    That may come from the vendor's latest chip that has one. With neither, it is the typical profile. A vendor's best
+    share of the arithmetic peak is not used, since the GPUs' is fitted to whole models and would be wronged by it.
     """
     profile = profile_for(system)
     relatives = (other for other in map(load_system, system_names()[::-1]) if names.find(other.vendor, [system.vendor]))
-    source = next((each for each in (system, *relatives) if _MEASURED["memory_efficiency"] in each), None)
+    source = next((each for each in (system, *relatives) if _MEASURED in each), None)
     if source is None or profile.name != "typical":
         return profile
-    changed = profile.replace({constant: source[key] for constant, key in _MEASURED.items() if key in source})
-    return replace(changed, name=f"typical + {source.title}'s GEMMs")
+    changed = profile.replace({"memory_efficiency": source[_MEASURED]})
+    return replace(changed, name=f"typical + {source.title}'s HBM share")
 
 
 def native_formats(system: System) -> tuple[str, str]:
@@ -60,7 +62,8 @@ class Side:
     """A system at its best. Make one with `of`. Rates are of output tokens within the target, and 0 if it is missed.
 
     Attributes:
-        designs: The best, and a few others that a slower or faster world might prefer. Empty if there is a `problem`.
+        designs: The best, and a few others that a slower or faster world might prefer.
+        problem: Why no layout meets the target at the stated figures, if none does.
         chips: For one decoding replica, with its share of any prefill pool.
         watts: In a package.
     """
@@ -77,12 +80,17 @@ class Side:
     @classmethod
     def of(cls, service: Service, shape: Shape, target: Target, chips: int, *, prompts: bool) -> "Side":
         """Search the layouts, the batches and, if there are `prompts`, the division into pools."""
+        most = min(chips, int(service.machine["fabric.max_chips"]))
         try:
-            ranked = designs(
-                service, shape, _ANY_DEMAND, target, min(chips, int(service.machine["fabric.max_chips"])), apart=prompts
-            )
+            ranked = designs(service, shape, _ANY_DEMAND, target, most, apart=prompts)
         except NoLayoutError as error:
-            return cls(service, shape, target, problem=str(error))
+            # A faster world might meet the target, so the layouts that come nearest are kept for the draws.
+            near: list[Design] = []
+            for slack in _SLACKS:
+                with suppress(NoLayoutError):
+                    looser = Target(min(slack * target.ttft, 1e9), min(slack * target.tpot, 1e9))
+                    near += designs(service, shape, _ANY_DEMAND, looser, most, apart=prompts)[:1]
+            return cls(service, shape, target, near, problem=str(error))
         best = ranked[0]
         wider = [design for design in ranked if _width(design.cell.pool) > _width(best.cell.pool)][:_KEPT]
         # A slower world needs each step cut finer, which no design that is best at the stated figures need do.
@@ -135,7 +143,7 @@ class Side:
 
     def to_dict(self) -> dict[str, Any]:
         """The side for JSON."""
-        service, best = self.service, self.designs[0] if self.designs else None
+        service, best = self.service, None if self.problem else self.designs[0]
         return {
             "system": self.system.name,
             "software": self.software.name,

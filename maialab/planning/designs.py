@@ -111,5 +111,7 @@ def _problem(points: Steady, target: Target, chips: int) -> str:
     if np.isnan(points.tpot).all():
         return f"No layout {where} holds the model and one request's cache. Allow more chips, or narrower formats."
     tpot, ttft = (units.show(np.nanmin(times), "s") for times in (points.tpot, points.ttft / READING))
+    if target.ttft > units.YEAR:  # There is no limit on the first token.
+        return f"No layout {where} meets {units.show(target.tpot, 's')} per token. The fastest takes {tpot}."
     limits = f"{units.show(target.ttft / READING, 's')} to the first token and {units.show(target.tpot, 's')} per token"
     return f"No layout {where} meets {limits}. The least targets that some layout could meet are {ttft} and {tpot}."

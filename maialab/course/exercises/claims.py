@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
+from maialab.errors import InputError
 from maialab.evidence.claims import entries
 from maialab.evidence.generations import rack_ratios
 from maialab.hardware import load_system
@@ -54,7 +55,8 @@ def per_megawatt(answer: object) -> Verdict:
 
 def own_headline(answer: object) -> Verdict:
     """A workload on which the newer rack looks as good as can be."""
-    settings = as_settings(answer, ("context", "tpot"))
+    if not isinstance(settings := answer, dict) or set(settings) != {"context", "tpot"}:
+        raise InputError("Expected a dictionary with the keys context and tpot.")
     context, tpot = (
         as_whole("context", settings["context"], 1, 2**17),
         as_quantity("tpot", settings["tpot"], "s", 1e-4, 1),
@@ -73,6 +75,7 @@ def what_is_left(answer: object) -> Verdict:
     slips = {
         "That is the claim.": claimed,
         "That is for each chip. Each also has more bandwidth.": claimed / chips,
+        "The rack also has more chips.": claimed / bandwidth,
         "That is for each watt. The question is for each unit of bandwidth.": claimed / watts,
     }
     return judge_number(answer, claimed / chips / bandwidth, 0.02, slips, "That is all that is left to be cleverness.")

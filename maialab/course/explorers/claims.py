@@ -25,7 +25,10 @@ def up_to(model: str, context: int, scenario: str) -> View:
     ratios = np.where(np.isfinite(ratios) & (ratios > 0), ratios, np.nan)
     series = [Series("The ratio", _LIMITS * 1e3, ratios), Series("The claim", _LIMITS * 1e3, claimed, "dashed", "grey")]
     readout = {"Up to†": times(np.nanmax(ratios)), "At the loosest limit†": times(ratios[-1])}
-    axes = Axis("Limit on the time per token (ms)", log=True), Axis("Rack over rack", log=True, limits=(2, 100))
+    axes = (
+        Axis("Limit on the time per token (ms)", log=True),
+        Axis(f"Rack over rack, {MODEL_TITLES[model]}", log=True, limits=(2, 100)),
+    )
     return View(Lines(*axes, series), readout, "Decode, with MXFP4 weights. The line starts where Maia 200 first can.")
 
 
@@ -47,7 +50,7 @@ def level(rival: str, context: int, efficiency: int) -> View:
         Series("", efficiency, chosen, "points", "blue"),
     ]
     readout = {"Tokens per megawatt†": times(chosen), "Level at†": f"{needed:.0%}" if needed else "never"}
-    axes = Axis("Share of its HBM's bandwidth that Maia 300 reaches (%)"), Axis("Maia 300 over the rival")
+    axes = Axis("Share of its HBM's bandwidth that Maia 300 reaches (%)"), Axis(f"Maia 300 over {comparison.b.title}")
     return View(Lines(*axes, series), readout, "Llama-3.1-70B decoding in FP8. The rival keeps the typical profile.")
 
 
@@ -68,7 +71,7 @@ EXPLORERS = [
         [
             choice("rival", "Rival", {name: load_system(name).title for name in RIVALS}, RIVALS[0]),
             choice("context", "Context", {n: f"{n:,}" for n in (2048, 32768)}, default=32768),
-            linear("efficiency", "Maia 300 reaches", 30, 100, 2, default=82, unit="%"),
+            linear("efficiency", "Maia 300 reaches", 30, 100, 2, default=56, unit="%"),
         ],
         level,
     ),

@@ -86,7 +86,7 @@ EXPLORERS = [
         "Bars for the parts of a token's cost. The accelerators are the largest, and electricity is among the least.",
         [
             choice("kind", "Traffic", {name: name for name in WORKLOADS}, "reasoning"),
-            linear("accelerator", "Accelerator, in thousands of dollars", 5, 50, 5, default=25),
+            linear("accelerator", "Chip, in $1,000", 5, 50, 5, default=25),
             logarithmic("electricity", "Cents a kilowatt-hour", 2, 64, default=8),
             linear("life", "Life", 2, 8, 1, default=5, unit=" years"),
             linear("utilisation", "Mean demand over the peak", 20, 100, 10, default=100, unit="%"),

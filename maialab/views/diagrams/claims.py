@@ -64,7 +64,7 @@ def ratio_map(grids: Mapping[str, Array], contexts: Sequence[int], tpots: Sequen
         for (row, column), ratio in np.ndenumerate(grid):
             holds, text = (
                 claimed <= ratio < math.inf,
-                f"{np.floor(10 * ratio) / 10:.2g}" if math.isfinite(ratio) else "–",
+                f"{ratio:.{3 if claimed - 0.05 < ratio < claimed else 2}g}" if math.isfinite(ratio) else "–",
             )
             diagram.box(
                 left + column * width,
