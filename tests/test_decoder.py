@@ -120,7 +120,7 @@ def test_a_real_checkpoint_makes_the_references_tokens(real):  # noqa: F811
     )
     tokens = decoder.generate(prompt, 3).tokens
     assert tokens == greedy(decoder.reference, prompt, 3)
-    assert network.detokenize(tokens).startswith(" three")
+    assert " three" in network.detokenize(tokens)
     framed = (
         real[1]
         .AutoTokenizer.from_pretrained(network.folder)

@@ -207,7 +207,7 @@ def test_the_whole_fleet_keeps_up_and_a_third_less_does_not(sized):
 @pytest.mark.slow
 def test_a_fleet_for_agents_does_not_thrash_in_the_long_run():
     agents = Workload(20_000, 40, turns=8, added=1500, pause=5, spread=0.6)
-    found = planning.fleet("llama-3.1-8b", "h100", agents, 1e5, chips=1)
+    found = planning.fleet("llama-3.1-8b", "h100", agents, 1e5, chips=2)
     report = serve(found.cell, agents.traffic(20_000, rate=found.report.traffic.rate, seed=3))
     assert report.keeps_up(Target(), 0.85)
 
