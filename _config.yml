@@ -16,6 +16,12 @@ html:
   home_page_in_navbar: true
   extra_footer: An independent teaching model, built from public information. It is not Microsoft's SDK.
 
+# Set the url, such as https://github.com/OWNER/NAME, and run `make refresh`. The chapters then get Colab and Binder
+# links, and a first cell that installs the package from there if it is missing.
+repository:
+  url: ""
+  branch: main
+
 launch_buttons:
   binderhub_url: ""
   colab_url: ""

@@ -27,7 +27,14 @@ parts:
     chapters:
       - file: chapters/13-how-wrong-is-the-model
       - file: chapters/14-auditing-the-claims
+  - caption: Capstone
+    chapters:
+      - file: chapters/15-design-your-own
   - caption: Appendices
     chapters:
       - file: chapters/hardware
+      - file: chapters/glossary
       - file: chapters/symbols
+      - file: chapters/api
+      - file: chapters/bibliography
+      - file: chapters/teaching

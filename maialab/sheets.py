@@ -102,7 +102,7 @@ def _plain(cell: str) -> str:
 
 def _header(text: str, folded: Mapping[str, str]) -> tuple[int, str, list[str]]:
     """The line that names the most known columns: its number, its delimiter and its cells."""
-    best, found = 1, None
+    best, found = min(len(set(folded.values())) - 1, 1), None
     for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN), 1):
         for delimiter in _DELIMITERS:
             cells = next(_records(line, delimiter), (0, []))[1]

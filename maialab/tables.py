@@ -1,9 +1,12 @@
 """A small table of text that reads well in a terminal and in a notebook."""
 
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
+from maialab.errors import InputError
 from maialab.names import printable
 
 
@@ -31,3 +34,12 @@ class Table:
 
         body = "".join(row("td", cells) for cells in self.rows)
         return f'<table class="maia-table"><thead>{row("th", self.header)}</thead><tbody>{body}</tbody></table>'
+
+
+def data_frame(data: object, columns: Sequence[str] | None = None) -> Any:
+    """A pandas DataFrame, if that extra is installed."""
+    try:
+        pandas = importlib.import_module("pandas")
+    except ImportError:
+        raise InputError("This needs pandas. Run: pip install pandas") from None
+    return pandas.DataFrame(data, columns=columns)

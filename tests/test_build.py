@@ -1,12 +1,14 @@
 """Building the book without npm, and building the package."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import zipfile
 
+import nbformat
 import pytest
 from maialab_book import assets
 
@@ -50,3 +52,24 @@ def test_the_wheel_carries_the_catalogs(tmp_path):
         path for path in (toys.ROOT / "maialab").rglob("*") if path.suffix in (".py", ".toml", ".typed", ".txt", ".csv")
     ]
     assert {path.relative_to(toys.ROOT).as_posix() for path in wanted} <= packed
+
+
+@pytest.mark.slow
+def test_with_a_repository_a_chapter_gets_launch_links_and_installs_from_there(tmp_path):
+    url, name = "https://github.com/owner/book", "chapters/one.ipynb"
+    copy(tmp_path, "web")
+    config = (toys.ROOT / "_config.yml").read_text(encoding="utf-8")
+    (tmp_path / "_config.yml").write_text(re.sub(r"(?m)^  url: .*", f"  url: {url}", config), encoding="utf-8")
+    (tmp_path / "_toc.yml").write_text("format: jb-book\nroot: chapters/one\n", encoding="utf-8")
+    (tmp_path / "chapters").mkdir()
+    cells = [nbformat.v4.new_markdown_cell("# One"), nbformat.v4.new_code_cell("import maialab")]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / name)
+    refresh = [sys.executable, toys.ROOT / "tools/refresh.py", tmp_path / name]
+    subprocess.run(refresh, check=True)
+    subprocess.run([*refresh, "--check"], check=True)
+    assert f"git+{url}" in nbformat.read(tmp_path / name, as_version=4).cells[1].source
+    program = shutil.which("jupyter-book", path=sysconfig.get_path("scripts"))
+    subprocess.run([program, "build", "-W", tmp_path], env=os.environ | {"PATH": str(tmp_path)}, check=True)
+    page = (tmp_path / "_build/html/chapters/one.html").read_text(encoding="utf-8")
+    assert f"colab.research.google.com/github/owner/book/blob/main/{name}" in page
+    assert "mybinder.org/v2/gh/owner/book/main" in page and "find_spec" not in page

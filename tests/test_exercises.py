@@ -9,6 +9,7 @@ from maialab import chip
 from maialab.compiler import language as tl
 from maialab.course.exercises import CHECKERS, check
 from maialab.course.exercises.dataflow import broadcast, pair, workshop
+from maialab.planning import Blueprint
 from tests import toys
 
 
@@ -111,6 +112,11 @@ RIGHT = {
     ),
     "14.4": {"context": 32768, "tpot": 0.01},
     "14.5": 1.38,
+    "15.1": 0.71,
+    "15.2": 1.07,
+    "15.3": lambda shares, rates: 1 / sum(s / sum(shares) / r for s, r in zip(shares, rates, strict=True)),
+    "15.4": 1.2,
+    "15.5": Blueprint(stacks=7, tiles=16).filled(),
     "11.1": 96,
     "11.2": 43.75,
     "11.3": lambda guesses, acceptance, cost: sum(acceptance**n for n in range(guesses + 1)) / (1 + guesses * cost),
@@ -218,6 +224,18 @@ WRONG = [
     ("14.3", lambda tokens, seconds, chips, rack_chips, rack_watts: tokens / seconds / rack_watts, "megawatt"),
     ("14.4", {"context": 32768, "tpot": 0.05}, "not yet a headline"),
     ("14.4", {"context": 131072, "tpot": 0.005}, "must meet"),
+    ("15.1", 0.5, "one chip"),
+    ("15.1", 1.43, "half the stacks"),
+    ("15.2", 2.8, "times that add"),
+    ("15.2", 1.5, "half of the time"),
+    ("15.3", lambda shares, rates: sum(rates) / len(rates), "Add the times"),
+    ("15.3", lambda shares, rates: 1 / sum(s / r for s, r in zip(shares, rates, strict=True)), "add up to one"),
+    ("15.4", 0.833, "Turn it over"),
+    ("15.4", 0.9, "costs less"),
+    ("15.5", Blueprint(tiles=8).filled(), "too few"),
+    ("15.5", Blueprint(tiles=16), "buys 91 of"),
+    ("15.5", Blueprint(stacks=4), "spends only"),
+    ("15.5", Blueprint(stacks=4, tiles=18).filled(), "specialist"),
     ("14.5", 7, "the claim"),
     ("14.5", 3.5, "more bandwidth"),
     ("14.5", 2.76, "more chips"),

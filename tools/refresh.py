@@ -17,6 +17,7 @@ from typing import Any
 
 import nbformat
 import numpy as np
+import yaml
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from PIL import Image
@@ -31,6 +32,13 @@ METADATA = {
     "language_info": {"name": "python", "pygments_lexer": "ipython3"},
 }
 _DUMP_MARKS = "print(__import__('json').dumps(prose.marks if 'prose' in globals() else {}))"
+# Never by its bare name: on PyPI that is not ours.
+_INSTALLER = """\
+import importlib.util
+
+if not importlib.util.find_spec("maialab"):
+    source = "git+{url}"
+    %pip install --quiet {{source}}"""
 
 # What JupyterLab and Colab fold, by cell tag.
 _FOLDED = {
@@ -41,6 +49,25 @@ _FOLDED = {
 
 class ProseError(Exception):
     """The marks in a notebook's text and the values that its code declares do not match."""
+
+
+def repository(config: Path) -> str:
+    """The address that a book's configuration gives its repository; "" if it gives none."""
+    settings = yaml.safe_load(files.read_text(config)) if config.is_file() else {}
+    url = str((settings.get("repository") or {}).get("url") or "").rstrip("/")
+    if url and not re.fullmatch(r"https://[\w.-]+(/[\w.-]+)+", url):
+        sys.exit(f"{config}: repository.url must be an address such as https://github.com/OWNER/NAME.")
+    return url
+
+
+def with_installer(stored: Any, url: str) -> Any:
+    """A copy of a notebook whose first code installs the package from a repository, if one is given."""
+    notebook = copy.deepcopy(stored)
+    notebook.cells = [cell for cell in notebook.cells if "install" not in cell.metadata.get("tags", [])]
+    if url:
+        cell = nbformat.v4.new_code_cell(_INSTALLER.format(url=url), id="install", metadata={"tags": ["install"]})
+        notebook.cells.insert(1, cell)
+    return notebook
 
 
 def refreshed(stored: Any, folder: Path) -> Any:
@@ -112,13 +139,16 @@ def main() -> int:
     failed = False
     for path in arguments.notebooks or sorted(CHAPTERS.glob("*.ipynb")):
         stored = nbformat.reads(files.read_text(path), as_version=4)
+        wanted = with_installer(stored, repository(path.resolve().parent.parent / "_config.yml"))
+        if [cell.source for cell in wanted.cells] == [cell.source for cell in stored.cells]:
+            wanted = stored
         try:
-            fresh = refreshed(stored, path.parent)
+            fresh = refreshed(wanted, path.parent)
         except (CellExecutionError, ProseError) as error:
             print(f"{path.name}: {error}")
             failed = True
             continue
-        stale = differences(stored, fresh)
+        stale = differences(stored, fresh) if wanted is stored else ["the cell that installs the package"]
         if stale and arguments.check:
             print(f"{path.name} is stale; run `make refresh`.", *stale, sep="\n  ")
             failed = True

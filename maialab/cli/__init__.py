@@ -14,6 +14,8 @@ from maialab.cli import (
     compare,
     fleet,
     gemm,
+    homework,
+    judge,
     measurements,
     plan,
     quantize,
@@ -28,9 +30,10 @@ from maialab.names import printable
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     *(step.decode, step.prefill, sweep.sweep, plan.plan, serve.serve, fleet.fleet),
-    *(compare.compare, compare.claims),
+    *(compare.compare, compare.claims, judge.judge),
     *(measurements.validate, measurements.calibrate),
     *(gemm.gemm, run.run, collective.collective, quantize.quantize, catalogs.systems, catalogs.models),
+    *(homework.homework, homework.grade),
 ):
     app.command()(command)
 

@@ -1,11 +1,13 @@
 """Printing and writing. Names from users' files pass through here as text, never as markup or control codes."""
 
+import csv
 import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from rich import box
 from rich.console import Console
@@ -78,6 +80,20 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
 def as_json(data: object) -> str:
     """One JSON object, with nothing in it that a strict parser would refuse."""
     return json.dumps(data, indent=2, allow_nan=False)
+
+
+def write_csv(file: TextIO, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write rows in which text stays text."""
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        # A spreadsheet would run a name that starts like a formula.
+        return "'" * value.lstrip().startswith(tuple("=+-@")) + printable(value)
+
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(map(cell, row) for row in rows)
 
 
 def check_target(path: Path | None, endings: Sequence[str], inputs: Iterable[Path]) -> None:

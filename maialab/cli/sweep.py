@@ -1,6 +1,5 @@
 """`maialab sweep`."""
 
-import csv
 import io
 import json
 import sys
@@ -91,15 +90,7 @@ def _write_json(columns: dict[str, Array], file: TextIO) -> None:
 
 
 def _write_csv(columns: dict[str, Array], file: TextIO) -> None:
-    def cell(value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        # A spreadsheet would run a name that starts like a formula.
-        return "'" * value.lstrip().startswith(tuple("=+-@")) + names.printable(value)
-
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(map(cell, row) for row in _rows(columns))
+    output.write_csv(file, columns, _rows(columns))
 
 
 def _label(name: str, value: Any) -> str:

@@ -15,6 +15,7 @@ from maialab.evidence.draws import Draws, Influence, Interval, software_ranges
 from maialab.evidence.fitting import BOUNDS
 from maialab.evidence.fleets import FleetUncertainty, fleet_uncertainty, slowdowns
 from maialab.evidence.holdout import leave_out
+from maialab.evidence.judging import Judgement, judge
 from maialab.evidence.measurement import Measurement, Measurements, Unscored
 from maialab.evidence.page import save_page
 from maialab.evidence.ratios import Ratio
@@ -35,6 +36,7 @@ __all__ = [
     "FleetUncertainty",
     "Influence",
     "Interval",
+    "Judgement",
     "Measurement",
     "Measurements",
     "Ratio",
@@ -46,6 +48,7 @@ __all__ = [
     "calibrate",
     "compare",
     "fleet_uncertainty",
+    "judge",
     "leave_out",
     "load_measurements",
     "save_page",

@@ -11,7 +11,7 @@ import numpy as np
 from maialab import names
 from maialab.arrays import Array
 from maialab.evidence.measurement import Measurement, Unscored
-from maialab.tables import Table
+from maialab.tables import Table, data_frame
 
 # The share of outcomes that an interval is meant to hold.
 COVERAGE = 0.8
@@ -140,6 +140,10 @@ class Validation:
         """The errors by a label, and over all rows."""
         rows = [[value or "(none)", *errors.cells()] for value, errors in self.by(label).items()]
         return Table([label.capitalize(), *HEADER], [*rows, ["All", *self.errors.cells()]])
+
+    def to_pandas(self) -> Any:
+        """A row for each scored measurement. The others are in `unscored`."""
+        return data_frame([score.to_dict() for score in self.scores])
 
     def to_dict(self, by: Sequence[str] = ()) -> dict[str, Any]:
         """Everything for JSON, with errors as fractions and times in seconds."""

@@ -13,10 +13,12 @@ from maialab.hardware import Software, System
 from maialab.inference import scope
 from maialab.inference.evaluation import BOTTLENECKS, COUNTS, OPERATIONS, Evaluation
 from maialab.inference.layout import REASONS
-from maialab.tables import Table
+from maialab.tables import Table, data_frame
 from maialab.workloads import Model
 
 Measure = Callable[[Evaluation], Mapping[str, Real]]
+
+_COUNTED = ("batch", "context", "new", "tp", "pp", "ep", "attention_dp", "cp")
 
 
 @dataclass(frozen=True)
@@ -204,6 +206,15 @@ class Step:
             **{name: plain(getattr(self, name)) for name in self.FIELDS},
             "breakdown": {name: plain(seconds) for name, seconds in self.breakdown.items()},
         }
+
+    def to_pandas(self) -> Any:
+        """A row for each point: the counts and whatever else was swept, the fields, and the breakdown's seconds."""
+        figures = {key: figure.value for key, figure in self.system.figures.items()} | vars(self.profile)
+        given = {name: self._inputs[name] for name in _COUNTED}
+        given |= {name: value for name, value in figures.items() if isinstance(value, np.ndarray)}
+        parts = {f"breakdown.{name}": seconds for name, seconds in self.breakdown.items()}
+        columns = given | {name: getattr(self, name) for name in self.FIELDS} | parts
+        return data_frame({name: np.broadcast_to(value, self.shape).ravel() for name, value in columns.items()})
 
     def _table(self) -> Table:
         header = [f"{self.model.name} on {self.system.title}", f"{self.software} software"]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from maialab.inference import Step, decode_step
 from maialab.inference.layout import DEGREES, describe
 from maialab.inference.step import Name
 from maialab.planning import candidates
-from maialab.tables import Table
+from maialab.tables import Table, data_frame
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
 
@@ -177,6 +177,10 @@ class Plan:
             for c in self.spaced(count)
         ]
         return Table(header, rows)
+
+    def to_pandas(self) -> Any:
+        """A row for each choice on the frontier."""
+        return data_frame([asdict(choice) for choice in self.frontier], [field.name for field in fields(Choice)])
 
     def to_dict(self) -> dict[str, Any]:
         """The plan for JSON, in base units."""

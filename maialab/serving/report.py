@@ -14,7 +14,7 @@ from maialab.hardware import load_software
 from maialab.inference.result import plain
 from maialab.serving.service import Service
 from maialab.serving.traffic import Traffic
-from maialab.tables import Table
+from maialab.tables import Table, data_frame
 from maialab.workloads import load_model
 
 TIMES: Mapping[str, str] = {
@@ -253,6 +253,14 @@ class Report:
         shown = [time for time in TIMES if time != "task" or self.traffic.following.max() >= 0]
         rows = [[TIMES[time], *(units.show(self.percentile(time, p), "s") for p in PERCENTILES)] for time in shown]
         return Table(["", "Median", "90%", "99%"], rows)
+
+    def to_pandas(self) -> Any:
+        """A row for each request, with its `refusal` in words."""
+        columns = {name: getattr(self.traffic, name) for name in ("prompt", "output")}
+        columns |= {
+            name: getattr(self, name) for name in ("arrival", "first", "finish", "waited", "hit", "preemptions")
+        }
+        return data_frame(columns | {"refusal": np.array(self.reasons)[self.refusal]})
 
     def to_dict(self, target: Target | None = None) -> dict[str, Any]:
         """The results for JSON, in base units, with None for NaN."""

@@ -112,3 +112,26 @@ def test_solutions_are_folded_and_assumptions_look_different(page, site):
     expect(solution.get_by_text("Right.")).to_be_visible()
     expect(page.locator("[data-value].assumed").first).to_have_css("text-decoration-style", "dotted")
     expect(page.locator("[data-value]:not(.assumed)").first).to_have_css("text-decoration-line", "none")
+
+
+def test_settings_made_from_the_keyboard_can_be_shared_as_a_link(page, site):
+    page.goto(site + "chapters/15-design-your-own.html")
+    element = page.locator("maia-explorer[name=design]")
+    element.locator("[name=kind]").press("ArrowUp")
+    element.locator("[name=tiles]").press("ArrowRight")
+    element.locator("[name=fp4]").press("Space")
+    page.goto(element.get_by_role("link").evaluate("link => link.href"))
+    view = EXPLORERS["design"].view(kind="summarisation", tiles=13, fp4=False)
+    expect(element.locator(".maia-readout b")).to_have_text(list(view.readout.values()))
+    expect(element.locator("[name=kind]")).to_be_in_viewport()
+
+
+def test_a_link_with_an_unknown_setting_says_so(page, site):
+    page.goto(site + "chapters/index.html?decode-time.batch=many")
+    expect(page.locator("maia-explorer")).to_contain_text("unknown value for: Batch")
+
+
+def test_a_chapter_offers_the_notebook_that_it_was_made_from(page, site):
+    page.goto(site + CHAPTER)
+    link = page.locator("a.btn-download-source-button").evaluate("link => link.href")
+    assert page.request.get(link).json() == json.loads((toys.ROOT / CHAPTER).with_suffix(".ipynb").read_bytes())

@@ -6,6 +6,7 @@ become figures, exercises and folded solutions, and its explorers become live el
 
 import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.util import logging
 
-from . import appendix, assets, mathml, notebooks
+from . import appendix, assets, mathml, notebooks, reference
 
 STATIC = Path(__file__).parent.parent / "static"
+# What Jupyter Book puts in place of an address that _config.yml does not give.
+_NO_REPOSITORY = "https://github.com/executablebooks/jupyter-book"
+_LAUNCHERS = {"binderhub_url": "https://mybinder.org", "colab_url": "https://colab.research.google.com"}
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +40,8 @@ class Book:
         """Point the site at local files only."""
         config.html_static_path.append(str(STATIC))
         app.add_css_file("book.css")
+        if config.html_theme_options.get("repository_url") not in ("", None, _NO_REPOSITORY):
+            config.html_theme_options["launch_buttons"] |= _LAUNCHERS
         if self.problem:
             config.html_math_renderer = mathml.register(app)
         else:
@@ -45,8 +51,14 @@ class Book:
         """Rewrite a page's source before it is parsed."""
         if str(app.env.doc2path(name)).endswith(".ipynb"):
             source[0] = json.dumps(notebooks.for_site(json.loads(source[0]), live=not self.problem))
-        elif appendix.MARKER in source[0]:
-            source[0] = source[0].replace(appendix.MARKER, appendix.hardware_tables())
+            return
+        made: dict[str, Callable[[], str]] = {
+            appendix.MARKER: appendix.hardware_tables,
+            "<!-- api reference -->": reference.api,
+            "<!-- bibliography -->": lambda: reference.bibliography(Path(app.srcdir) / "chapters"),
+        }
+        for marker in filter(source[0].__contains__, made):
+            source[0] = source[0].replace(marker, made[marker]())
 
     def page(self, app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: object) -> None:
         """Give a page the scripts that it needs, and no others."""

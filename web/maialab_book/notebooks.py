@@ -27,7 +27,7 @@ _WRAPPERS = {
 def for_site(notebook: dict[str, Any], *, live: bool) -> dict[str, Any]:
     """The notebook with its tags and figure outputs turned into HTML."""
     cells: list[Cell] = []
-    shown = [cell for cell in notebook["cells"] if "checks" not in _tags(cell)]
+    shown = [cell for cell in notebook["cells"] if not {"checks", "install"} & set(_tags(cell))]
     for role, run in groupby(shown, key=_role):
         opening, closing = _WRAPPERS.get(role, ("", ""))
         cells += [_markdown(opening), *(_converted(cell, live) for cell in run), _markdown(closing)]
@@ -71,6 +71,7 @@ def _output(output: Cell, live: bool) -> Cell:
     if "explorer" in record and live:
         definition = json.dumps(get_explorer(record["explorer"]).to_dict()).replace("<", "\\u003c")
         html = (
+            f'<div id="explorer-{escape(record["explorer"])}"></div>'
             f'<maia-explorer name="{escape(record["explorer"])}"><script type="application/json">{definition}</script>'
             f'{html}<p class="maia-status">This is a still figure until the page\'s scripts run.</p></maia-explorer>'
         )

@@ -66,10 +66,33 @@
     return { row: row(shown, input), input, position: () => input.valueAsNumber };
   }
 
+  // A link gives each control as “explorer.control=text”, so that it outlives a change to a slider's steps.
+  const key = (explorer, control) => `${explorer.name}.${control.name}`;
+  const spellings = ({ kind, texts }) => (kind === "toggle" ? ["off", "on"] : texts);
+
+  // Moves the controls to where the page's address puts them. Returns the labels of those that cannot go there.
+  function follow(explorer) {
+    const given = new URLSearchParams(location.search);
+    const unknown = [];
+    for (const control of explorer.controls.filter((control) => given.has(key(explorer, control)))) {
+      const position = spellings(control).indexOf(given.get(key(explorer, control)));
+      if (position < 0) unknown.push(control.label);
+      else control.position = position;
+    }
+    return unknown;
+  }
+
+  function address(explorer, positions) {
+    const settings = explorer.controls.map((control, i) => [key(explorer, control), spellings(control)[positions[i]]]);
+    return `?${new URLSearchParams(settings)}#explorer-${explorer.name}`;
+  }
+
   class Explorer extends HTMLElement {
     connectedCallback() {
       if (this.definition) return;
       this.definition = JSON.parse(this.querySelector("script").textContent);
+      // A page opened as a file can only show the default view, so its controls must stay there.
+      const unknown = location.protocol === "file:" ? [] : follow(this.definition);
       this.controls = this.definition.controls.map(control);
       this.chart = element("div", { className: "maia-chart" });
       this.readout = element("div", { className: "maia-readout" });
@@ -85,6 +108,12 @@
         this.setState("failed", "Browsers do not run Python in a page opened as a file. Serve the book with “make read”.");
         return;
       }
+      const link = element("a", {}, "Link to these settings");
+      const relink = () => (link.href = address(this.definition, this.positions()));
+      const ignored = unknown.length ? ` The link that you followed has an unknown value for: ${unknown.join(", ")}.` : "";
+      this.append(element("p", { className: "maia-link" }, link, ignored));
+      relink();
+      this.addEventListener("input", relink);
       this.addEventListener("input", () => this.update());
       this.update();
     }

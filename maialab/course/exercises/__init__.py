@@ -3,6 +3,7 @@
 from maialab import names
 from maialab.course.exercises import (
     accuracy,
+    capstone,
     chiplets,
     claims,
     compiling,
@@ -37,6 +38,7 @@ CHECKERS = {
         racks,
         accuracy,
         claims,
+        capstone,
     )
     for number, checker in chapter.CHECKERS.items()
 }

@@ -6,6 +6,7 @@ from maialab import names
 from maialab.course.explorer import Explorer
 from maialab.course.explorers import (
     accuracy,
+    capstone,
     chiplets,
     claims,
     compiling,
@@ -40,6 +41,7 @@ EXPLORERS = {
         racks,
         accuracy,
         claims,
+        capstone,
     )
     for explorer in page.EXPLORERS
 }

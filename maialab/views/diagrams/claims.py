@@ -29,17 +29,23 @@ def factors(chains: Mapping[str, Mapping[str, float]]) -> Diagram:
     return diagram
 
 
-def intervals(groups: Mapping[str, Mapping[str, tuple[float, float, float]]], marks: Mapping[str, float]) -> Diagram:
+def intervals(
+    groups: Mapping[str, Mapping[str, tuple[float, float, float]]],
+    marks: Mapping[str, float],
+    ticks: Sequence[float] = (0.25, 0.5, 1, 2, 4, 8, 16),
+    label: str = "Tokens per megawatt, Maia 300 over the other",
+) -> Diagram:
     """Each ratio as a dot on its interval, given as (low, ratio, high), with a line at each mark."""
     height = sum(3.6 * len(rows) + 4.5 for rows in groups.values())
     diagram, y = Diagram(height + 14), 4.0
 
     def at(ratio: float) -> float:
-        return 30 + 67 * (math.log2(min(max(ratio, 0.25), 16)) + 2) / 6
+        return 30 + 67 * math.log2(min(max(ratio, ticks[0]), ticks[-1]) / ticks[0]) / math.log2(ticks[-1] / ticks[0])
 
-    for power in range(-2, 5):
-        diagram.link((at(2.0**power), 5), (at(2.0**power), height + 6), "grey", 0.3)
-        diagram.text(at(2.0**power), height + 8, f"{2.0**power:g}×")
+    places = 1 if ticks[-1] > 2 else 2
+    for tick in ticks:
+        diagram.link((at(tick), 5), (at(tick), height + 6), "grey", 0.3)
+        diagram.text(at(tick), height + 8, f"{tick:g}×")
     for number, (name, ratio) in enumerate(marks.items()):
         diagram.link((at(ratio), 1), (at(ratio), height + 6), "red" if number else "grey", 1.5)
         diagram.text(at(ratio) + (1 if number else -1), 2.5, name, "left" if number else "right")
@@ -47,10 +53,10 @@ def intervals(groups: Mapping[str, Mapping[str, tuple[float, float, float]]], ma
         diagram.text(1, (y := y + 4.5) - 1, title, "left", weight="bold")
         for number, (name, (low, ratio, high)) in enumerate(rows.items()):
             y, color = y + 3.6, _COLORS[number % len(_COLORS)]
-            diagram.text(28, y - 1, f"{name}: {ratio:.1f}×", "right")
+            diagram.text(28, y - 1, f"{name}: {ratio:.{places}f}×", "right")
             diagram.link((at(low), y - 1), (at(high), y - 1), color, 3)
             diagram.dot(at(ratio), y - 1, 0.9, color)
-    diagram.text(63, height + 12, "Tokens per megawatt, Maia 300 over the other")
+    diagram.text(63, height + 12, label)
     return diagram
 
 

@@ -1,0 +1,47 @@
+"""`maialab judge`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from maialab import evidence
+from maialab.cli import output
+from maialab.cli.options import DrawCount, Json
+from maialab.errors import InputError, quoted
+from maialab.planning.contest import JOBS, MIX
+
+
+def _shares(given: list[str]) -> dict[str, str]:
+    pairs = [(kind.strip(), share if equals else "1") for kind, equals, share in (g.partition("=") for g in given)]
+    if len(shares := dict(pairs)) < len(pairs):
+        raise InputError(f"--mix names a kind of traffic twice: {quoted(' '.join(given))}.")
+    return shares
+
+
+def judge(
+    file: Annotated[str, Argument(metavar="FILE", help='A system\'s TOML file, with base = "maia300".')],
+    mix: Annotated[
+        list[str] | None,
+        Option(metavar="KIND[=SHARE]", help=f"A share of the output tokens; repeat it. Kinds: {', '.join(JOBS)}."),
+    ] = None,
+    draws: DrawCount = "300",
+    as_json: Json = False,
+) -> None:
+    """Score your own design against Maia 300, within its rack's power and silicon cost."""
+    found = evidence.judge(file, _shares(mix) if mix else MIX, draws=draws)
+    ours, deciding = found.blueprint, found.deciding and found.deciding.name
+    if as_json:
+        budgets = {"tdp": float(ours.tdp), "silicon": float(ours.silicon), "deciding": deciding}
+        print(output.as_json(vars(found) | {"blueprint": ours.choices} | budgets))
+        return
+    output.say(f"{found.ratio:.2f}× Maia 300's tokens at the stated figures", "bold")
+    output.say(f"Four draws in five give {found.low:.2f}× to {found.high:.2f}×, and it wins {found.wins:.0%} of them.")
+    output.say(f"{ours.chips:.0f} chips of {ours.tdp:,.0f} W, for {ours.silicon:.0%} of the silicon budget.")
+    if (most := ours.filled().chips) > ours.chips:
+        output.say(f"The budget would buy more: rack.chips = {most:.0f}")
+    for kind, ratio in found.by_kind.items():
+        output.aside(f"{kind}: {ratio:.2f}×", "")
+    if found.deciding:
+        ends = f"{found.deciding.at_low:.2f}× when it is low, and {found.deciding.at_high:.2f}× when it is high"
+        output.say(f"The assumption that moves it most is {deciding}: {ends}.")
+    output.say("Areas and prices are assumptions, and are not drawn. This is a model, not a measurement.", "dim")

@@ -1,0 +1,66 @@
+"""A blueprint against Maia 300, with an interval from paired draws."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from maialab.errors import InputError
+from maialab.evidence.draws import Draws, Influence
+from maialab.evidence.ratios import divided
+from maialab.hardware import System, load_system
+from maialab.hardware.catalog import completed
+from maialab.inference.step import Name
+from maialab.planning import Blueprint, contest
+from maialab.planning.blueprints import BASE, PROBLEMS
+
+# The assumptions that are drawn: those that no choice stands in for.
+_DRAWN = ("energy.", "power.idle_share", "numa.", "tensor.", "compute.softmax", "fabric.collective", "host.memory")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A design's tokens over Maia 300's, from racks of the same power.
+
+    Attributes:
+        low, high: The 80% interval. Both designs share every draw, the model's error included.
+        wins: The share of the draws in which it makes more.
+        by_kind: The ratio on each kind of traffic alone.
+        deciding: The assumption that moves the ratio most, if any does.
+    """
+
+    blueprint: Blueprint
+    ratio: float
+    low: float
+    high: float
+    wins: float
+    by_kind: Mapping[str, float]
+    deciding: Influence | None
+
+
+def judge(
+    design: Blueprint | System | Name, mix: Mapping[str, object] = contest.MIX, *, draws: object = 300
+) -> Judgement:
+    """Score one blueprint, or a TOML file that makes its choices. An error if it breaks a budget.
+
+    Areas and prices are not drawn, so the interval is for a design that can be built.
+    """
+    ours, theirs = design if isinstance(design, Blueprint) else Blueprint.of(design), Blueprint()
+    if np.ndim(ours.problem):
+        raise InputError("judge takes one design. For many, use contest.score.")
+    if ours.problem:
+        over = f", by {ours.silicon - 1:.1%}. The budget buys {ours.chips / ours.silicon // 1:.0f} of these chips" * (
+            ours.problem == "silicon"
+        )
+        raise InputError(f"It cannot be built: {PROBLEMS[str(ours.problem)]}{over}.")
+    shares = contest.shares(mix)
+    worlds = Draws.of(BASE, "typical", draws, axes=1)
+    base = completed(load_system(BASE)).replace(
+        {key: value for key, value in worlds.inputs.items() if key.startswith(_DRAWN)}
+    )
+    drawn = divided(*(contest.score(each, mix, base, worlds.software, worlds.slowdown) for each in (ours, theirs)))
+    low, _, high = (float(end[0]) for end in worlds.interval(drawn[:, None]))
+    by_kind = {kind: float(divided(contest.rates(ours, kind), contest.rates(theirs, kind))[0]) for kind in shares}
+    ratio = float(divided(contest.score(ours, mix), contest.score(theirs, mix))[0])
+    deciding = next(iter(worlds.ranking(np.where(np.isfinite(drawn), drawn, 0))), None)
+    return Judgement(ours, ratio, low, high, float(np.mean(drawn[~np.isnan(drawn)] > 1)), by_kind, deciding)

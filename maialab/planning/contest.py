@@ -1,0 +1,160 @@
+"""Scoring blueprints on a mix of traffic, and searching a million of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from maialab import names, units
+from maialab.arrays import Array, Real
+from maialab.errors import InputError
+from maialab.hardware import Software, System
+from maialab.planning.blueprints import CHOICES, Blueprint
+from maialab.serving import Pool, Service, Shape, Target, steady
+
+
+class Job(NamedTuple):
+    """A kind of traffic on a model, with the layouts that it may use and its target."""
+
+    model: str
+    pools: Sequence[Pool]
+    target: Target
+
+
+# Wider layouts make fewer tokens on every design that we tried, except for the smallest memories.
+_DENSE = (Pool(), Pool(tp=2))
+_SPARSE = (Pool(tp=2, ep=2), Pool(tp=4, ep=4, attention_dp=2), Pool(tp=8, ep=8, attention_dp=2))
+JOBS: Mapping[str, Job] = {
+    "chat": Job("llama-3.1-70b", _DENSE, Target(tpot=0.02)),
+    "summarisation": Job("llama-3.1-70b", _DENSE, Target(60, 1)),
+    "reasoning": Job("deepseek-v3", _SPARSE, Target(10, 0.03)),
+    "agents": Job("llama-3.1-70b", _DENSE, Target(4, 0.03)),
+}
+# Shares of the output tokens. They are our own round numbers.
+MIX: Mapping[str, float] = {"chat": 0.4, "summarisation": 0.05, "reasoning": 0.35, "agents": 0.2}
+
+GRID: Mapping[str, Array] = {
+    "stacks": np.arange(2, 13, 2),
+    "tiles": np.arange(4, 25),
+    "sram": 15 * 2**20 * np.arange(1, 7),
+    "ports": np.arange(8, 65, 8),
+    "direct_eighths": np.array([2, 4, 6]),
+    "chips": np.arange(48, 165, 4),
+}
+# A batch is one of 2^10 levels between one request for each group and this many.
+_LEVELS, _LARGEST = 10, 1024
+
+
+@cache
+def _service(kind: str, pool: Pool, fp4: bool) -> tuple[Service, Shape]:
+    formats = {"weights": "mxfp4", "activations": "mxfp4" if fp4 else "mxfp8", "kv": "fp8"}
+    service = Service(JOBS[kind].model, "maia300", pool, pause="host", max_batch=2**20, **formats)  # type: ignore[arg-type]
+    return service, Shape.of(kind, service)
+
+
+def rates(
+    blueprint: Blueprint,
+    kind: str,
+    base: System | None = None,
+    software: Software | None = None,
+    slowdown: Real = 1.0,
+    *,
+    pools: Sequence[Pool] = (),
+) -> Array:
+    """A rack's output tokens a second on one of `JOBS`, at its best batch: one for each design, or each draw.
+
+    `pools` are layouts to try in place of the job's own.
+    """
+    kind = names.choose("kind of traffic", kind, JOBS)
+    job, own = JOBS[kind], {name: np.reshape(getattr(blueprint, name), (-1, 1)) for name in CHOICES}
+    count = max(np.size(slowdown), *map(len, own.values()))
+    system, best = (blueprint if count == 1 else Blueprint(**own, fp4=blueprint.fp4)).system(base), np.zeros(count)
+    # Both ways close in on the same level. A few designs are quicker in two wide rounds, and many in ten narrow ones.
+    bits = _LEVELS // 2 if count < 50 else 1
+    for pool in pools or job.pools:
+        (service, shape), level = _service(kind, pool, bool(blueprint.fp4)), np.zeros((count, 1))
+        for shift in range(_LEVELS - bits, -1, -bits):
+            tried = level + np.arange(int(bits == 1), 2**bits) * 2.0**shift
+            batches = pool.attention_dp * np.round(_LARGEST ** (tried / 2**_LEVELS))
+            point = steady(service, shape, batches, system=system, software=software)
+            within = (point.tpot * slowdown <= job.target.tpot) & (point.ttft * slowdown <= job.target.ttft)
+            best = np.maximum(best, np.where(within, point.tokens_per_s_per_chip / slowdown, 0).max(axis=1))
+            level = np.maximum(level, (tried * within).max(axis=1, keepdims=True))
+    return best * own["chips"].ravel()
+
+
+def shares(mix: Mapping[str, object]) -> dict[str, float]:
+    """A mix as fractions that add up to one, without the kinds that it has none of."""
+    given: dict[str, float] = {}
+    for name, share in mix.items():
+        kind = names.choose("kind of traffic", name, JOBS)
+        given[kind] = given.get(kind, 0) + units.as_quantity(f"the share of {kind}", share, "", 0, 1e9)
+    if not (total := sum(given.values())):
+        raise InputError("A mix needs some traffic.")
+    return {kind: share / total for kind, share in given.items() if share}
+
+
+def score(
+    blueprint: Blueprint,
+    mix: Mapping[str, object] = MIX,
+    base: System | None = None,
+    software: Software | None = None,
+    slowdown: Real = 1.0,
+) -> Array:
+    """A rack's output tokens a second when each kind of traffic has its share of them. 0 if any misses its target."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(1 / sum(s / rates(blueprint, k, base, software, slowdown) for k, s in shares(mix).items()))
+
+
+@dataclass(frozen=True, repr=False)
+class Field:
+    """What a search found.
+
+    Attributes:
+        costed: The designs that it looked at.
+        choices, rates: For each that it priced, its choices by name, and its rate on each of `JOBS` over Maia 300's.
+    """
+
+    costed: int
+    choices: Mapping[str, Array]
+    rates: Mapping[str, Array]
+
+    def scores(self, mix: Mapping[str, object] = MIX) -> Array:
+        """Each priced design's score on a mix, over Maia 300's."""
+        weights = {kind: share / rates(Blueprint(), kind)[0] for kind, share in shares(mix).items()}
+        with np.errstate(divide="ignore"):
+            return np.divide(sum(weights.values()), sum(weight / self.rates[k] for k, weight in weights.items()))
+
+    def best(self, mix: Mapping[str, object] = MIX) -> Blueprint:
+        """The winner for a mix."""
+        index = self.scores(mix).argmax()
+        return Blueprint(**{name: column[index].item() for name, column in self.choices.items()})
+
+    def __repr__(self) -> str:
+        return f"<Field of {self.costed:,} designs, of which {len(self.choices['fp4']):,} were priced>"
+
+
+def search(grid: Mapping[str, Array] = GRID, *, unspent: object = 0.02) -> Field:
+    """Cost every design of a grid, with and without FP4, and price the traffic on those that can be built.
+
+    A design that leaves more than a share of the silicon budget `unspent` is not priced, since it could buy more.
+    """
+    slack, mesh = units.as_quantity("unspent", unspent, "", 0, 1), np.meshgrid(*grid.values(), indexing="ij")
+    every = {name: column.ravel().astype(float) for name, column in zip(grid, mesh, strict=True)}
+    every["direct_ports"] = np.floor(every["ports"] * every.pop("direct_eighths") / 8)
+    kept = []
+    for fp4 in (True, False):
+        near = np.abs(Blueprint(**every, fp4=fp4).silicon - 1 + slack / 2) <= slack / 2 + 1e-9
+        some = {name: column[near] for name, column in every.items()}
+        if near.any() and (possible := Blueprint(**some, fp4=fp4).problem == "").any():
+            kept.append(Blueprint(**{name: column[possible] for name, column in some.items()}, fp4=fp4))
+    if not kept:
+        raise InputError("No design of that grid can be built within the budgets.")
+    choices = {
+        name: np.concatenate([np.broadcast_to(each.choices[name], each.chips.shape) for each in kept])
+        for name in kept[0].choices
+    }
+    priced = {kind: np.concatenate([rates(each, kind) for each in kept]) / rates(Blueprint(), kind) for kind in JOBS}
+    return Field(2 * mesh[0].size, choices, priced)

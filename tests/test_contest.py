@@ -1,0 +1,112 @@
+"""Variants of Maia 300: what they are charged, how they are scored, and the search."""
+
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from maialab import InputError, load_system
+from maialab.cli import app
+from maialab.evidence import judge
+from maialab.planning import Blueprint, contest
+from maialab.rack import Power
+from maialab.serving import steady
+
+MINE = 'base = "maia300"\n[hbm]\nstacks = 6\n[cluster]\ntiles = 16\nsram = "30 MiB"\n[rack]\nchips = 112\n'
+
+
+def saved(tmp_path, text):
+    (path := tmp_path / "mine.toml").write_text(text, encoding="utf-8")
+    return path
+
+
+def test_its_own_choices_give_maia_300_back():
+    own, base = Blueprint(), load_system("maia300")
+    assert (own.silicon, own.problem, own.filled().chips) == (1, "", base["rack.chips"])
+    assert sum(own.areas.values()) == pytest.approx(base["chip.area"])
+    for key in ("power.tdp", "power.idle_share", "hbm.bandwidth", "fabric.bandwidth", "compute.peak.fp4"):
+        assert own.system()[key] == pytest.approx(base[key])
+
+
+@pytest.mark.parametrize("name", ["stacks", "tiles", "sram", "ports"])
+def test_nothing_is_free(name):
+    more = Blueprint(**{name: getattr(Blueprint(), name) * np.array([0.75, 1, 1.25, 1.5, 2, 3])})
+    assert (np.diff(more.silicon) > 0).all()
+    assert (np.diff(more.idle()) > 0).all()
+
+
+def test_a_denser_rack_draws_the_same_power():
+    dense = Blueprint(stacks=4, ports=48, chips=140)
+    assert dense.tdp < Blueprint().tdp
+    assert Power.of(dense.system()).parts["remainder"] == pytest.approx(Power.of("maia300").parts["remainder"])
+
+
+def test_a_filled_rack_has_no_room_for_another_chip():
+    full = Blueprint(stacks=5, fp4=False).filled()
+    assert full.silicon <= 1 < Blueprint(stacks=5, fp4=False, chips=full.chips + 1).silicon
+
+
+def test_the_batch_search_finds_what_trying_every_batch_does():
+    job, best = contest.JOBS["agents"], 0
+    for pool in job.pools:
+        point = steady(*contest._service("agents", pool, True), np.arange(1, 1025))
+        within = (point.tpot <= job.target.tpot) & (point.ttft <= job.target.ttft)
+        best = max(best, 96 * point.tokens_per_s_per_chip[within].max())
+    assert contest.rates(Blueprint(), "agents")[0] == pytest.approx(best, rel=0.01)
+
+
+def test_many_designs_score_as_each_does_alone():
+    stacks = np.tile([4, 6, 10], 20)
+    alone = [contest.rates(Blueprint(stacks=n).filled(), "chat")[0] for n in stacks[:3]]
+    assert contest.rates(Blueprint(stacks=stacks).filled(), "chat")[:3] == pytest.approx(alone, rel=0.01)
+
+
+def test_in_a_mix_the_times_add():
+    chat, agents = (contest.rates(Blueprint(), kind)[0] for kind in ("chat", "agents"))
+    assert contest.score(Blueprint(), {"chat": 3, "agents": 1})[0] == pytest.approx(4 / (3 / chat + 1 / agents))
+
+
+def test_the_search_returns_the_best_design_that_can_be_built():
+    grid = {"stacks": [6, 8, 14], "tiles": [12, 16], "sram": [60 * 2**20], "ports": [32], "direct_eighths": [4]}
+    field = contest.search({k: np.array(v) for k, v in (grid | {"chips": [48, 96, 112, 160]}).items()}, unspent=1)
+    every = [Blueprint(stacks=s, tiles=t, chips=c) for s in (6, 8, 14) for t in (12, 16) for c in (48, 96, 112, 160)]
+    scores = [contest.rates(each, "agents")[0] for each in every if not each.problem]
+    assert (field.costed, field.best().problem) == (48, "")
+    assert contest.rates(field.best({"agents": 1}), "agents")[0] == pytest.approx(max(scores))
+
+
+def test_maia_300_draws_level_with_itself():
+    found = judge("maia300", {"chat": 1}, draws=100)
+    assert (found.ratio, found.low, found.high, found.wins) == (1, 1, 1, 0)
+
+
+def test_the_command_scores_a_file(tmp_path):
+    ran = CliRunner().invoke(app, ["judge", str(saved(tmp_path, MINE)), "--mix", "chat", "--draws", "100", "--json"])
+    found, ours = json.loads(ran.output), Blueprint(stacks=6, tiles=16, sram="30 MiB", chips=112)
+    assert found["blueprint"] == ours.choices
+    assert found["ratio"] == pytest.approx(contest.rates(ours, "chat")[0] / contest.rates(Blueprint(), "chat")[0])
+    assert found["low"] < found["high"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (MINE.replace("112", "140"), "costs more than Maia 300's, by"),
+        (MINE.replace("stacks = 6", "stacks = 14"), "do not fit"),
+        (MINE.replace("stacks = 6", 'bandwidth = "90 TB/s"'), "hbm.bandwidth is not a choice"),
+        (MINE + '[power]\ntdp = "2 kW"\n', "power.tdp is not a choice"),
+        (MINE + "[compute.peak]\nfp4 = 1e18\n", "is not a choice"),
+        ("[hbm]\nstacks = 6\n", "must start with"),
+        ('base = "gb300-nvl72"\n', "Start from maia300"),
+    ],
+)
+def test_a_file_that_breaks_the_rules_is_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        judge(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize(("mix", "cause"), [({}, "some traffic"), ({"chta": 1}, "chat"), ({"chat": -1}, "share of")])
+def test_a_bad_mix_is_refused(mix, cause):
+    with pytest.raises(InputError, match=cause):
+        judge(Blueprint(), mix)
