@@ -128,7 +128,7 @@ def test_settings_made_from_the_keyboard_can_be_shared_as_a_link(page, site):
 
 def test_a_link_with_an_unknown_setting_says_so(page, site):
     page.goto(site + "chapters/index.html?decode-time.batch=many")
-    expect(page.locator("maia-explorer")).to_contain_text("unknown value for: Batch")
+    expect(page.locator("maia-explorer")).to_contain_text("unknown value for: Requests at once")
 
 
 def test_a_chapter_offers_the_notebook_that_it_was_made_from(page, site):

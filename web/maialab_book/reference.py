@@ -6,7 +6,6 @@ import json
 import re
 from functools import cached_property
 from pathlib import Path
-from textwrap import indent
 from types import FunctionType
 from typing import Any
 
@@ -17,15 +16,25 @@ def api() -> str:
     """Markdown for every function and class that a package exports, with its docstring and examples."""
     parts = []
     for package in (importlib.import_module(f"maialab{name}") for name in PACKAGES):
-        parts += [f"## {package.__name__}", _fenced(inspect.getdoc(package) or "")]
+        parts += [f"## {package.__name__}", _markdown(package)]
         for name in sorted(package.__all__, key=str.lower):
             if inspect.isclass(item := getattr(package, name)) or inspect.isfunction(item):
-                parts += [f"### `{name}`", _fenced(_described(name, item))]
+                parts += [f"### `{name}`", _described(name, item)]
     return "\n\n".join(parts)
 
 
-def _fenced(text: str) -> str:
-    return f"```text\n{text}\n```"
+def _markdown(item: object) -> str:
+    """A docstring, with its examples as code and its arguments as a list."""
+    parts = []
+    for paragraph in (inspect.getdoc(item) or "").split("\n\n"):
+        if paragraph.startswith((">>>", " ")):
+            parts.append(f"```text\n{paragraph}\n```")
+            continue
+        text = re.sub(r"`[^`]*`|[<$*_{|]", lambda found: found[0] if found[0][0] == "`" else f"\\{found[0]}", paragraph)
+        if re.match(r"\w+:\n", text):
+            text = re.sub(r"(?m)^ {4}(\S[^:\n]*):", r"- **\1**:", text)
+        parts.append(re.sub(r"\n +", " ", text))
+    return "\n\n".join(parts)
 
 
 def _call(name: str, item: Any) -> str:
@@ -39,13 +48,13 @@ def _call(name: str, item: Any) -> str:
 
 
 def _described(name: str, item: Any) -> str:
-    lines = [_call(name, item), "", inspect.getdoc(item) or ""]
+    lines = [f"```text\n{_call(name, item)}\n```", _markdown(item)]
     for key, member in vars(item).items() if inspect.isclass(item) else ():
         if key.startswith("_") or not isinstance(member, FunctionType | classmethod | property | cached_property):
             continue
         shown = _call(key, bound) if callable(bound := getattr(item, key)) else key
-        lines += ["", f".{shown}", indent(inspect.getdoc(bound) or "", "    ")]
-    return "\n".join(lines)
+        lines += [f"**`.{shown}`** {_markdown(bound)}"]
+    return "\n\n".join(lines)
 
 
 def bibliography(chapters: Path) -> str:
