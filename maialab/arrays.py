@@ -8,7 +8,7 @@ wide in a browser and overflows silently.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -126,3 +126,19 @@ def common_shape(values: dict[str, Any]) -> tuple[int, ...]:
             f"These shapes do not broadcast together: {listed}. For a grid, give each its own axis, "
             "as in values[:, None]."
         ) from None
+
+
+def refuse_arrays(figures: Mapping[str, object], reason: str) -> None:
+    """Raise if any of some figures is an array, for a reason that starts the sentence."""
+    if varied := [key for key, value in figures.items() if isinstance(value, np.ndarray)]:
+        raise InputError(f"{reason}, and {varied[0]} is an array.")
+
+
+def plain(value: Any) -> Any:
+    """Numbers or arrays as Python's own types, for JSON, with None in place of NaN and infinity.
+
+    >>> plain(np.array([1.5, np.nan, np.inf]))
+    [1.5, None, None]
+    """
+    array = np.asarray(value)
+    return np.where(np.isfinite(array), array, np.array(None)).tolist() if array.dtype.kind == "f" else array.tolist()

@@ -188,18 +188,37 @@ def as_count(name: str, value: object, least: float, most: float) -> Real:
     return count
 
 
-def as_quantity(name: str, value: object, unit: str, least: float, most: float) -> float:
-    """An argument that is one number or typed quantity, checked, in the base unit."""
+def as_quantities(name: str, value: object, unit: str, least: float, most: float) -> Real:
+    """An argument that is a number, a typed quantity or an array of either, checked, in the base unit."""
     try:
-        if isinstance(quantity := as_real(value, unit), np.ndarray):
-            raise InputError("expected one number, not an array.")
-        check_range(quantity, least, most, unit=unit)
+        check_range(quantity := as_real(value, unit), least, most, unit=unit)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     return quantity
 
 
-def rate_of(name: str, value: object) -> float:
+def as_quantity(name: str, value: object, unit: str, least: float, most: float) -> float:
+    """The same, where only one will do."""
+    if isinstance(quantity := as_quantities(name, value, unit, least, most), np.ndarray):
+        raise InputError(f"{name}: expected one number, not an array.")
+    return quantity
+
+
+def as_seed(seed: object) -> int:
+    """An argument that seeds some random choices."""
+    return as_whole("seed", seed, 0, 2**53)
+
+
+def rounded(value: float, digits: int) -> float:
+    """To so many significant figures, even before the decimal point.
+
+    >>> rounded(12_345.6, 2)
+    12000.0
+    """
+    return float(f"{value:.{digits}g}")
+
+
+def rate_of(name: str, value: object, least: float = 1e-6) -> float:
     """So many a second, where k is 1,000 and M a million.
 
     >>> rate_of("demand", "2M"), rate_of("demand", "50,000/s")
@@ -209,7 +228,7 @@ def rate_of(name: str, value: object) -> float:
     if isinstance(value, str) and (typed := re.fullmatch(r"([\d,.]+) ?([kKM]?) ?(?:(?:tok\w*)?/s)?", value.strip())):
         value = typed[1].replace(",", "") if _GROUPED.fullmatch(typed[1]) else typed[1]
         scale = _LARGE[typed[2].replace("K", "k")]
-    return scale * as_quantity(name, value, "", 1e-6, 1e12)
+    return scale * as_quantity(name, value, "", least, 1e12)
 
 
 def as_whole(name: str, value: object, least: float, most: float) -> int:

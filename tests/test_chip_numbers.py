@@ -9,6 +9,7 @@ from scipy.stats import norm
 
 from maialab import chip
 from maialab.chip import Program, handover, patterns
+from maialab.chip.buffers import PLACEMENTS
 from maialab.chip.engines import VECTOR_OPS
 from maialab.formats import fake_quantize as rounded
 from tests import toys
@@ -44,7 +45,7 @@ def test_a_product_is_numpys(system, weights, activations, shape):
     st.fixed_dictionaries(
         {"buffers": st.integers(1, 2), "multicast": st.booleans(), "block": st.sampled_from([None, 4, 12])}
     ),
-    st.sampled_from([*chip.PLACEMENTS, 1]),
+    st.sampled_from([*PLACEMENTS, 1]),
 )
 def test_any_schedule_on_a_readers_own_chip_gives_the_same_product(shape, options, placement):
     m, n, k = shape

@@ -134,7 +134,9 @@ def audited():
 def test_the_verdicts(audited):
     verdicts = {name: claim.verdict for name, claim in audited.items() if claim.verdict != claims.FOLLOWS}
     conditional = dict.fromkeys(("arithmetic-200", "rack-throughput", "per-watt", "per-megawatt"), claims.CONDITIONAL)
-    assert verdicts == conditional | {"per-dollar": claims.UNTESTABLE, "qwen": claims.NOT_REPRODUCED}
+    failed = dict.fromkeys(("qwen", "rack-table"), claims.NOT_REPRODUCED)
+    assert verdicts == conditional | failed | {"per-dollar": claims.UNTESTABLE}
+    assert audited["rack-table"].value == pytest.approx(1728 / 167)
     assert "explain 5.07×. That leaves 1.38×" in audited["rack-throughput"].findings[0]
     assert "28.6% less energy" in audited["per-megawatt"].findings[-1]
     assert audited["rack-throughput"].value / audited["per-watt"].value == pytest.approx(167 / 64)

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 import maialab
 from benchmarks.chip_speed import decoder_layer as by_hand
 from maialab import InputError, chip, compiler
-from maialab.compiler import OPTIMISATIONS, PASSES, CompileError, Module, checking, compile, kernels
+from maialab.compiler import CompileError, Module, checking, compile, kernels
 from maialab.compiler import language as tl
+from maialab.compiler.compiled import PASSES
+from maialab.compiler.pipeline import OPTIMISATIONS
 from maialab.formats import FORMATS, Packed, fake_quantize
 from tests import toys
 

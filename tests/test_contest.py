@@ -110,3 +110,12 @@ def test_a_file_that_breaks_the_rules_is_refused(tmp_path, text, cause):
 def test_a_bad_mix_is_refused(mix, cause):
     with pytest.raises(InputError, match=cause):
         judge(Blueprint(), mix)
+
+
+def test_the_saved_system_is_the_machine_that_was_scored(tmp_path):
+    design, built = saved(tmp_path, MINE), tmp_path / "built.toml"
+    judging = ["judge", str(design), "--mix", "chat", "--draws", "100", "--save-system"]
+    assert CliRunner().invoke(app, [*judging, str(built)]).exit_code == 0
+    assert load_system(built).values == Blueprint.of(design).system().values
+    assert load_system(built)["hbm.bandwidth"] == 6 / 8 * load_system("maia300")["hbm.bandwidth"]
+    assert CliRunner().invoke(app, [*judging, str(design)]).exit_code and design.read_text(encoding="utf-8") == MINE

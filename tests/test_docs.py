@@ -7,8 +7,9 @@ import pytest
 
 import maialab
 from maialab.cli import main
-from maialab.compiler import OPTIMISATIONS, PASSES
 from maialab.compiler.aten import ELEMENTWISE
+from maialab.compiler.compiled import PASSES
+from maialab.compiler.pipeline import OPTIMISATIONS
 from maialab.hardware.software import CONSTANTS
 from maialab.inference import BOTTLENECKS, BREAKDOWN, REASONS, Step
 from maialab.workloads.families import FAMILIES

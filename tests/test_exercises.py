@@ -314,7 +314,7 @@ WRONG = [
     ("13.4", [0, 1, 2], "different things"),
     ("13.4", [1, 1, 2], "3 different row numbers"),
     ("13.4", [1, 2, 36], "from 0 to 35"),
-    ("13.5", 279, "stated figures"),
+    ("13.5", 279, "central figures"),
     ("13.5", 219, "half of the draws"),
     ("13.6", 0.989, "one seed"),
     ("13.6", 78, "from 0 to 1"),

@@ -16,7 +16,8 @@ NAMES = maialab.system_names()
 
 def test_the_catalog_lists_each_of_its_files():
     assert sorted(NAMES) == sorted(path.stem for path in (toys.ROOT / "maialab/hardware/systems").iterdir())
-    assert len(NAMES) == 15
+    promised = "maia100 maia200 maia300 a100 h100 h200 b200 gb200-nvl72 gb300-nvl72 vera-rubin-nvl72 mi300x mi325x"
+    assert {*promised.split(), "mi355x", "tpu-v7", "trainium3"} <= set(NAMES)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -6,7 +6,8 @@ import pytest
 from pytest import approx
 
 from maialab import InputError
-from maialab.evidence import TABLES, load_measurements, validate
+from maialab.evidence import load_measurements, validate
+from maialab.evidence.reading import TABLES
 from tests import toys
 
 HEADER = "chip,model,mode,batch,input_tokens,output_tokens,tpot_ms,e2e_latency_s"

@@ -6,6 +6,7 @@ import simpy
 
 import maialab
 from maialab import InputError, decode_step, evidence, planning, rack, units
+from maialab.fabric import Topology
 from maialab.hardware.catalog import completed
 from maialab.rack import Cooling, Cost, Demand, FeedLoss, Hall, Power, Rating, Row, Update, at_point
 from maialab.serving import Service, Target, Workload, serve
@@ -264,3 +265,15 @@ def test_fleet_takes_the_users_prices(run):
 def test_bad_input_is_named(attempt, message):
     with pytest.raises(InputError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(("name", "chips"), [("maia300", 4), ("h100", 8), ("gb200-nvl72", 4)])
+def test_the_fabric_and_the_rack_agree_on_what_fails_together(name, chips):
+    assert maialab.load_system(name).tray_chips == Topology(name, 1).tray == chips
+
+
+def test_demands_are_typed_as_for_a_fleet_and_need_names_of_their_own():
+    chat = Demand("chat", "chat", [Service("llama-3.1-8b", "maia300")], peak="5M")
+    assert chat.peak == 5e6
+    with pytest.raises(InputError, match="same name"):
+        Hall([Row("maia300", 1)]).day([chat, chat])

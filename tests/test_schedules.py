@@ -6,21 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maialab import InputError, chip, load_system
-from maialab.fabric import (
-    ALGORITHMS,
-    OPS,
-    Links,
-    Placement,
-    Topology,
-    choose,
-    fastest,
-    flows,
-    overlapped,
-    schedule,
-    timings,
-)
-from maialab.fabric.algorithms import NotApplicableError
+from maialab.fabric import Links, Placement, Topology, choose, fastest, flows, overlapped, schedule, timings
+from maialab.fabric.algorithms import ALGORITHMS, NotApplicableError
 from maialab.fabric.collectives import CLOSED_FORMS
+from maialab.fabric.schedules import OPS
 from maialab.fabric.timing import drain, least_sent, loads
 
 MAIA200 = Topology("maia200", 144)

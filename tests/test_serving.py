@@ -312,3 +312,29 @@ def test_so_does_a_dask_cluster():
 def test_bad_input_is_named(attempt, message):
     with pytest.raises(InputError, match=message):
         attempt()
+
+
+def test_a_cache_that_stays_in_its_domain_does_not_pay_the_latency_between_domains():
+    def finish(latency):
+        machine = maialab.load_system("maia300").replace({"fabric.cross_latency": latency})
+        return serve(Service("llama-3.1-8b", machine, prefill=Pool()), Traffic.of([0], 100, 2)).finish[0]
+
+    assert finish("4 us") == finish("900 us")
+
+
+def test_a_workflow_follows_a_slowdown_and_refuses_what_it_does_not_model():
+    usual, slow = (workflow([SMALL.replace(slowdown=factor)], 1000, 100) for factor in (1, 2))
+    assert (slow.prefill, slow.decode) == pytest.approx((2 * usual.prefill, 2 * usual.decode))
+    with pytest.raises(InputError, match="speculation"):
+        workflow([SMALL.replace(speculation=Speculation())], 1000, 100)
+
+
+def test_a_summary_of_traffic_has_room_for_its_mean_request():
+    like = Workload.like(Traffic.of([0, 5], [1000, 10], [1, 1000], session=[0, 0]))
+    assert like.prompt + like.output <= like.longest
+
+
+def test_a_search_for_a_split_uses_its_seed():
+    service, traffic = SMALL.replace(speculation=Speculation()), Workload(100, 50).traffic(10, rate=5)
+    (way,) = splits(service, traffic, Target(), 1, seed=3)
+    assert way.report.duration == serve(service, traffic, seed=3).duration != serve(service, traffic).duration

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maialab import InputError, load_system
-from maialab.fabric import PATHS, Inventory, Links, Topology, flows, handoff
+from maialab.fabric import Inventory, Links, Topology, flows, handoff
+from maialab.fabric.handoff import PATHS
 from tests import toys
 
 MAIAS = ("maia100", "maia200", "maia300")

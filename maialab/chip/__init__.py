@@ -15,9 +15,9 @@ True
 """
 
 from maialab.chip import caches, dies, patterns
-from maialab.chip.buffers import PLACEMENTS, Buffer, View
+from maialab.chip.buffers import Buffer, View
 from maialab.chip.faults import DeadlockError, OverflowedError, ProgramError, RaceError, UnwrittenError
-from maialab.chip.instructions import Instruction, Semaphore
+from maialab.chip.instructions import Semaphore
 from maialab.chip.machine import Machine
 from maialab.chip.placement import split
 from maialab.chip.places import Cluster, Tile
@@ -28,11 +28,9 @@ from maialab.chip.replay import Replay
 from maialab.chip.rings import Ring, handover, together
 
 __all__ = [
-    "PLACEMENTS",
     "Buffer",
     "Cluster",
     "DeadlockError",
-    "Instruction",
     "Machine",
     "OverflowedError",
     "Pod",

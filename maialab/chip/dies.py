@@ -37,33 +37,23 @@ def figure(key: str) -> Figure:
     return _figures()[names.choose("figure", key, _figures())]
 
 
-def _checked(name: str, value: object, least: float, most: float) -> Real:
-    with files.naming(name):
-        units.check_range(number := units.as_real(value, ""), least, most)
-    return number
-
-
-def _one(name: str, value: object, least: float, most: float) -> float:
-    if isinstance(number := _checked(name, value, least, most), np.ndarray):
-        raise InputError(f"{name}: expected one number, not an array.")
-    return number
-
-
 def dies_per_wafer(area: object) -> Real:
     """Square dies on a wafer: its usable area over theirs, less those that its rim cuts.
 
     >>> float(dies_per_wafer(820))
     58.0
     """
-    size = _checked("area", area, 0.01, 1e4)
+    size = units.as_quantities("area", area, "", 0.01, 1e4)
     diameter = figure("wafer.diameter").value - 2 * figure("wafer.edge").value
     return np.maximum(np.floor(math.pi * diameter**2 / 4 / size - math.pi * diameter / np.sqrt(2 * size)), 0.0)
 
 
 def flawless(area: object, defects: object, clustering: float | None = None) -> Real:
     """The chance that an area has no defect. Defects bunch, so it follows the negative binomial law."""
-    bunching = _checked("clustering", figure("wafer.clustering").value if clustering is None else clustering, 0.01, 1e9)
-    return (1 + _checked("area", area, 0, 1e5) / 100 * _checked("defects", defects, 0, 100) / bunching) ** -bunching
+    size, density = units.as_quantities("area", area, "", 0, 1e5), units.as_quantities("defects", defects, "", 0, 100)
+    given = figure("wafer.clustering").value if clustering is None else clustering
+    bunching = units.as_quantities("clustering", given, "", 0.01, 1e9)
+    return (1 + size / 100 * density / bunching) ** -bunching
 
 
 @dataclass(frozen=True)
@@ -96,7 +86,9 @@ class Die:
         }
         for name, least, most in (("area", 0.01, 1e4), ("tile_share", 0, 1), ("defects", 0, 100), ("price", 0, 1e9)):
             given = getattr(self, name)
-            checked[name] = _one(name, figure(f"{process}.{name}").value if given is None else given, least, most)
+            checked[name] = units.as_quantity(
+                name, figure(f"{process}.{name}").value if given is None else given, "", least, most
+            )
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
@@ -131,7 +123,9 @@ def package_cost(dies: Sequence[Die], bond_yield: float | None = None) -> float:
     """The silicon in one working package. Dies are tested first, but one bad bond loses all of them."""
     if not dies or not all(isinstance(die, Die) for die in dies):
         raise InputError("A package is a list of one or more dies.")
-    bonds = _checked("bond_yield", figure("package.bond_yield").value if bond_yield is None else bond_yield, 0.01, 1)
+    bonds = units.as_quantities(
+        "bond_yield", figure("package.bond_yield").value if bond_yield is None else bond_yield, "", 0.01, 1
+    )
     return float(sum(die.cost for die in dies) / bonds ** len(dies))
 
 

@@ -1,4 +1,4 @@
-"""What a tile's tensor unit and vector processor compute, and how long they take."""
+"""What a tile's tensor unit and vector unit compute, and how long they take."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ _ROWS_SEEN = 256
 
 
 class VectorOp(NamedTuple):
-    """An operation of the vector processor: its inputs, its operations per value, and what it computes."""
+    """An operation of the vector unit: its inputs, its operations per value, and what it computes."""
 
     inputs: int
     ops: float

@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
+from maialab.arrays import refuse_arrays
 from maialab.errors import InputError, quoted
 from maialab.hardware import System, load_system
 
@@ -49,6 +48,9 @@ class Machine:
         chip, clusters, tiles: The places. `tiles` has a list of the working ones for each cluster.
         idle_slots: For each cluster, the slots of its broken and spare tiles.
         columns: The width of the mesh of clusters.
+
+    >>> [len(cluster) for cluster in Machine("maia200", broken=[(0, 3)]).tiles]  # a spare stands in
+    [9, 9, 9, 9]
     """
 
     def __init__(
@@ -65,8 +67,7 @@ class Machine:
                 f"{system.title} is not described down to the tile, so it cannot be simulated. It lacks "
                 f'{", ".join(missing)}. Use a Maia, or a file with those figures or with base = "maia300".'
             )
-        if varied := [key for key, value in self.values.items() if isinstance(value, np.ndarray)]:
-            raise InputError(f"The simulator runs one machine at a time, and {varied[0]} is an array.")
+        refuse_arrays(self.values, "The simulator runs one machine at a time")
         count, working = int(system["chip.clusters"]), int(system["cluster.tiles"])
         self.slots = int(self.values.get("cluster.built_tiles", working))
         self.regions = int(system["numa.regions"])

@@ -152,7 +152,7 @@ class WithSram(Unit):
 
 
 class Tile(WithSram):
-    """A tensor unit, a vector processor and a DMA around a TSRAM."""
+    """A tensor unit, a vector unit and a DMA around a TSRAM."""
 
     def matmul(self, out: View, a: View, b: View, *, accumulate: bool = False, **order: Unpack[Order]) -> Instruction:
         """`out = a @ b.T` on the tensor unit, or with `accumulate`, `out += a @ b.T`. Formats may be mixed."""
@@ -160,7 +160,7 @@ class Tile(WithSram):
         return self._issue("tensor", self.program.tensor_unit.product(out, a, b, bool(accumulate)), **order)
 
     def vector(self, op: str, out: View, *operands: View | float, **order: Unpack[Order]) -> Instruction:
-        """One of `VECTOR_OPS` on the vector processor, in FP32, rounded to the format of `out`."""
+        """One of `VECTOR_OPS` on the vector unit, in FP32, rounded to the format of `out`."""
         self._check((out, *(operand for operand in operands if isinstance(operand, View))), own=True)
         return self._issue("vector", engines.vector(self.program.machine, op, out, operands), **order)
 

@@ -52,6 +52,15 @@ class Program(Unit):
 
     Args:
         broken: Tiles that do not work, as (cluster, slot).
+
+    >>> import numpy as np
+    >>> program = Program("maia300")
+    >>> x, y = program.input("x", (4, 32), "bf16"), program.output("y", (4, 32), "bf16")
+    >>> cluster, arrived = program.clusters[0], program.semaphore("arrived")
+    >>> staged = cluster.alloc("staged", x.shape, "bf16")
+    >>> _ = cluster.copy(staged, x, signal=arrived), cluster.copy(y, staged, wait=arrived)
+    >>> float(program.run(x=np.full(x.shape, 3))["y"].min())
+    3.0
     """
 
     def __init__(self, system: System | str | os.PathLike[str], broken: Iterable[tuple[int, int]] = ()) -> None:

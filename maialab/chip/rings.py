@@ -13,7 +13,14 @@ from maialab.units import as_whole
 
 
 class Ring:
-    """Buffers of one shape that are used in turn, so that one can be filled while another is read."""
+    """Buffers of one shape that are used in turn, so that one can be filled while another is read.
+
+    >>> from maialab import chip
+    >>> ring = Ring(chip.Program("maia300").tiles[0], "w", (32, 32), "fp8")
+    >>> first, second, third = ring.next(), ring.next(), ring.next()
+    >>> first is third, first is second
+    (True, False)
+    """
 
     def __init__(self, place: WithSram, name: str, shape: Shape, format: str | Format, depth: int = 2) -> None:
         count = as_whole("buffers", depth, 1, 64)
@@ -43,6 +50,16 @@ def handover(chip: Program, fills: View | Iterable[View] = (), uses: View | Iter
 
     Each buffer gets two semaphores. Filling waits until every earlier use has signalled `free`, and signals `full`.
     Using waits until every earlier filling has signalled `full`, and signals `free`.
+
+    >>> from maialab import chip
+    >>> program = chip.Program("maia300")
+    >>> x, y = program.input("x", (4, 32), "bf16"), program.output("y", (4, 32), "bf16")
+    >>> cluster = program.clusters[0]
+    >>> staged = cluster.alloc("staged", x.shape, "bf16")
+    >>> _ = cluster.copy(staged, x, **handover(program, fills=staged))
+    >>> _ = cluster.copy(y, staged, **handover(program, uses=staged))
+    >>> float(program.run(x=np.ones(x.shape))["y"].sum())
+    128.0
     """
     filled, used = _semaphores(chip, fills), _semaphores(chip, uses)
     return {
@@ -52,7 +69,17 @@ def handover(chip: Program, fills: View | Iterable[View] = (), uses: View | Iter
 
 
 def together(chip: Program, copies: Sequence[Buffer]) -> list[Buffer]:
-    """Give some buffers one pair of semaphores, so that a multicast hands them all over as one."""
+    """Give some buffers one pair of semaphores, so that a multicast hands them all over as one.
+
+    >>> import numpy as np
+    >>> from maialab import chip
+    >>> program = chip.Program("maia300")
+    >>> x = program.input("x", (4, 32), "bf16")
+    >>> copies = together(program, [cluster.alloc("x", x.shape, "bf16") for cluster in program.clusters])
+    >>> _ = program.clusters[0].copy(copies, x, **chip.handover(program, fills=copies))
+    >>> int(program.run().bytes["hbm"])  # one read serves all four
+    256
+    """
     ((full, free),) = _semaphores(chip, copies[0])
     for copy in copies:
         copy.full, copy.free = full, free

@@ -11,20 +11,21 @@ from maialab import fabric, names
 from maialab.cli import output
 from maialab.cli.options import Json, Overrides, changed_system
 from maialab.errors import InputError
-from maialab.fabric.algorithms import MAX_RANKS
+from maialab.fabric.algorithms import ALGORITHMS, MAX_RANKS
 from maialab.fabric.collectives import CLOSED_FORMS
+from maialab.fabric.schedules import OPS
 from maialab.fabric.timing import least_sent, one_size
 from maialab.hardware import Software, System
 from maialab.units import as_whole, count, show
 
 
 def collective(
-    op: Annotated[str, Argument(help=f"One of: {', '.join(fabric.OPS)}.", show_default=False)],
+    op: Annotated[str, Argument(help=f"One of: {', '.join(OPS)}.", show_default=False)],
     system: Annotated[str, Option(metavar="NAME|PATH", help="A name from `maialab systems`, or a TOML file.")],
     chips: Annotated[str, Option(metavar="N", help="Chips that take part.")],
     size: Annotated[str, Option("--bytes", metavar="SIZE", help="Each chip's whole buffer, as in 1GB or 512KiB.")],
     algorithm: Annotated[
-        str | None, Option(metavar="NAME", help=f"{', '.join(fabric.ALGORITHMS)}. Default: the fastest.")
+        str | None, Option(metavar="NAME", help=f"{', '.join(ALGORITHMS)}. Default: the fastest.")
     ] = None,
     chunks: Annotated[str | None, Option(metavar="N", help="Pieces to pipeline. Default: the best number.")] = None,
     racks: Annotated[str | None, Option(metavar="N", help="Racks to spread over. Default: the fewest.")] = None,
@@ -33,7 +34,7 @@ def collective(
     as_json: Json = False,
 ) -> None:
     """Time one collective on an otherwise idle fabric, and compare the algorithms."""
-    op, nbytes, profile = names.choose("collective", op, fabric.OPS), one_size(size), maialab.load_software(software)
+    op, nbytes, profile = names.choose("collective", op, OPS), one_size(size), maialab.load_software(software)
     machine = changed_system(system, overrides)
     ranks, domain = as_whole("chips", chips, 1, 10**9), int(machine["fabric.domain"])
     if not fabric.Links.of(machine.values).reaches(float(ranks)):
@@ -72,7 +73,7 @@ def collective(
                 "sent": way.sent * nbytes,
             }
 
-        rows = [best(own) for name in fabric.ALGORITHMS if (own := [way for way in ways if way.algorithm == name])]
+        rows = [best(own) for name in ALGORITHMS if (own := [way for way in ways if way.algorithm == name])]
         chosen = best(asked)
     for row in (*rows, chosen):
         row["bus_bandwidth"] = nbytes * least_sent(op, ranks) / row["time"] if row["time"] else None

@@ -1,6 +1,7 @@
 """`maialab compare` and `maialab claims`."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,8 @@ from maialab.cli.traffic import LoadOptions, Text
 from maialab.errors import InputError
 from maialab.evidence import Bench, Claim, audit, save_page
 from maialab.evidence import claims as audited
-from maialab.evidence.comparisons import BASES, DRAWS, times
+from maialab.evidence.comparisons import BASES, DRAWS
+from maialab.evidence.ratios import times
 from maialab.serving import Traffic
 from maialab.units import number
 
@@ -109,7 +111,7 @@ def claims(
 def _found(claim: Claim) -> str:
     if math.isnan(claim.value):
         return ""
-    text = number if claim.claimed > 100 else times
+    text = times if claim.is_ratio else partial(number, digits=4 if claim.low == claim.high else 3)
     interval = f" ({text(claim.low)} to {text(claim.high)})" * (claim.low != claim.high)
     return (
         f" We find {text(claim.value)}{interval}{claim.basis}."

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from maialab import planning
+from maialab import planning, units
 from maialab.cli import output
 from maialab.cli.options import DrawCount, Json, changed_system, option, with_options
 from maialab.cli.traffic import Text, TrafficOptions
@@ -78,22 +78,21 @@ def _print(found: Fleet, doubt: FleetUncertainty) -> None:
     output.say(
         f"{number(found.demand)} output tokens/s, in replies of {load.output:,} to first prompts of {load.prompt:,}"
     )
-    limits = f"{show(target.ttft, 's')} to the first token and {show(target.tpot, 's')} per token"
-    output.say(f"In simulation, {record['attainment']:.0%} of the requests are within {limits}.")
+    output.say(f"In simulation, {record['attainment']:.0%} of the requests are within {target}.")
     table = found.table()
     output.table(table.header, table.rows)
     shown = {"chips": "Chips", "tokens_per_s_per_mw": "Tokens/s per megawatt", "cost_per_million": "Cost per million"}
     rows = [
         [
             title,
-            *(show(float(f"{end:.2g}"), "USD" * ("cost" in name)) for end in doubt.interval(name)),
+            *(show(units.rounded(end, 2), "USD" * ("cost" in name)) for end in doubt.interval(name)),
             next((influence.name for influence in doubt.ranking(name)), ""),
         ]
         for name, title in shown.items()
     ]
     output.table(["80% interval", "Low", "Median", "High", "Depends most on"], rows, numbers=(1, 2, 3))
     if doubt.interval("chips").median > 1.1 * found.chips:
-        output.aside("The ranges lie mostly on the slow side of the stated figures. Budget on the median or above.")
+        output.aside("The ranges lie mostly on the slow side of the central figures. Budget on the median or above.")
     if doubt.meets < 0.995:
         output.aside(f"In {1 - doubt.meets:.0%} of the draws this layout misses the target. They are left out.")
     parts, total = found.cost.parts, float(found.cost.per_hour)

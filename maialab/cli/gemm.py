@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 import maialab
 from maialab import chip
+from maialab.chip.buffers import PLACEMENTS
 from maialab.chip.noc import LEVELS
+from maialab.chip.patterns.products import divides_rows
 from maialab.cli import output
 from maialab.cli.options import Json, Overrides, changed_system
 from maialab.course.timelines import timeline
@@ -24,7 +26,7 @@ def gemm(
     format: Annotated[str, Option("--format", metavar="FORMAT", help="Of the weights.")] = "bf16",
     activations: Annotated[str | None, Option(metavar="FORMAT", help="Default: as the weights, or else bf16.")] = None,
     placement: Annotated[
-        str, Option(metavar="POLICY", help=f"Of the larger input: {', '.join(chip.PLACEMENTS)}.")
+        str, Option(metavar="POLICY", help=f"Of the input that the clusters divide: {', '.join(PLACEMENTS)}.")
     ] = "local",
     buffers: Annotated[str, Option(metavar="N", help="For each operand in a tile. 1 allows no overlap.")] = "2",
     block: Annotated[
@@ -47,15 +49,13 @@ def gemm(
         machine, rows, columns, terms, format, activations=activations, output="bf16", placement=placement, **options
     )
     run, inputs, weights = program.run(), program.named["x"].format, get_format(format)
-    placed, regions = (
-        max(program.named["x"], program.named["w"], key=lambda b: b.shape[0] + (b.name == "w") / 2).placement,
-        program.machine.regions,
-    )
+    swapped = divides_rows(machine, rows, columns, weights, inputs)
+    placed, regions = program.named["x" if swapped else "w"].placement, program.machine.regions
     machine = machine.replace(
         {"numa.local_share": {"local": 1, "replicated": 1, "remote": 0}.get(str(placed), 1 / regions)}
     )
     # The closed form keeps its activations in SRAM, so it is given the smaller operand for those.
-    if rows > columns and machine.computes_in(weights):
+    if swapped:
         limit = gemm_time(
             machine, maialab.load_software("ideal"), inputs, columns, rows, terms, activations=weights
         ).time

@@ -1,10 +1,11 @@
 """`maialab judge`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from maialab import evidence
+from maialab import evidence, load_system
 from maialab.cli import output
 from maialab.cli.options import DrawCount, Json
 from maialab.errors import InputError, quoted
@@ -24,21 +25,27 @@ def judge(
         list[str] | None,
         Option(metavar="KIND[=SHARE]", help=f"A share of the output tokens; repeat it. Kinds: {', '.join(JOBS)}."),
     ] = None,
+    save_system: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the machine that follows, as .toml, for other commands.")
+    ] = None,
     draws: DrawCount = "300",
     as_json: Json = False,
 ) -> None:
     """Score your own design against Maia 300, within its rack's power and silicon cost."""
+    output.check_target(save_system, (".toml",), load_system(file).files)
     found = evidence.judge(file, _shares(mix) if mix else MIX, draws=draws)
     ours, deciding = found.blueprint, found.deciding and found.deciding.name
+    if save_system:
+        ours.save_system(save_system)
     if as_json:
         budgets = {"tdp": float(ours.tdp), "silicon": float(ours.silicon), "deciding": deciding}
         print(output.as_json(vars(found) | {"blueprint": ours.choices} | budgets))
         return
-    output.say(f"{found.ratio:.2f}× Maia 300's tokens at the stated figures", "bold")
+    output.say(f"{found.ratio:.2f}× Maia 300's tokens at the central figures", "bold")
     output.say(f"Four draws in five give {found.low:.2f}× to {found.high:.2f}×, and it wins {found.wins:.0%} of them.")
     output.say(f"{ours.chips:.0f} chips of {ours.tdp:,.0f} W, for {ours.silicon:.0%} of the silicon budget.")
-    if (most := ours.filled().chips) > ours.chips:
-        output.say(f"The budget would buy more: rack.chips = {most:.0f}")
+    if ours.affordable > ours.chips:
+        output.say(f"The budget would buy more: rack.chips = {ours.affordable:.0f}")
     for kind, ratio in found.by_kind.items():
         output.aside(f"{kind}: {ratio:.2f}×", "")
     if found.deciding:

@@ -16,7 +16,7 @@ from maialab.cli.options import Json, option, pairs, with_options
 from maialab.course.accuracy import parity
 from maialab.errors import InputError
 from maialab.evidence import Measurements, Validation
-from maialab.evidence.reading import CREDIT
+from maialab.evidence.reading import CREDIT, TABLES
 from maialab.evidence.scores import HEADER
 from maialab.hardware.software import CONSTANTS
 from maialab.units import show
@@ -59,7 +59,7 @@ def validate(
     setup: SetupOptions,
     sources: Annotated[
         list[str] | None,
-        Argument(metavar="[FILE]...", help=f"{_FILES} Or a table in maialab: {', '.join(evidence.TABLES)}."),
+        Argument(metavar="[FILE]...", help=f"{_FILES} Or a table in maialab: {', '.join(TABLES)}."),
     ] = None,
     software: Annotated[Text, Option(metavar="NAME|PATH", help="Default: the profile of each chip's vendor.")] = None,
     leave_out: Annotated[

@@ -44,8 +44,7 @@ def plan(
     record, best = found.to_dict(), found.best
     doubt = uncertainty(found.step(best), draws=draws) if best and interval else None
     notes = [*filter(None, [found.step(best).warning]), *(doubt.notes if doubt else [])] if best else []
-    if 0 < work.max_context < record["context"]:
-        notes.append(f"The context is longer than the {work.max_context:,} tokens that the model's config declares.")
+    notes += work.context_notes(record["context"])
     notes.append(f"Decode only: chips for prompts come on top. A model of {machine.title}, not a measurement.")
     if plot and best:
         from maialab.views import save  # matplotlib is slow to import

@@ -1,6 +1,5 @@
 """`maialab quantize`."""
 
-import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from maialab import files, names, units
+from maialab.arrays import plain
 from maialab.cli import output
 from maialab.cli.options import Json
 from maialab.formats import SCALE_RULES, get_format
@@ -50,7 +50,7 @@ def quantize(
         )
     chosen = {part: format and format.name for part, format in formats.items()}
     if as_json:
-        results = {name: _finite(value) for name, value in asdict(quality).items()}
+        results = {name: plain(value) for name, value in asdict(quality).items()}
         print(output.as_json({"model": network.model.name, **chosen, "scale_rule": rule, **results}))
         return
     output.say(network.model.name, "bold")
@@ -61,11 +61,6 @@ def quantize(
     output.say("The embedding and the head are not quantized. Small models tend to suffer more than large ones.", "dim")
     for name in sorted({format.name for format in formats.values() if format and format.candidate}):
         output.say(f"{name} is a candidate: Maia 300's own encodings are undisclosed.", "dim")
-
-
-def _finite(value: Any) -> Any:
-    """None in place of what JSON has no number for, as when a format ruins the model outright."""
-    return [_finite(item) for item in value] if isinstance(value, tuple) else value if math.isfinite(value) else None
 
 
 def _report(quality: Quality) -> None:

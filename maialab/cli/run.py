@@ -10,8 +10,9 @@ from maialab import files
 from maialab.chip import Machine
 from maialab.cli import output
 from maialab.cli.options import Json, Overrides, changed_system
-from maialab.compiler import OPTIMISATIONS, Decoder
+from maialab.compiler import Decoder
 from maialab.compiler.decoder import MAX_CONTEXT
+from maialab.compiler.pipeline import OPTIMISATIONS
 from maialab.course.timelines import timeline
 from maialab.errors import InputError
 from maialab.formats import get_format

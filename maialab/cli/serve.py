@@ -11,7 +11,7 @@ from maialab.cli.options import Json, option, pairs, with_options
 from maialab.cli.traffic import Text, TrafficOptions
 from maialab.course.loads import report_charts
 from maialab.errors import InputError
-from maialab.evidence import slowdowns
+from maialab.evidence.fleets import slowdowns
 from maialab.inference.layout import DEGREES
 from maialab.names import choose
 from maialab.serving import Pool, Report, Split, Target, Traffic, Workload
@@ -51,7 +51,7 @@ def serve(
     traffic, ways = _traffic(options.source(), rate, users, requests, seed), list[Split]()
     with output.progress("Runs" if split else "Requests") as progress:
         if split is not None:
-            ways = serving.splits(service, traffic, target, split, progress=progress)
+            ways = serving.splits(service, traffic, target, split, seed=seed, progress=progress)
         report = ways[0].report if ways else serving.serve(service, traffic, seed=seed, progress=progress)
         service = report.services[0]
         factors = slowdowns(report) if interval else ()
@@ -128,12 +128,11 @@ def _print(report: Report, record: dict[str, Any], target: Target) -> None:
     )
     rows = [["Completed", f"{report.completed:,}", f"in {show(report.duration, 's')}; {report.rejected:,} rejected"]]
     if report.completed:
-        limits = f"{show(target.ttft, 's')} to the first token and {show(target.tpot, 's')} per token"
         whole = number(report.tokens_per_s)
         rows += [
             ["Output tokens", f"{report.output_tokens:,}", f"for {record['input_tokens']:,} in prompts"],
             ["Throughput", number(report.sustained), f"output tokens/s sustained; {whole} with the start and the tail"],
-            ["Goodput", number(report.goodput(target)), f"{report.attainment(target):.1%} of requests within {limits}"],
+            ["Goodput", number(report.goodput(target)), f"{report.attainment(target):.1%} of requests within {target}"],
             ["Per megawatt", number(report.tokens_per_s_per_mw), f"tokens/s, counting {count(report.chips, 'chip')}"],
             ["Energy per token", show(report.energy_per_token, "J"), "in the packages, with the prompt's share"],
             ["Prefix hits", f"{report.hit_rate:.1%}", "of the prompt tokens"],

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 
 import maialab
+from maialab import units
 from maialab.cli import output
 from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, changed_system, tokens, with_step_options
 from maialab.evidence import Uncertainty, uncertainty
@@ -119,7 +120,7 @@ def intervals(doubt: Uncertainty, timed: str) -> None:
     rows = []
     for title, (field, unit) in shown.items():
         # Two figures are all that an interval this wide deserves.
-        ends = [show(float(f"{value:.2g}"), unit) for value in doubt.interval(field)]
+        ends = [show(units.rounded(value, 2), unit) for value in doubt.interval(field)]
         rows.append([title, *ends, next((influence.name for influence in doubt.ranking(field)), "")])
     output.table(["80% interval", "Low", "Median", "High", "Depends most on"], rows, numbers=(1, 2, 3))
     rows = [
@@ -152,8 +153,7 @@ def _misfit(step: Step, run: Callable[..., Step], counts: dict[str, int]) -> Non
 
 def _notes(step: Step, options: StepOptions, length: int) -> Iterator[str]:
     model, system = step.model, step.system
-    if 0 < model.max_context < length:
-        yield f"The context is longer than the {model.max_context:,} tokens that the model's config declares."
+    yield from model.context_notes(length)
     if step.warning:
         yield step.warning
     yield from model.notes

@@ -12,7 +12,7 @@ import numpy as np
 from typer import Option
 
 from maialab import files, names, units
-from maialab.arrays import Array
+from maialab.arrays import Array, plain
 from maialab.cli import output
 from maialab.cli.grid import Grid
 from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, tokens, with_step_options
@@ -20,7 +20,6 @@ from maialab.course.charts import COLORS, Axis, Lines, Series
 from maialab.errors import InputError
 from maialab.evidence.draws import DRAWS
 from maialab.hardware.schema import KEYS
-from maialab.inference.result import plain
 
 _SHOWN_ROWS = 64
 _MAX_LINES = 16

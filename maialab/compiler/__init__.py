@@ -15,25 +15,22 @@
 """
 
 from maialab.compiler import kernels, language
-from maialab.compiler.compiled import PASSES, Compiled
+from maialab.compiler.compiled import Compiled
 from maialab.compiler.decoder import Decoder, Generation
 from maialab.compiler.layers import decoder_layer
 from maialab.compiler.module import Module
 from maialab.compiler.ops import CompileError
-from maialab.compiler.pipeline import OPTIMISATIONS, checking, compile
+from maialab.compiler.pipeline import checking, compile
 from maialab.compiler.pytorch import TorchProgram, from_torch
-from maialab.compiler.tuning import Trial, autotune
+from maialab.compiler.tuning import autotune
 
 __all__ = [
-    "OPTIMISATIONS",
-    "PASSES",
     "CompileError",
     "Compiled",
     "Decoder",
     "Generation",
     "Module",
     "TorchProgram",
-    "Trial",
     "autotune",
     "checking",
     "compile",

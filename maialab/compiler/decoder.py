@@ -74,9 +74,9 @@ class Decoder:
         self._stream = FORMATS["fp32" if self.is_checking else "bf16"]
         self.weights, self.kv = get_format(weights or self._others), get_format(kv or self._stream)
         self.activations = Precision(None, asked, self.kv).inputs(self.weights, self.system.values)
+        self._inputs = checkpoints.inputs_of(network, self.weights, self._others)
         self.compiled = compile(self.module(1), self.system, off=self._off)
         self._step = Replay(self.compiled.program)
-        self._inputs = checkpoints.inputs_of(network, self.weights, self._others)
         caches = (b for name, b in self.compiled.program.named.items() if name.endswith((".keys", ".values")))
         self._step.load(self._inputs | {cache.name: np.zeros(cache.shape, np.float32) for cache in caches})
         self._readers: dict[int, Replay] = {}
@@ -95,7 +95,7 @@ class Decoder:
         """The model for this many tokens at once. For one it ends in "scores", and for more it only fills the cache."""
         model, module = self.network.model, Module()
         formats = (self.weights, self.activations, self.kv, self._stream, self._others)
-        layers = Layers(module, 1, new, self.context, *formats, self.network.epsilon, model.family == "qwen3")
+        layers = Layers(module, 1, new, self.context, *formats, self.network.epsilon, "0.head norms" in self._inputs)
         table, x = (
             (model.head.vocabulary, model.hidden),
             module.temporary("embedded", (new, model.hidden), self._stream),
@@ -168,7 +168,10 @@ class Decoder:
         stop: Collection[int] = (),
         made: Callable[[int], None] | None = None,
     ) -> Generation:
-        """Add a prompt, and then the best token `count` times, or until one is in `stop`. `made` is told of each."""
+        """Add a prompt, and pick the best token `count` times, or until one is in `stop`. `made` is told of each.
+
+        The last token is not fed back, so to go on, start the next prompt with it.
+        """
         wanted = units.as_whole("tokens", count, 1, MAX_CONTEXT)
         if (needed := self.length + np.size(prompt) + wanted - 1) > self.context:
             raise InputError(f"That needs a context of {needed:,} tokens, and this one holds {self.context:,}.")

@@ -174,7 +174,7 @@ def _long(shape: Sequence[int]) -> list[int]:
 
 
 def vector(op: str, *operands: Operand) -> Block:
-    """One of the vector processor's operations, by its name in `chip.engines.VECTOR_OPS`."""
+    """One of the vector unit's operations, by its name in `chip.engines.VECTOR_OPS`."""
     op = op if op in VECTOR_OPS else names.choose("vector operation", op, VECTOR_OPS)
     given = [float(x) if isinstance(x, Real) else _view(x) for x in operands]
     shapes = [x.shape for x in given if isinstance(x, View)]

@@ -164,11 +164,15 @@ def decoder_layer(
     *,
     tp: object = 1,
     weights: str | Format = "fp8",
+    activations: str | Format | None = None,
     kv: str | Format = "fp8",
 ) -> Module:
     """One chip's share of a model's first layer in a decode step, with full caches and the traffic of its all-reduces.
 
-    Activations follow the weights, as they do in `decode_step`.
+    `activations` are by default in the weights' format, which the chip must then compute in.
+
+    >>> len(decoder_layer("llama-3.1-70b", batch=32, context="8k", tp=8).launches) > 4
+    True
     """
     mixer, ffn = blocks_of(load_model(model), 0)
     requests, tokens, chips = (
@@ -177,7 +181,8 @@ def decoder_layer(
     if requests % chips or mixer.heads % chips or ffn.width % chips:
         raise CompileError(f"tp must divide the batch, the {mixer.heads} heads and the FFN's width of {ffn.width:,}.")
     module, stored, bf16 = Module(), get_format(weights), get_format("bf16")
-    layers = Layers(module, requests, 1, tokens, stored, stored, get_format(kv), bf16, bf16, masked=False, tp=chips)
+    formats = (stored, get_format(activations or stored), get_format(kv), bf16, bf16)
+    layers = Layers(module, requests, 1, tokens, *formats, masked=False, tp=chips)
     x = layers.feed_forward("0", ffn, layers.attend("0", mixer, module.input("x", (requests, mixer.hidden))))
     module.roles[x] = "output"
     return module

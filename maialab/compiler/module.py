@@ -87,6 +87,12 @@ class Module:
 
     Attributes:
         roles: Each tensor's: "input", "output", "temporary", or across the network "incoming" or "outgoing".
+
+    >>> from maialab.compiler import language as tl
+    >>> module = Module()
+    >>> module.apply(tl.silu, module.output("y", (4, 64)), module.input("x", (4, 64)))
+    >>> len(module.launches)
+    1
     """
 
     def __init__(self) -> None:

@@ -33,7 +33,11 @@ _ROOMS, _TIGHTEST = (0.45, 0.25, 0.12), 0.95
 
 
 def checking(system: System | Name) -> System:
-    """For checking results: a system whose tensor unit also takes FP32, at half the rate of BF16. No Maia's does."""
+    """For checking results: a system whose tensor unit also takes FP32, at half the rate of BF16. No Maia's does.
+
+    >>> checking("maia300").computes_in("fp32")
+    True
+    """
     system = load_system(system)
     if system.computes_in("fp32"):
         return system
@@ -45,7 +49,13 @@ def checking(system: System | Name) -> System:
 
 @without_collection()
 def compile(module: Module, system: System | Name, *, off: Iterable[str] | str = ()) -> Compiled:
-    """Compile a module for a system that is described down to the tile, without the `OPTIMISATIONS` that are `off`."""
+    """Compile a module for a system that is described down to the tile, without the `OPTIMISATIONS` that are `off`.
+
+    >>> from maialab import compiler
+    >>> layer = compiler.decoder_layer("llama-3.1-8b", batch=8, context=256, tp=8)
+    >>> compile(layer, "maia300").run().time < compile(layer, "maia300", off=["double_buffering"]).run().time
+    True
+    """
     if not isinstance(module, Module) or not module.launches:
         raise CompileError(f"Expected a Module with at least one launch, not {quoted(module)}.")
     unused = {names.choose("optimisation", name, OPTIMISATIONS) for name in ([off] if isinstance(off, str) else off)}

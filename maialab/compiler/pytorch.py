@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from maialab.arrays import Array
-from maialab.chip import Replay, Run
+from maialab.chip import Run
+from maialab.chip.replay import Replay
 from maialab.compiler import language as tl
 from maialab.compiler.arrangements import Arrangements
 from maialab.compiler.aten import Operations, Value

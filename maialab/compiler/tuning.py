@@ -22,7 +22,16 @@ class Trial(NamedTuple):
 
 
 def autotune(module: Module, system: System | Name, *, launch: object = 0, trials: object = 12) -> list[Trial]:
-    """Simulate a module with each of so many tilings of one of its launches. The fastest comes first."""
+    """Simulate a module with each of so many tilings of one of its launches. The fastest comes first.
+
+    >>> from maialab import compiler
+    >>> module = compiler.Module()
+    >>> x, w, y = module.input("x", (4, 256)), module.input("w", (512, 256)), module.output("y", (4, 512))
+    >>> module.launch(compiler.kernels.gemm, y, x, w)
+    >>> best, *others = autotune(module, "maia300", trials=3)
+    >>> all(best.time <= trial.time for trial in others)
+    True
+    """
     first = compile(module, system)
     number = units.as_whole("launch", launch, 0, len(module.launches) - 1)
     kernel = module.launches[number]

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from maialab.arrays import plain
 from maialab.errors import InputError
-from maialab.inference.result import plain
 from maialab.units import number
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
@@ -80,7 +80,7 @@ class Lines:
         for index, s in enumerate(self.series):
             x, y = np.broadcast_arrays(np.atleast_1d(np.asarray(s.x, float)), np.asarray(s.y, float))
             # Once the colours run out, a dash tells lines apart.
-            style = "dashed" if index >= len(COLORS) and not s.color else s.style
+            style = "dashed" if index >= len(COLORS) and not s.color and s.style == "line" else s.style
             series.append(
                 {
                     "name": s.name,

@@ -28,13 +28,11 @@ _ENERGY_PARTS = {
 _FINEST = 1 / 400
 
 
-def timeline(
-    run: Run, places: Iterable[str] | None = None, *, until: float | None = None, critical: bool = False
-) -> Timeline:
+def timeline(run: Run, places: Iterable[str] | None = None, *, until: float | None = None) -> Timeline:
     """A lane for each engine of some places, such as "cluster 0" and "tile 0.3".
 
     By default it shows the network, and the first cluster and tile that do anything. `until` ends the axis, in
-    seconds, and `critical` marks the critical path.
+    seconds.
     """
     used = list(dict.fromkeys(queue.place for queue in run.queues))
     if places is None:
@@ -45,19 +43,18 @@ def timeline(
         chosen = [name if name in known else names.choose("place", name, known) for name in typed]
     end = until or run.time or 1e-9
     unit = units.show(end, "s").split()[-1]
-    size, marked = units.size_of(unit, "s"), {span.instruction for span in run.critical_path} if critical else set()
+    size = units.size_of(unit, "s")
     lanes: dict[str, list[tuple[float, float, str]]] = {}
     for queue, spans in run.queues.items():
         shown = [span for span in spans if span.end > span.start < end]
         if queue.place.name not in chosen or not shown:
             continue
         lane = lanes[queue.name if run.chips > 1 else queue.name.replace("chip", "network")] = []
-        for instruction, start, stop, _ in shown:
-            part = "critical path" if instruction in marked else queue.engine
-            if len(shown) > 150 and lane and lane[-1][2] == part and start - lane[-1][1] * size < end * _FINEST:
+        for _, start, stop, _ in shown:
+            if len(shown) > 150 and lane and start - lane[-1][1] * size < end * _FINEST:
                 start = lane.pop()[0] * size
-            lane.append((start / size, min(stop, end) / size, part))
-    return Timeline(Axis(f"Time ({unit})", limits=(0, end / size)), lanes, ENGINE_COLORS | {"critical path": "red"})
+            lane.append((start / size, min(stop, end) / size, queue.engine))
+    return Timeline(Axis(f"Time ({unit})", limits=(0, end / size)), lanes, ENGINE_COLORS)
 
 
 def stall_bars(run: Run) -> Bars:

@@ -13,20 +13,19 @@ from maialab.evidence.claims import Claim, audit
 from maialab.evidence.comparisons import Bench, Comparison, compare
 from maialab.evidence.draws import Draws, Influence, Interval, software_ranges
 from maialab.evidence.fitting import BOUNDS
-from maialab.evidence.fleets import FleetUncertainty, fleet_uncertainty, slowdowns
+from maialab.evidence.fleets import FleetUncertainty, fleet_uncertainty
 from maialab.evidence.holdout import leave_out
 from maialab.evidence.judging import Judgement, judge
-from maialab.evidence.measurement import Measurement, Measurements, Unscored
+from maialab.evidence.measurement import Measurements
 from maialab.evidence.page import save_page
 from maialab.evidence.ratios import Ratio
-from maialab.evidence.reading import TABLES, load_measurements
+from maialab.evidence.reading import load_measurements
 from maialab.evidence.scores import Errors, Score, Validation
 from maialab.evidence.uncertainty import Uncertainty, uncertainty
 from maialab.evidence.validation import validate
 
 __all__ = [
     "BOUNDS",
-    "TABLES",
     "Bench",
     "Calibration",
     "Claim",
@@ -37,12 +36,10 @@ __all__ = [
     "Influence",
     "Interval",
     "Judgement",
-    "Measurement",
     "Measurements",
     "Ratio",
     "Score",
     "Uncertainty",
-    "Unscored",
     "Validation",
     "audit",
     "calibrate",
@@ -52,7 +49,6 @@ __all__ = [
     "leave_out",
     "load_measurements",
     "save_page",
-    "slowdowns",
     "software_ranges",
     "uncertainty",
     "validate",

@@ -76,6 +76,12 @@ def calibrate(
         fix: Constants to hold, with their values.
         leave_out: Also find the error with each "chip", "family" or "vendor" left out. Intervals then use it.
         citations: What to record about each source, by its label.
+
+    >>> from maialab import evidence
+    >>> runs = evidence.load_measurements("serving").where(chip="h100", model="llama-3.1-8b")
+    >>> fitted = calibrate(runs, name="ours")
+    >>> fitted.software.name, fitted.after.median_error < fitted.before.median_error
+    ('ours', True)
     """
     measurements = load_measurements(measurements)
     start = None if base is None else load_software(base)

@@ -12,6 +12,7 @@ from maialab.evidence.setups import Collective, DecodeAttention, Gemm, Serving, 
 from maialab.formats import get_format
 from maialab.hardware import System, load_system, system_names
 from maialab.inference.kernels import COLLECTIVES
+from maialab.inference.layout import DEGREES
 from maialab.inference.requests import mode_named
 from maialab.inference.step import MAX_DEGREE
 from maialab.workloads import Model, load_model, model_names
@@ -20,7 +21,6 @@ T = TypeVar("T")
 
 # Each serving metric's column and unit, in the order in which one is chosen for scoring.
 METRICS = {"tpot": ("tpot_ms", "ms"), "latency": ("e2e_latency_s", "s"), "ttft": ("ttft_ms", "ms")}
-DEGREES = ("tp", "pp", "ep", "attention_dp", "cp")
 REQUIRED = {
     "serving": ("chip", "model", "mode", "batch", "input_tokens", "output_tokens"),
     "gemm": ("chip", "format", "m", "n", "k", "time_us"),

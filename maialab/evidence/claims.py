@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from maialab import files, names, units
+from maialab.arrays import plain
 from maialab.evidence import generations
-from maialab.evidence.comparisons import Bench, times
-from maialab.evidence.ratios import Ratio, finite, model_error
+from maialab.evidence.comparisons import Bench
+from maialab.evidence.ratios import Ratio, model_error, times
 from maialab.evidence.uncertainty import uncertainty
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import catalog_sources, completed
@@ -48,9 +49,14 @@ class Claim:
     unresolved: bool = False
     findings: Sequence[str] = ()
 
+    @property
+    def is_ratio(self) -> bool:
+        """Whether its values are so many times another system's, and not amounts."""
+        return len(entries()[self.name]["systems"]) > 1
+
     def to_dict(self) -> dict[str, Any]:
         """The claim for JSON."""
-        return asdict(self) | {name: finite(getattr(self, name)) for name in ("value", "low", "high")}
+        return asdict(self) | {name: plain(getattr(self, name)) for name in ("value", "low", "high")}
 
 
 Entry = Mapping[str, Any]
@@ -81,6 +87,14 @@ def _specification(claim: Claim, entry: Entry, systems: Sequence[System], bench:
         verdict = CONDITIONAL
     findings += [entry["remark"]] if "remark" in entry else []
     return replace(claim, verdict=verdict, value=value, low=value, high=value, findings=findings)
+
+
+def _quotient(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    top, bottom = (systems[0].figure(key) for key in (*entry["keys"], entry["per"]))
+    value = top.value / bottom.value / units.size_of(entry["unit"], top.unit)
+    verdict = FOLLOWS if abs(value - claim.claimed) <= entry["rounding"] else NOT_REPRODUCED
+    claim = replace(claim, basis=f" {entry['unit']}", findings=[f"That is {top.text(5)} over {bottom.text(5)}."])
+    return replace(claim, verdict=verdict, value=value, low=value, high=value)
 
 
 def _with_interval(claim: Claim, ratio: Ratio, scale: float = 1.0) -> Claim:
@@ -130,7 +144,7 @@ def _rivals(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench)
     reached = [each.b.title for each in comparisons if each.ratio >= claim.claimed]
     measured = [each.b.title for each in comparisons if each.measured.ratio >= claim.claimed]
     for basis, titles in (("with equal software", reached), ("as measured", measured)):
-        findings.append(f"At the stated figures, {basis}, it is reached against: {', '.join(titles) or 'none'}.")
+        findings.append(f"At the central figures, {basis}, it is reached against: {', '.join(titles) or 'none'}.")
     closest = min(comparisons, key=lambda each: each.ratio)
     claim = replace(claim, basis=f" against {closest.b.title}, the strongest of these rivals")
     findings.append(
@@ -186,7 +200,7 @@ def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Be
 
 
 _TESTS: Mapping[str, Callable[[Claim, Entry, Sequence[System], Bench], Claim]] = {
-    test.__name__[1:]: test for test in (_specification, _generation, _rivals, _price, _one_stream)
+    test.__name__[1:]: test for test in (_specification, _quotient, _generation, _rivals, _price, _one_stream)
 }
 
 
@@ -196,7 +210,7 @@ def reference_bench(model: Any = MODEL, context: object = CONTEXT, tpot: Any = T
 
 
 def audit(only: Iterable[str] | str | None = None, bench: Bench | None = None) -> Iterator[Claim]:
-    """Test some of the claims by name, or all of them, which takes about half a minute.
+    """Test some of the claims by name, or all of them.
 
     >>> next(audit("bandwidth")).verdict
     'follows from the specifications'

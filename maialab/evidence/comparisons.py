@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from maialab import units
+from maialab import names, units
 from maialab.arrays import Array
 from maialab.errors import InputError
-from maialab.evidence.ratios import Ratio, model_error, worlds_of
+from maialab.evidence.ratios import Ratio, model_error, times, worlds_of
 from maialab.evidence.scores import COVERAGE
 from maialab.evidence.sides import Side, measured_profile, native_formats
 from maialab.formats import get_format
@@ -18,7 +18,8 @@ from maialab.hardware import Software, System, load_software, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.step import Name
 from maialab.planning.layouts import MAX_CHIPS
-from maialab.serving import Service, Shape, Target, Traffic, Workload, load_workload
+from maialab.serving import Service, Shape, Target, Traffic, Workload
+from maialab.serving.workloads import load_workload
 from maialab.tables import Table
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
@@ -38,6 +39,10 @@ class Bench:
         weights, kv: One format for both sides. By default each has its own narrowest.
         chips: The most in a replica, on either side.
         policies: Further settings of a `Service`, such as `pause`.
+
+    >>> bench = Bench("llama-3.1-8b", context="8k", chips=1, draws=100)
+    >>> bench.compare("maia300", "h100").ratio > bench.compare("maia200", "h100").ratio
+    True
     """
 
     def __init__(
@@ -129,7 +134,7 @@ class Comparison:
 
     @property
     def ratio(self) -> float:
-        """At the stated figures."""
+        """At the central figures."""
         return self.equal.ratio
 
     @property
@@ -146,10 +151,7 @@ class Comparison:
         """The ratio if `a` reached each of `EFFICIENCIES` of its HBM's bandwidth, and all else stayed equal."""
         side = self.equal.a
         rates = side.per_chip_in(self.a, side.software.replace({"memory_efficiency": EFFICIENCIES[:, None]})).ravel()
-        return (
-            rates * 1e6 / self.a["rack.power_per_chip"] / (self.equal.b.tokens_per_s_per_mw or math.nan)
-            + 0 * EFFICIENCIES
-        )
+        return self.a.per_megawatt(rates) / (self.equal.b.tokens_per_s_per_mw or math.nan) + 0 * EFFICIENCIES
 
     @cached_property
     def break_even_efficiency(self) -> float | None:
@@ -180,11 +182,10 @@ class Comparison:
             elif power.reason:
                 notes.append(f"The rack power of {side.system.title} is taken as published. {power.reason}")
         if not self.low * (1 - 1e-9) <= self.ratio <= self.high * (1 + 1e-9):
-            notes.append("The ratio is outside its interval, as some stated figures are at one end of their ranges.")
+            notes.append("The ratio is outside its interval, as some central figures are at one end of their ranges.")
         if self.bench.traffic is None:
             notes.append("Only decode is counted. Give some traffic to count the reading of prompts too.")
-        if 0 < self.bench.model.max_context < max(side.shape.context for side in sides):
-            notes.append(f"The context is longer than the model's declared {self.bench.model.max_context:,} tokens.")
+        notes += self.bench.model.context_notes(max(side.shape.context for side in sides))
         error = f"{math.exp(model_error()):.2f}"
         return [
             *notes,
@@ -202,8 +203,9 @@ class Comparison:
 
     def table(self, basis: str = "equal") -> Table:
         """The two sides on one of `BASES`."""
+        basis = names.choose("basis", basis, BASES)
         ratio = self.measured if basis == "measured" else self.equal
-        columns = [_described(side) for side in (ratio.a, ratio.b)]
+        columns = [side.described() for side in (ratio.a, ratio.b)]
         return Table(
             [BASES[basis], self.a.title, self.b.title], [[name, *(c[name] for c in columns)] for name in columns[0]]
         )
@@ -220,7 +222,7 @@ class Comparison:
         price, theirs = self.break_even_price(), completed(self.b)["price.accelerator"]
         whose = "" if "price.accelerator" in self.b else ", which is our placeholder"
         cost = (
-            f"at {units.show(float(f'{price:.2g}'), 'USD')} a chip" if price is not None else "at no price, even zero"
+            f"at {units.show(units.rounded(price, 2), 'USD')} a chip" if price is not None else "at no price, even zero"
         )
         found.append(f"A token costs the same on {a} {cost}, if {b} costs {units.show(theirs, 'USD')}{whose}.")
         needed, given = self.break_even_efficiency, self.bench.software.memory_efficiency
@@ -239,27 +241,6 @@ class Comparison:
 
     def __repr__(self) -> str:
         return repr(self.verdicts())
-
-
-def times(ratio: float) -> str:
-    """A ratio as text."""
-    return "n/a" if math.isnan(ratio) else "unbounded" if math.isinf(ratio) else f"{ratio:.2f}×"
-
-
-def _described(side: Side) -> dict[str, str]:
-    record, service = side.to_dict(), side.service
-    split = f"{side.prefill_share:.0%} of the chips, as {service.prefill.layout}" if service.prefill else "none"
-    best = {
-        "Layout": service.pool.layout,
-        "Prefill pool": split,
-        "Batch": f"{record['batch'] or 0:,}",
-        "Time per token": units.show(record["tpot"] or 0, "s"),
-        "A replica's goodput (tokens/s)": units.number(float(f"{side.goodput:.3g}")),
-        "Tokens/s per chip": units.number(float(f"{side.tokens_per_s_per_chip:.3g}")),
-        "Tokens/s per megawatt": units.number(float(f"{side.tokens_per_s_per_mw:.3g}")),
-    }
-    given = {"Software": side.software.name, "Weights, cache": f"{record['weights']}, {record['kv']}"}
-    return given | (dict.fromkeys(best, "–") if side.problem else best)
 
 
 def compare(a: System | Name, b: System | Name, model: Model | Name, **work: Any) -> Comparison:

@@ -14,7 +14,6 @@ from maialab.arrays import Array
 from maialab.errors import InputError
 from maialab.evidence.scores import COVERAGE
 from maialab.evidence.validation import vendor_profiles
-from maialab.files import naming
 from maialab.hardware import Software, System, load_software, load_system, software_names, system_names
 from maialab.hardware.software import CONSTANTS
 from maialab.inference.step import Name
@@ -112,6 +111,10 @@ class Draws:
         inputs: What was drawn, by name.
         left_out: Whose held-out error was used, "chip" or "vendor"; "" for the ideal profile, which is a limit.
         spread: The |ln slowdown| that four draws in five are within.
+
+    >>> worlds = Draws.of("maia300", "typical", 1000)
+    >>> worlds.system["numa.remote_speed"].shape
+    (1000,)
     """
 
     system: System
@@ -138,7 +141,7 @@ class Draws:
         """
         system, software = load_system(system), load_software(software)
         size = (int(units.as_count("draws", count, 100, 1e6)),) + (1,) * axes
-        hardware, constants, error = np.random.default_rng(seed).spawn(3)
+        hardware, constants, error = np.random.default_rng(units.as_seed(seed)).spawn(3)
         drawn = system.draw(size[0], hardware, axes=axes)
         inputs = {
             key: figure.value
@@ -161,8 +164,7 @@ class Draws:
 
     def interval(self, values: Array, coverage: float = COVERAGE) -> Interval:
         """The central interval of a result over the draws in which it is a number."""
-        with naming("coverage"):
-            units.check_range(share := float(units.as_real(coverage, "")), 0.01, 0.999)
+        share = units.as_quantity("coverage", coverage, "", 0.01, 0.999)
         ordered = np.sort(np.broadcast_to(values, np.broadcast_shapes(np.shape(values), self.slowdown.shape)), axis=0)
         last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0, keepdims=True) - 1, 0)
         ranks = (np.rint(last * quantile).astype(np.intp) for quantile in ((1 - share) / 2, 0.5, (1 + share) / 2))

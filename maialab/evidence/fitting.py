@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from maialab import units
 from maialab.arrays import Array
 from maialab.evidence.measurement import Measurement, by_setup
 from maialab.hardware import Software
@@ -122,7 +123,7 @@ def _least_squares(rows: Sequence[Measurement], start: Constants, held: Mapping[
         how[name] = "not exercised" if not exercised[index] else "fitted" if 0.005 < place < 0.995 else "at a bound"
         if exercised[index]:
             place = round(place) if how[name] == "at a bound" else place
-            constants[name] = float(f"{low[index] + place * (high[index] - low[index]):.3g}")
+            constants[name] = units.rounded(low[index] + place * (high[index] - low[index]), 3)
     return Fitted(constants, how)
 
 

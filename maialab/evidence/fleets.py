@@ -13,8 +13,10 @@ from maialab.evidence.uncertainty import uncertainty
 from maialab.hardware.catalog import completed
 from maialab.inference import decode_step
 from maialab.planning import Fleet
+from maialab.planning.designs import unqueued
 from maialab.rack import Cost
 from maialab.serving import Report, Shape, Steady, steady
+from maialab.serving.service import roomy
 from maialab.serving.steady import BATCHES
 
 DRAWS = 2000
@@ -27,8 +29,7 @@ def slowdowns(report: Report) -> tuple[float, ...]:
         return ()
     batch = max(round(running[running > 0].mean() / service.pool.replicas), 1) if running.any() else 1
     context = round(np.mean((report.traffic.prompt + report.traffic.output / 2)[report.served]))
-    roomy = service.machine.replace({"hbm.capacity": 1e18})
-    step = decode_step(service.model, roomy, batch, context, **service.options, **service.pool.degrees)
+    step = decode_step(service.model, roomy(service.machine), batch, context, **service.options, **service.pool.degrees)
     low, _, high = uncertainty(step, draws=DRAWS).interval()
     return float(low / step.time), float(high / step.time)
 
@@ -71,6 +72,13 @@ def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> 
 
     The layouts stay. In each draw the closed form finds the best batch again, and the fleet grows or shrinks as that
     rate does. So the margin for bursts is taken to stay the same share.
+
+    >>> from maialab import planning, serving
+    >>> work = serving.Workload(prompt=2000, output=20)
+    >>> found = planning.fleet("llama-3.1-8b", "maia300", work, demand=1e5, chips=1)
+    >>> chips = fleet_uncertainty(found, draws=200).interval("chips")
+    >>> bool(chips.low < found.chips < chips.high)
+    True
     """
     cell, shape = fleet.cell, Shape.of(fleet.workload, fleet.cell)
     worlds = Draws.of(completed(fleet.system), cell.software, draws, seed, axes=1)
@@ -79,8 +87,7 @@ def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> 
     batches = batches[:: -max(len(batches) // 60, 1)]
 
     def best(point: Steady, slowdown: Array | float) -> Array:
-        within = (point.tpot * slowdown <= fleet.target.tpot) & (point.ttft * slowdown <= fleet.target.ttft)
-        rates = np.where(within, point.tokens_per_s_per_chip / slowdown, 0.0).max(axis=-1, keepdims=True)
+        rates = point.on_target(unqueued(fleet.target), slowdown).max(axis=-1, keepdims=True)
         return np.where(rates > 0, rates, np.nan)
 
     drawn = steady(cell, shape, batches, system=worlds.system, software=worlds.software)
@@ -90,5 +97,5 @@ def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> 
         chips = np.maximum(chips * fleet.demand / fleet.rate, fleet.chips)
     package = fleet.package_power / fleet.system["power.tdp"] * worlds.system["power.tdp"]
     each = Cost.of(worlds.system, 1, package, fleet.plant).per_million(fleet.demand * fleet.utilisation)
-    per_mw = fleet.demand * 1e6 / (chips * worlds.system["rack.power_per_chip"])
+    per_mw = worlds.system.per_megawatt(fleet.demand / chips)
     return FleetUncertainty({"chips": chips, "tokens_per_s_per_mw": per_mw, "cost_per_million": chips * each}, worlds)

@@ -50,6 +50,11 @@ def leave_out(measurements: Source = "serving", group: str = "chip", *, per_vend
 
     Args:
         per_vendor: Fit the profile of the row's vendor, where other rows allow it; otherwise one for all vendors.
+
+    >>> from maialab import evidence
+    >>> runs = evidence.load_measurements("serving").where(model="llama-3.1-8b", tp=1)
+    >>> leave_out(runs, "chip").rows == len(runs)
+    True
     """
     measurements = load_measurements(measurements)
     possible = usable(measurements)

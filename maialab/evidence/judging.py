@@ -38,21 +38,30 @@ class Judgement:
     deciding: Influence | None
 
 
+def _fault(design: Blueprint) -> str:
+    details = {
+        "silicon": f", by {design.silicon - 1:.1%}. The budget buys {design.affordable:.0f} of these chips",
+        "ports": f". Make fabric.direct_ports, now {design.direct_ports:.0f}, less than fabric.ports",
+    }
+    return PROBLEMS[str(design.problem)] + details.get(str(design.problem), "")
+
+
 def judge(
     design: Blueprint | System | Name, mix: Mapping[str, object] = contest.MIX, *, draws: object = 300
 ) -> Judgement:
     """Score one blueprint, or a TOML file that makes its choices. An error if it breaks a budget.
 
     Areas and prices are not drawn, so the interval is for a design that can be built.
+
+    >>> from maialab.planning import Blueprint
+    >>> judge(Blueprint(), {"chat": 1}, draws=100).ratio
+    1.0
     """
     ours, theirs = design if isinstance(design, Blueprint) else Blueprint.of(design), Blueprint()
     if np.ndim(ours.problem):
         raise InputError("judge takes one design. For many, use contest.score.")
     if ours.problem:
-        over = f", by {ours.silicon - 1:.1%}. The budget buys {ours.chips / ours.silicon // 1:.0f} of these chips" * (
-            ours.problem == "silicon"
-        )
-        raise InputError(f"It cannot be built: {PROBLEMS[str(ours.problem)]}{over}.")
+        raise InputError(f"It cannot be built: {_fault(ours)}.")
     shares = contest.shares(mix)
     worlds = Draws.of(BASE, "typical", draws, axes=1)
     base = completed(load_system(BASE)).replace(
@@ -60,7 +69,8 @@ def judge(
     )
     drawn = divided(*(contest.score(each, mix, base, worlds.software, worlds.slowdown) for each in (ours, theirs)))
     low, _, high = (float(end[0]) for end in worlds.interval(drawn[:, None]))
-    by_kind = {kind: float(divided(contest.rates(ours, kind), contest.rates(theirs, kind))[0]) for kind in shares}
-    ratio = float(divided(contest.score(ours, mix), contest.score(theirs, mix))[0])
+    stated = {kind: contest.rates(ours, kind)[0] for kind in shares}
+    by_kind = {kind: float(rate / contest.benchmark()[kind]) for kind, rate in stated.items()}
+    ratio = float(contest.mixed(shares, stated) / contest.mixed(shares, contest.benchmark()))
     deciding = next(iter(worlds.ranking(np.where(np.isfinite(drawn), drawn, 0))), None)
     return Judgement(ours, ratio, low, high, float(np.mean(drawn[~np.isnan(drawn)] > 1)), by_kind, deciding)

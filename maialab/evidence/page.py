@@ -6,7 +6,8 @@ from html import escape
 from pathlib import Path
 
 from maialab import files
-from maialab.evidence.comparisons import BASES, Comparison, times
+from maialab.evidence.comparisons import BASES, Comparison
+from maialab.evidence.ratios import times
 from maialab.names import printable
 from maialab.tables import Table
 
@@ -58,7 +59,14 @@ def _picture(comparison: Comparison) -> str:
 
 
 def save_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
-    """Write the page, whole or not at all."""
+    """Write a comparison as one self-contained HTML page, whole or not at all.
+
+    >>> import tempfile
+    >>> from maialab import evidence
+    >>> found = evidence.compare("maia300", "h200", "llama-3.1-8b", context="8k", chips=1, draws=100)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_page(found, f"{folder}/comparison.html")
+    """
     title = _text(f"{comparison.a.title} against {comparison.b.title}")
     findings, notes = (
         "".join(f"<li>{_text(line)}</li>" for line in lines) for lines in (comparison.findings(), comparison.notes)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab.arrays import Array, plain
 from maialab.evidence.draws import MODEL_ERROR, Draws, Influence, errors
 from maialab.evidence.scores import COVERAGE
 from maialab.evidence.sides import Side
@@ -54,15 +54,15 @@ def worlds_of(sides: Sequence[Side], count: object, seed: int, *, equal: bool) -
     return worlds
 
 
+def times(ratio: float) -> str:
+    """A ratio as text."""
+    return "n/a" if math.isnan(ratio) else "unbounded" if math.isinf(ratio) else f"{ratio:.2f}×"
+
+
 def divided(a: Any, b: Any) -> Any:
     """A ratio of rates: infinite if only the second is zero, and NaN if both are."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.divide(a, b)
-
-
-def finite(value: float) -> float | None:
-    """For JSON."""
-    return value if math.isfinite(value) else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,14 +75,12 @@ class Ratio:
 
     @property
     def ratio(self) -> float:
-        """At the stated figures."""
+        """At the central figures."""
         return float(divided(self.a.tokens_per_s_per_mw, self.b.tokens_per_s_per_mw))
 
     def _rates(self, *, with_error: bool) -> list[Array]:
         return [
-            side.per_chip_in(w.system, w.software, w.slowdown if with_error else 1.0)
-            * 1e6
-            / w.system["rack.power_per_chip"]
+            w.system.per_megawatt(side.per_chip_in(w.system, w.software, w.slowdown if with_error else 1.0))
             + 0 * w.slowdown
             for side, w in zip((self.a, self.b), self.worlds, strict=True)
         ]
@@ -149,8 +147,8 @@ class Ratio:
     def to_dict(self) -> dict[str, Any]:
         """The ratio for JSON, with None where a side misses the target."""
         return {
-            **{name: finite(getattr(self, name)) for name in ("ratio", "low", "median", "high")},
-            "ratio_per_chip": finite(float(divided(self.a.tokens_per_s_per_chip, self.b.tokens_per_s_per_chip))),
+            **{name: plain(getattr(self, name)) for name in ("ratio", "low", "median", "high")},
+            "ratio_per_chip": plain(float(divided(self.a.tokens_per_s_per_chip, self.b.tokens_per_s_per_chip))),
             "verdict": self.verdict,
             "deciding": self.deciding and self.deciding._asdict(),
             "a": self.a.to_dict(),

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from maialab import names
+from maialab import names, units
 from maialab.arrays import Array, Real
 from maialab.evidence.validation import profile_for
 from maialab.formats import get_format
 from maialab.hardware import Software, System, load_system, system_names
-from maialab.planning.designs import READING, Design, NoLayoutError, designs
+from maialab.planning.designs import Design, NoLayoutError, designs, unqueued
 from maialab.rack import Cost
 from maialab.serving import Pool, Service, Shape, Target, steady
 from maialab.workloads import load_model
@@ -45,10 +45,6 @@ def native_formats(system: System) -> tuple[str, str]:
     return min(formats, key=lambda format: format.bits_per_value).name, "fp8" if system.computes_in("fp8") else "bf16"
 
 
-def _width(pool: Pool) -> int:
-    return pool.tp * pool.pp
-
-
 def _finer(design: Design, factor: int) -> Design:
     def cut(pool: Pool) -> Pool:
         return replace(pool, tp=pool.tp * factor, ep=pool.ep * factor if pool.ep > 1 else 1)
@@ -63,7 +59,7 @@ class Side:
 
     Attributes:
         designs: The best, and a few others that a slower or faster world might prefer.
-        problem: Why no layout meets the target at the stated figures, if none does.
+        problem: Why no layout meets the target at the central figures, if none does.
         chips: For one decoding replica, with its share of any prefill pool.
         watts: In a package.
     """
@@ -92,9 +88,9 @@ class Side:
                     near += designs(service, shape, _ANY_DEMAND, looser, most, apart=prompts)[:1]
             return cls(service, shape, target, near, problem=str(error))
         best = ranked[0]
-        wider = [design for design in ranked if _width(design.cell.pool) > _width(best.cell.pool)][:_KEPT]
-        # A slower world needs each step cut finer, which no design that is best at the stated figures need do.
-        finer = [_finer(best, factor) for factor in (2, 4) if factor * _width(best.cell.pool) <= chips]
+        wider = [design for design in ranked if design.cell.pool.width > best.cell.pool.width][:_KEPT]
+        # A slower world needs each step cut finer, which no design that is best at the central figures need do.
+        finer = [_finer(best, factor) for factor in (2, 4) if factor * best.cell.pool.width <= chips]
         point, kept = steady(best.cell, shape, best.batch), [best, *wider, *finer]
         watts = min(float(point.watts / point.chips), service.machine["power.tdp"])
         return cls(best.cell, shape, target, kept, float(point.tokens_per_s), float(point.chips), watts)
@@ -117,12 +113,12 @@ class Side:
     @property
     def tokens_per_s_per_mw(self) -> float:
         """Against provisioned rack power."""
-        return float(self.tokens_per_s_per_chip * 1e6 / self.system["rack.power_per_chip"])
+        return float(self.system.per_megawatt(self.tokens_per_s_per_chip))
 
     @property
     def prefill_share(self) -> float:
         """Of the chips, those that only read prompts."""
-        return 1 - _width(self.service.pool) / self.chips if self.service.prefill else 0.0
+        return 1 - self.service.pool.width / self.chips if self.service.prefill else 0.0
 
     def cost_per_million(self, price: float | None = None) -> float:
         """Dollars, with the system's own price for an accelerator or another."""
@@ -137,8 +133,7 @@ class Side:
         for design in self.designs:
             batches = np.unique(np.round(design.batch * 8 ** np.linspace(-1, 1, _RUNGS + 1)).clip(1, 2**24))
             point = steady(design.cell, self.shape, np.union1d(batches, 1), system=system, software=software)
-            within = (point.tpot * slowdown <= self.target.tpot) & (point.ttft * slowdown <= self.target.ttft * READING)
-            best = np.maximum(best, np.where(within, point.tokens_per_s_per_chip / slowdown, 0).max(-1, keepdims=True))
+            best = np.maximum(best, point.on_target(unqueued(self.target), slowdown).max(-1, keepdims=True))
         return best
 
     def to_dict(self) -> dict[str, Any]:
@@ -158,3 +153,19 @@ class Side:
                 for name in ("prefill_share", "goodput", "tokens_per_s_per_chip", "tokens_per_s_per_mw", "problem")
             },
         }
+
+    def described(self) -> dict[str, str]:
+        """The side as rows of a table."""
+        record, service = self.to_dict(), self.service
+        split = f"{self.prefill_share:.0%} of the chips, as {service.prefill.layout}" if service.prefill else "none"
+        best = {
+            "Layout": service.pool.layout,
+            "Prefill pool": split,
+            "Batch": f"{record['batch'] or 0:,}",
+            "Time per token": units.show(record["tpot"] or 0, "s"),
+            "A replica's goodput (tokens/s)": units.number(units.rounded(self.goodput, 3)),
+            "Tokens/s per chip": units.number(units.rounded(self.tokens_per_s_per_chip, 3)),
+            "Tokens/s per megawatt": units.number(units.rounded(self.tokens_per_s_per_mw, 3)),
+        }
+        given = {"Software": self.software.name, "Weights, cache": f"{record['weights']}, {record['kv']}"}
+        return given | (dict.fromkeys(best, "–") if self.problem else best)

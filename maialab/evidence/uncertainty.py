@@ -8,13 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from maialab import names, units
-from maialab.arrays import Array
+from maialab.arrays import Array, plain
 from maialab.errors import InputError
 from maialab.evidence.draws import DRAWS, Draws, Influence, Interval
 from maialab.evidence.scores import COVERAGE
 from maialab.hardware import load_software
 from maialab.inference import Step
-from maialab.inference.result import plain
 from maialab.tables import Table
 
 MAX_EVALUATIONS = 20_000_000
@@ -44,7 +43,7 @@ class Uncertainty:
     """A step in many plausible worlds. Make one with `uncertainty`.
 
     Attributes:
-        step: The step at the stated figures.
+        step: The step at the central figures.
         modelled: The same step in each draw, along a new first axis.
         drawn: That, with the model's error applied.
     """
@@ -77,7 +76,7 @@ class Uncertainty:
         if np.any((self.step.energy_per_token < 1.05 * low) | (self.step.energy_per_token > high / 1.05)) and np.any(
             high > 1.2 * low
         ):
-            notes.append("The stated energy figures lie near one end of their ranges, so the interval is lopsided.")
+            notes.append("The central energy figures lie near one end of their ranges, so the interval is lopsided.")
         if not np.all(self.step.validated) and self.draws.left_out:
             notes.append("The error was measured inside the validated range, so here the intervals may be too narrow.")
         return notes

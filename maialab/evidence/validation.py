@@ -85,6 +85,9 @@ def validate(measurements: Source = "serving", *, software: Software | Name | No
     Args:
         measurements: As loaded, or anything that `load_measurements` takes.
         software: The profile for every row. By default each row gets that of its chip's vendor.
+
+    >>> validate("collectives").rows
+    140
     """
     measurements = load_measurements(measurements)
     chosen = None if software is None else load_software(software)

@@ -8,22 +8,17 @@
 """
 
 from maialab.fabric import flows
-from maialab.fabric.algorithms import ALGORITHMS, schedule
-from maialab.fabric.collectives import Cost, all_gather, all_reduce, all_to_all
-from maialab.fabric.handoff import PATHS, handoff
+from maialab.fabric.algorithms import schedule
+from maialab.fabric.collectives import all_gather, all_reduce, all_to_all
+from maialab.fabric.handoff import handoff
 from maialab.fabric.inventory import Inventory
 from maialab.fabric.links import Links
 from maialab.fabric.placement import Placement, share_fabric
-from maialab.fabric.schedules import OPS, Schedule
+from maialab.fabric.schedules import Schedule
 from maialab.fabric.timing import Timed, choose, fastest, overlapped, timings
-from maialab.fabric.topology import DOMAINS, Topology
+from maialab.fabric.topology import Topology
 
 __all__ = [
-    "ALGORITHMS",
-    "DOMAINS",
-    "OPS",
-    "PATHS",
-    "Cost",
     "Inventory",
     "Links",
     "Placement",

@@ -46,6 +46,7 @@ def checked_group(topology: Topology, chips: npt.ArrayLike) -> Array:
 def schedule(op: str, algorithm: str, topology: Topology, chips: npt.ArrayLike) -> Schedule:
     """The schedule of one of `OPS` by one of `ALGORITHMS`. Rank i is on `chips[i]`.
 
+    >>> from maialab.fabric import Topology
     >>> ring = schedule("all-reduce", "ring", Topology("maia200"), range(3))
     >>> ring.run([[1, 2], [10, 20], [100, 200]]).tolist()
     [[111, 222], [111, 222], [111, 222]]

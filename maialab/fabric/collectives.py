@@ -116,6 +116,11 @@ def all_reduce(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
     """Every chip ends with the sum of all the buffers.
 
     A small buffer goes whole to everyone in one step. A larger one is reduced in slices and then gathered.
+
+    >>> from maialab import fabric, load_system
+    >>> cost = all_reduce(fabric.Links.of(load_system("maia200").values), 8)
+    >>> round(float(cost.time(1e9)) * 1e3, 1)  # milliseconds for 1 GB
+    1.3
     """
     if is_exactly(chips, 1):
         return Cost()
@@ -125,7 +130,13 @@ def all_reduce(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
 
 
 def all_gather(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
-    """Every chip starts with a slice and ends with the whole buffer. A reduce-scatter costs the same."""
+    """Every chip starts with a slice and ends with the whole buffer. A reduce-scatter costs the same.
+
+    >>> from maialab import fabric, load_system
+    >>> cost = all_gather(fabric.Links.of(load_system("maia200").values), 8)
+    >>> round(float(cost.time(1e9)) * 1e3, 1)  # milliseconds for 1 GB
+    0.6
+    """
     if is_exactly(chips, 1):
         return Cost()
     group = links.place(chips, stride)
@@ -133,7 +144,13 @@ def all_gather(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
 
 
 def all_to_all(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
-    """Every chip sends a different slice of its buffer to each chip, itself included."""
+    """Every chip sends a different slice of its buffer to each chip, itself included.
+
+    >>> from maialab import fabric, load_system
+    >>> cost = all_to_all(fabric.Links.of(load_system("maia200").values), 8)
+    >>> round(float(cost.time(1e9)) * 1e3, 1)  # milliseconds for 1 GB
+    1.3
+    """
     if is_exactly(chips, 1):
         return Cost()
     group = links.place(chips, stride)

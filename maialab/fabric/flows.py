@@ -14,7 +14,6 @@ from maialab import names, units
 from maialab.arrays import Array, common_shape
 from maialab.errors import InputError
 from maialab.fabric.topology import Topology, require_topology
-from maialab.files import naming
 
 ROUTINGS: Mapping[str, str] = {
     "spray": "each packet may take another path",
@@ -63,8 +62,7 @@ def checked_flows(
 ) -> tuple[Array, Array, Array]:
     """A caller's flows as three flat arrays of one length."""
     require_topology(topology)
-    with naming("sizes"):
-        units.check_range(nbytes := units.as_real(sizes, "B"), 1, 1e18, unit="B")
+    nbytes = units.as_quantities("sizes", sizes, "B", 1, 1e18)
     given = {"sources": topology.checked("sources", sources), "targets": topology.checked("targets", targets)}
     shape = common_shape(given | {"sizes": nbytes})
     if not 0 < np.prod(shape, dtype=float) <= MAX_FLOWS:
@@ -75,7 +73,7 @@ def checked_flows(
 
 def generator_for(seed: object) -> np.random.Generator:
     """The source of the hashes. Flows and packets with one seed are hashed alike."""
-    return np.random.default_rng(units.as_whole("seed", seed, 0, 2**53))
+    return np.random.default_rng(units.as_seed(seed))
 
 
 def resources(

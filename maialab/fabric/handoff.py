@@ -21,8 +21,9 @@ def handoff(
 ) -> float:
     """Seconds until each of some chips has handed `size` bytes to its counterpart, by one of `PATHS`.
 
+    >>> from maialab.fabric import Topology
     >>> pod = Topology("maia300")
-    >>> [round(handoff(pod, 0, 96, "1 GB", path) * 1e3, 1) for path in PATHS]
+    >>> [round(handoff(pod, 0, 96, "1 GB", path) * 1e3, 1) for path in ("fabric", "card", "host")]
     [1.3, 20.0, 35.7]
     """
     if (path := names.choose("path", path, PATHS)) == "fabric":

@@ -15,6 +15,7 @@ from maialab.units import number, show
 class Inventory:
     """The parts of a fabric. Bandwidths are one-way, and a count is NaN where the system's figures do not give it.
 
+    >>> from maialab.fabric import Topology
     >>> parts = Inventory.of(Topology("maia200"))
     >>> parts.radix, parts.rack_switches, parts.top_switches
     (128.0, 512.0, 128.0)

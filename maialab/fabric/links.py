@@ -29,6 +29,11 @@ class Links:
         torus: Dimensions of the torus that the domain is; 0 if it is switched.
         floor: The least time for a collective that leaves the directly wired group.
         bulk_latency: What software takes to set up a transfer at full bandwidth.
+
+    >>> from maialab import load_system
+    >>> links = Links.of(load_system("maia200").values)
+    >>> int(links.group), int(links.domain)
+    (4, 48)
     """
 
     group: Real
@@ -74,6 +79,12 @@ class Links:
         """Whether the fabric can join this many chips."""
         in_domain = (minimum(chips, self.domain) <= self.group) | (self.switched > NO_LINK)
         return (chips <= self.limit) & in_domain & ((chips <= self.domain) | (self.cross > NO_LINK))
+
+    def between(self, *, within: bool) -> tuple[float, float]:
+        """The bandwidth and latency from one chip to another, `within` a domain or across its edge."""
+        if within:
+            return float(max(self.switched, self.per_peer)), float(self.switch_latency)
+        return float(self.cross), float(self.cross_latency)
 
     def place(self, chips: Real, stride: Real = 1.0) -> "Group":
         """A group of chips whose members are `stride` apart, spread evenly over as few domains as hold it."""

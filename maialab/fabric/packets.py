@@ -38,7 +38,7 @@ class Outcome:
     Attributes:
         finish: When each flow's last packet arrived.
         arrivals: For each flow, when each of its packets was accepted, by the packet's number.
-        sent, resent, dropped, marked: Packets: all that left, repeats, losses, and those marked for congestion.
+        sent, resent, dropped: Packets: all that left, repeats and losses.
         paused: Seconds for which cables were held back, summed over the cables.
         queue: Times, and at each the bytes in the longest queue in any switch.
     """
@@ -48,7 +48,6 @@ class Outcome:
     sent: int
     resent: int
     dropped: int
-    marked: int
     paused: float
     queue: tuple[Array, Array]
 
@@ -109,7 +108,6 @@ def simulate(
         sent=wires.sent,
         resent=wires.sent - sum(map(len, arrivals)),
         dropped=wires.dropped,
-        marked=wires.marked,
         paused=wires.paused,
         queue=wires.longest_queues(),
     )

@@ -24,6 +24,7 @@ class Placement:
 
     Ranks count along a stage first: the chips that share a request, then the attention groups, then the stages.
 
+    >>> from maialab.fabric import Topology
     >>> job = Placement.spread(Topology("maia300"), shards=4, each=16)
     >>> job.chips[[0, 15, 16, 63]].tolist(), job.racks
     ([0, 15, 96, 303], (0, 1, 2, 3))
@@ -132,6 +133,12 @@ def share_fabric(jobs: Sequence[Placement]) -> list[Placement]:
     """Each job with only the bandwidth that the others leave it, in the worst case that all cross racks at once.
 
     Each chip of a job sends to the job's next rack, and those flows share the trunks fairly.
+
+    >>> from maialab import fabric
+    >>> pod = fabric.Topology("maia300")
+    >>> jobs = [fabric.Placement.spread(pod, shards=4, each=16, rack=rack) for rack in (0, 4)]
+    >>> [job.racks for job in share_fabric(jobs)]
+    [(0, 1, 2, 3), (4, 5, 6, 7)]
     """
     if not jobs or any(job.topology is not jobs[0].topology for job in jobs):
         raise InputError("Give one or more placements, all on the same topology.")

@@ -86,7 +86,13 @@ def least_sent(op: str, ranks: int) -> float:
 
 
 def fastest(timings: Sequence[Timed], bulk_latency: Real = 0.0) -> Cost:
-    """Some timed schedules as one cost, which takes the fastest for each size."""
+    """Some timed schedules as one cost, which takes the fastest for each size.
+
+    >>> from maialab import fabric
+    >>> ways = fabric.timings("all-reduce", fabric.Topology("maia200"), range(8))
+    >>> fastest(ways).time(np.array([1e3, 1e6, 1e9])).shape
+    (3,)
+    """
     lines = protocols([(timed.latency, timed.per_byte) for timed in timings], bulk_latency)
     return Cost(lines, timings[0].floor, min(timed.sent for timed in timings), float(timings[0].ranks > 1))
 
@@ -135,6 +141,7 @@ def timings(
 
     `groups` is a list of chips, or a row for each of several groups that run the collective at the same time.
 
+    >>> from maialab.fabric import Topology, choose
     >>> ways = timings("all-reduce", Topology("maia200"), range(8))
     >>> [choose(ways, size).algorithm for size in ("4 kB", "50 MB")]
     ['one-shot', 'hierarchical']
@@ -169,7 +176,13 @@ def _schedule_beside(op: str, algorithm: str, topology: Topology, chips: Array, 
 
 
 def choose(ways: Sequence[Timed], size: object, bulk_latency: Real = 0.0) -> Timed:
-    """The fastest way for one size. Of those that are as fast, it is the one with the fewest rounds."""
+    """The fastest way for one size. Of those that are as fast, it is the one with the fewest rounds.
+
+    >>> from maialab import fabric
+    >>> ways = fabric.timings("all-reduce", fabric.Topology("maia200"), range(16))
+    >>> choose(ways, "1 kB").rounds < choose(ways, "1 GB").rounds
+    True
+    """
     nbytes = one_size(size)
     return min(ways, key=lambda way: (float(f"{way.time(nbytes, bulk_latency):.9e}"), way.rounds))
 
@@ -180,6 +193,12 @@ def one_size(size: object) -> float:
 
 
 def overlapped(cost: Cost, size: Real, compute: Real, pieces: Real) -> Real:
-    """The time for some arithmetic and a collective on its result, if each piece is sent while the next is made."""
+    """The time for some arithmetic and a collective on its result, if each piece is sent while the next is made.
+
+    >>> from maialab import fabric
+    >>> cost = fabric.fastest(fabric.timings("all-reduce", fabric.Topology("maia200"), range(8)))
+    >>> bool(overlapped(cost, 1e9, 1e-3, pieces=8) < overlapped(cost, 1e9, 1e-3, pieces=1))
+    True
+    """
     making, sending = compute / pieces, cost.time(size / pieces)
     return making + (pieces - 1) * maximum(making, sending) + sending

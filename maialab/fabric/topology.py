@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from maialab import units
-from maialab.arrays import Array
+from maialab.arrays import Array, refuse_arrays
 from maialab.errors import InputError, quoted
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
@@ -64,13 +64,12 @@ class Topology:
     def __init__(self, system: System | str | os.PathLike[str], chips: object = None) -> None:
         self.system = system = completed(load_system(system))
         self.values = values = system.values
-        if varied := [key for key, value in values.items() if isinstance(value, np.ndarray)]:
-            raise InputError(f"A topology is one machine, and {varied[0]} is an array.")
+        refuse_arrays(values, "A topology is one machine")
         if values["fabric.torus_dimensions"]:
             raise InputError(f"{system.title} is a torus. Only direct and switched fabrics are built link by link.")
         self.rack, most = int(values["fabric.domain"]), int(values["fabric.max_chips"])
         self.group = int(values["fabric.direct_group"]) if values["fabric.direct_bandwidth"] else 1
-        self.tray = int(values.get("rack.tray_chips", self.group))
+        self.tray = system.tray_chips
         if self.rack % self.group:
             raise InputError(f"Wired groups of {self.group} do not divide a domain of {self.rack} chips.")
         wanted = most if chips is None else units.as_whole("chips", chips, 1, 10**9)

@@ -103,7 +103,7 @@ class Wires:
         self.lossless, self.loss, self.fails_at = lossless, loss, fails_at
         self.buffer: float = topology.values["fabric.buffer"]
         self.cable_rates = topology.cable_rates
-        self.sent = self.dropped = self.marked = 0
+        self.sent = self.dropped = 0
         self.paused = 0.0
         self.log: list[tuple[float, float]] = []
         self._paced: dict[int, float] = {}
@@ -148,7 +148,7 @@ class Wires:
             return self.drop(packet)
         fill, (low, high) = cable.queued / self.buffer, MARKING
         if packet.hop and fill > low and not packet.marked and self.generator.uniform(low, high) < fill:
-            packet.marked, self.marked = True, self.marked + 1
+            packet.marked = True
         cable.queue.append(packet)
         cable.queued += packet.nbytes
         return cable.wake()

@@ -57,7 +57,11 @@ _SPELLINGS = {names.fold(name): name for name in FORMATS} | {
 
 
 def get_format(name: str | Format) -> Format:
-    """The format with this name, in any letter case. A `Format` is returned as it is."""
+    """The format with this name, in any letter case. A `Format` is returned as it is.
+
+    >>> get_format("MXFP4").bits_per_value
+    4.25
+    """
     if isinstance(name, Format):
         return name
     if not isinstance(name, str) or names.fold(name) not in _SPELLINGS:

@@ -23,6 +23,10 @@ class Format:
         tensor_scale_bits: Bits that the whole tensor adds.
         block_rows: Rows that a block spans.
         candidate: Whether it stands in for one of Maia 300's undisclosed formats.
+
+    >>> from maialab.formats import Microscaled, Minifloat
+    >>> Format.of("mxfp5", Microscaled(Minifloat(2, 2), block=32), datapath="fp6").bits_per_value
+    5.25
     """
 
     name: str

@@ -27,7 +27,12 @@ def convert(
     rounding: str = "nearest",
     seed: Seed = None,
 ) -> Quantized:
-    """A tensor in another format, or with its blocks along another axis. Either can round it a second time."""
+    """A tensor in another format, or with its blocks along another axis. Either can round it a second time.
+
+    >>> from maialab.formats import quantize
+    >>> convert(quantize([6, 2.25, -0.5], "mxfp8"), "mxfp4").dequantize().tolist()
+    [6.0, 2.0, -0.5]
+    """
     return quantize(q.dequantize(), format, q.axis if axis is None else axis, scale_rule, rounding=rounding, seed=seed)
 
 

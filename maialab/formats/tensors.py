@@ -33,6 +33,11 @@ class Quantized:
         shape, axis: The original shape, and the axis that blocks run along.
         data: The packed codes of "elements", of each of the codec's fields, and of any "tensor_scale". They are in
             the row-major order of the tensor with `axis` moved last.
+
+    >>> from maialab.formats import quantize
+    >>> q = quantize(np.ones((2, 32)), "mxfp4")
+    >>> q.nbytes, q.codes("scales").tolist()
+    (34, [[125], [125]])
     """
 
     format: Format
@@ -113,7 +118,11 @@ def fake_quantize(
     rounding: str = "nearest",
     seed: Seed = None,
 ) -> Array:
-    """The values of `quantize(...).dequantize()`, without the packing. MX formats from float32 are fastest."""
+    """The values of `quantize(...).dequantize()`, without the packing. MX formats from float32 are fastest.
+
+    >>> fake_quantize([6, 2.4, -0.7, 0.1], "mxfp4").tolist()
+    [6.0, 2.0, -0.5, 0.0]
+    """
     values, tiling, options = _prepared(x, get_format(format), axis, scale_rule, rounding, seed)
     codec, result = tiling.codec, np.empty(tiling.shape, np.float32)
 

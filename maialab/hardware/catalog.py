@@ -22,7 +22,11 @@ _MAX_BASES = 16
 
 @cache
 def system_names() -> tuple[str, ...]:
-    """The catalog's systems, the Maia generations first."""
+    """The catalog's systems, the Maia generations first.
+
+    >>> system_names()[:3]
+    ('maia100', 'maia200', 'maia300')
+    """
     return tuple(files.read_toml(_HERE / "catalog.toml")["systems"])
 
 
@@ -46,7 +50,12 @@ def completed(system: System) -> System:
 
 
 def load_system(system: str | os.PathLike[str] | System) -> System:
-    """A system from the catalog, by a name such as "maia300", or from a TOML file."""
+    """A system from the catalog, by a name such as "maia300", or from a TOML file.
+
+    >>> maia = load_system("Maia 300")
+    >>> maia["hbm.bandwidth"] / 1e12, round(maia.ridge("fp8"))
+    (18.0, 383)
+    """
     return system if isinstance(system, System) else _load(system, Path(), ())
 
 

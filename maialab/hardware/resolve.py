@@ -111,6 +111,9 @@ def _check(figures: Mapping[str, Figure]) -> None:
         if name in FORMATS and (key := f"compute.peak.{FORMATS[name].datapath}") not in figures:
             raise InputError(f"compute.formats lists {name}, but there is no {key}.")
     if anywhere(figures["fabric.switched_bandwidth"].value < 0):
-        raise InputError("the direct links (fabric.direct_ports or fabric.direct_bandwidth) exceed all the links.")
+        raise InputError(
+            "the direct links (fabric.direct_ports or fabric.direct_bandwidth) exceed all the links. "
+            "A base's direct links are kept when the ports are cut, so lower them too."
+        )
     if anywhere(figures["fabric.direct_group"].value > figures["fabric.domain"].value):
         raise InputError("fabric.direct_group is larger than fabric.domain, which includes it.")

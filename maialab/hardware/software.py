@@ -56,6 +56,12 @@ class Software:
 
     `CONSTANTS` says what each one means. Any of them may be an array, which broadcasts with the arguments of
     `decode_step`. If they were fitted, `fit` says to what, and `evidence` holds the figures of that fit.
+
+    >>> from maialab import decode_step
+    >>> half = Software("half", memory_efficiency=0.5)
+    >>> ours, ideal = (decode_step("llama-3.1-70b", "maia300", 1, 0, software=s).time for s in (half, "ideal"))
+    >>> round(float(ours / ideal))
+    2
     """
 
     name: str
@@ -121,7 +127,11 @@ def software_names() -> tuple[str, ...]:
 
 
 def load_software(software: str | os.PathLike[str] | Software) -> Software:
-    """A software profile by a name in `software_names`, such as "typical" or "ideal", or from a TOML file."""
+    """A software profile by a name in `software_names`, such as "typical" or "ideal", or from a TOML file.
+
+    >>> load_software("ideal").memory_efficiency, load_software("typical").memory_efficiency < 1
+    (1.0, True)
+    """
     if isinstance(software, Software):
         return software
     if found := names.find(software, software_names()):

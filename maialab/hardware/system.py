@@ -83,6 +83,20 @@ class System:
         """The operations per HBM byte at which arithmetic and memory take equally long."""
         return self.peak(format) / self["hbm.bandwidth"]
 
+    @property
+    def idle_power(self) -> Real:
+        """Watts that a package draws with no work."""
+        return self["power.tdp"] * self["power.idle_share"]
+
+    @property
+    def tray_chips(self) -> int:
+        """The chips that fail together: `rack.tray_chips`, or else a whole server of up to 16, or else four."""
+        return int(self._values.get("rack.tray_chips", self["rack.chips"] if self["rack.chips"] <= 16 else 4))
+
+    def per_megawatt(self, per_chip: Any) -> Any:
+        """A rate for each chip, as one for each megawatt of provisioned rack power."""
+        return per_chip * 1e6 / self["rack.power_per_chip"]
+
     def replace(self, changes: Mapping[str, object]) -> "System":
         """This system with some figures changed, and whatever depends on them recomputed.
 

@@ -1,7 +1,7 @@
 """The fullest chip's part of an attention block."""
 
 from maialab.arrays import Real, floor, is_exactly, maximum, minimum, round_up, share, where
-from maialab.fabric import Cost
+from maialab.fabric.collectives import Cost
 from maialab.formats import FORMATS
 from maialab.inference.precision import ACTIVATION_BYTES, datapath
 from maialab.inference.shards import Shard

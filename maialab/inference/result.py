@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array, Real
+from maialab.arrays import Array, Real, plain
 from maialab.hardware import Software, System
 from maialab.inference import scope
 from maialab.inference.evaluation import BOTTLENECKS, COUNTS, OPERATIONS, Evaluation
-from maialab.inference.layout import REASONS
+from maialab.inference.layout import DEGREES, REASONS
 from maialab.tables import Table, data_frame
 from maialab.workloads import Model
 
 Measure = Callable[[Evaluation], Mapping[str, Real]]
 
-_COUNTED = ("batch", "context", "new", "tp", "pp", "ep", "attention_dp", "cp")
+_COUNTED = ("batch", "context", "new", *DEGREES)
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,11 @@ class Step:
         energy: Joules for the whole batch in the replica's accelerator packages, idle power included.
         fits: Whether the point is possible.
         software, profile: The name of the software profile, and the profile.
+
+    >>> from maialab import decode_step
+    >>> step = decode_step("llama-3.1-70b", "maia300", batch=[1, 4096], context="8k", weights="fp8")
+    >>> step.fits.tolist(), step.reason.tolist()
+    ([True, False], ['', 'memory'])
     """
 
     FIELDS = (
@@ -248,9 +253,3 @@ def _stretched(
         name: np.asarray(value * stretch) if measure is Evaluation.breakdown or name.endswith(".time") else value
         for name, value in run(measure).items()
     }
-
-
-def plain(value: Any) -> Any:
-    """A numpy value as Python numbers or nested lists, with None for NaN."""
-    array = np.asarray(value)
-    return np.where(np.isnan(array), None, array).tolist() if array.dtype.kind == "f" else array.tolist()  # type: ignore[call-overload]

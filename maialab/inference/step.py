@@ -130,6 +130,10 @@ def prefill(
 
     `context` counts the tokens of a prefix that is cached already. The other arguments are those of
     `decode_step`. The result's rates count prompt tokens, and its cache includes them.
+
+    >>> step = prefill("llama-3.1-70b", "maia300", batch=1, prompt="8k", weights="fp8", software="ideal")
+    >>> bool(step.fits), str(step.bottleneck)
+    (True, 'compute')
     """
     degrees = {"tp": tp, "pp": pp, "ep": ep, "attention_dp": attention_dp, "cp": cp}
     return _step(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from maialab.arrays import Real, is_exactly, minimum, round_up, share, times
-from maialab.fabric import Cost, Links, Placement
+from maialab.fabric import Links, Placement
+from maialab.fabric.collectives import Cost
 from maialab.fabric.network import Network
 from maialab.hardware import Software
 from maialab.inference.layout import Layout

@@ -6,7 +6,8 @@
 
 from maialab.planning.blueprints import Blueprint
 from maialab.planning.fleets import Fleet, fleet
-from maialab.planning.layouts import Choice, Plan, plan
+from maialab.planning.layouts import Plan, plan
+from maialab.planning.search import Choice
 from maialab.planning.spares import Failover, failover
 
 __all__ = ["Blueprint", "Choice", "Failover", "Fleet", "Plan", "failover", "fleet", "plan"]

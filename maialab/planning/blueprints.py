@@ -3,18 +3,21 @@
 Each part is charged in proportion to Maia 300's own, so that its own choices give it back exactly.
 """
 
+import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array, Real, common_shape
+from maialab.arrays import Array, Real, common_shape, plain, refuse_arrays
 from maialab.chip import dies
 from maialab.errors import InputError, quoted
-from maialab.files import existing, naming, read_toml
+from maialab.files import existing, naming, read_toml, whole_file
 from maialab.hardware import System, load_system
 from maialab.hardware.resolve import COMPUTED
 from maialab.inference.step import Name
@@ -42,6 +45,12 @@ def _assumed(name: str) -> float:
     return dies.figure(f"design.{name}").value
 
 
+def _side_area() -> float:
+    """Of one memory or I/O die."""
+    base = load_system(BASE)
+    return (base["chip.area"] - _assumed("compute_area")) / (base["package.memory_dies"] + base["package.io_dies"])
+
+
 def _die_cost(area: Real, process: str) -> Real:
     good = dies.dies_per_wafer(area) * dies.flawless(area, dies.figure(f"{process}.defects").value)
     return dies.figure(f"{process}.price").value / good
@@ -57,6 +66,10 @@ class Blueprint:
         ports, direct_ports: A chip's network ports, and those of them that are wired to its pair.
         chips: In a rack, whose power is fixed.
         fp4: Whether the tiles compute in four bits. If not, such weights are widened to eight.
+
+    >>> lean = Blueprint(tiles=8).filled()
+    >>> bool(lean.chips > Blueprint().chips), bool(lean.silicon <= 1)
+    (True, True)
     """
 
     stacks: Any = None
@@ -107,13 +120,12 @@ class Blueprint:
         """Square millimetres of silicon, by what they are for. The first three are on the compute dies."""
         base, compute, tiles = load_system(BASE), _assumed("compute_area"), dies.figure("die.tile_share").value
         memory, io = base["package.memory_dies"], base["package.io_dies"]
-        side = (base["chip.area"] - compute) / (memory + io)
         return {
             "tiles": compute * tiles * self._relative("tiles") * (1 - _assumed("fp4_share") * (not self.fp4)),
             "CSRAM": compute * _assumed("sram_share") * self._relative("sram"),
             "NoC and control": compute * (1 - tiles - _assumed("sram_share")),
-            "memory dies": side * memory * self._relative("stacks"),
-            "I/O dies": side * io * self._relative("ports"),
+            "memory dies": _side_area() * memory * self._relative("stacks"),
+            "I/O dies": _side_area() * io * self._relative("ports"),
         }
 
     @property
@@ -126,8 +138,7 @@ class Blueprint:
 
         Logic is charged by the area, at the price of Maia 300's own, so that no design wins by how its dies are cut.
         """
-        base, count = load_system(BASE), self._compute_area / _assumed("compute_area")
-        side = (base["chip.area"] - _assumed("compute_area")) / (base["package.memory_dies"] + base["package.io_dies"])
+        count, side = self._compute_area / _assumed("compute_area"), _side_area()
         sides = (self.areas["memory dies"] + self.areas["I/O dies"]) / side
         covered = sum(self.areas.values()) + self.stacks * _assumed("stack_area")
         parts = {
@@ -142,11 +153,16 @@ class Blueprint:
     @property
     def silicon(self) -> Real:
         """The rack's cost, over that of Maia 300's."""
-        return self.chips * sum(self.costs.values()) / (Blueprint().chips * sum(Blueprint().costs.values()))
+        return self.chips * sum(self.costs.values()) / _budget()
+
+    @property
+    def affordable(self) -> Real:
+        """How many of these chips the silicon budget buys."""
+        return np.floor(self.chips / self.silicon + 1e-9)
 
     def filled(self) -> "Blueprint":
         """The same chip, in a rack of as many as the silicon budget buys."""
-        return replace(self, chips=np.floor(self.chips / self.silicon + 1e-9))
+        return replace(self, chips=self.affordable)
 
     def __repr__(self) -> str:
         if np.ndim(self.silicon):
@@ -175,7 +191,7 @@ class Blueprint:
         base, stacks, ports = base or load_system(BASE), _assumed("idle_in_stacks"), _assumed("idle_in_ports")
         size = (1 - stacks - ports) * self._compute_area / _assumed("compute_area")
         size = size + stacks * self._relative("stacks") + ports * self._relative("ports")
-        return size * base["power.tdp"] * base["power.idle_share"]
+        return size * base.idle_power
 
     @cached_property
     def problem(self) -> Array:
@@ -188,9 +204,25 @@ class Blueprint:
         )
         return np.select(np.broadcast_arrays(*faults), list(PROBLEMS), "")[()]
 
-    def system(self, base: System | None = None) -> System:
-        """The machine itself, for any part of maialab. `base` may be Maia 300 with other assumptions."""
+    def _figures(self, base: System | None = None) -> dict[str, Any]:
         idle = self.idle(base)
         tdp = np.maximum(self.tdp, 1.05 * idle)
-        changes = self._changes() | {"power.tdp": tdp, "power.idle_share": idle / tdp}
-        return (base or load_system(BASE)).replace(changes)
+        return self._changes() | {"power.tdp": tdp, "power.idle_share": idle / tdp}
+
+    def system(self, base: System | None = None) -> System:
+        """The machine itself, for any part of maialab. `base` may be Maia 300 with other assumptions."""
+        return (base or load_system(BASE)).replace(self._figures(base))
+
+    def save_system(self, path: str | os.PathLike[str]) -> None:
+        """Write that machine as a system's file, with the bandwidth, capacity and power that the choices give."""
+        refuse_arrays(self.choices, "A file holds one design")
+        lines = [f"{key} = {json.dumps(plain(value))}" for key, value in self._figures().items()]
+        with whole_file(Path(path)) as file:
+            file.write("\n".join([f'base = "{BASE}"', *lines, ""]).encode())
+
+
+@cache
+def _budget() -> float:
+    """Dollars of silicon in Maia 300's rack."""
+    maia = Blueprint()
+    return maia.chips * sum(maia.costs.values())

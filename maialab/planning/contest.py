@@ -78,10 +78,9 @@ def rates(
         for shift in range(_LEVELS - bits, -1, -bits):
             tried = level + np.arange(int(bits == 1), 2**bits) * 2.0**shift
             batches = pool.attention_dp * np.round(_LARGEST ** (tried / 2**_LEVELS))
-            point = steady(service, shape, batches, system=system, software=software)
-            within = (point.tpot * slowdown <= job.target.tpot) & (point.ttft * slowdown <= job.target.ttft)
-            best = np.maximum(best, np.where(within, point.tokens_per_s_per_chip / slowdown, 0).max(axis=1))
-            level = np.maximum(level, (tried * within).max(axis=1, keepdims=True))
+            made = steady(service, shape, batches, system=system, software=software).on_target(job.target, slowdown)
+            best = np.maximum(best, made.max(axis=1))
+            level = np.maximum(level, (tried * (made > 0)).max(axis=1, keepdims=True))
     return best * own["chips"].ravel()
 
 
@@ -96,6 +95,12 @@ def shares(mix: Mapping[str, object]) -> dict[str, float]:
     return {kind: share / total for kind, share in given.items() if share}
 
 
+def mixed(parts: Mapping[str, float], by_kind: Mapping[str, Real]) -> Array:
+    """The rate on a mix: the harmonic mean of the rates on its kinds, weighted by their `shares`."""
+    with np.errstate(divide="ignore"):
+        return np.divide(1, sum(np.divide(share, by_kind[kind]) for kind, share in parts.items()))
+
+
 def score(
     blueprint: Blueprint,
     mix: Mapping[str, object] = MIX,
@@ -104,8 +109,14 @@ def score(
     slowdown: Real = 1.0,
 ) -> Array:
     """A rack's output tokens a second when each kind of traffic has its share of them. 0 if any misses its target."""
-    with np.errstate(divide="ignore"):
-        return np.asarray(1 / sum(s / rates(blueprint, k, base, software, slowdown) for k, s in shares(mix).items()))
+    parts = shares(mix)
+    return mixed(parts, {kind: rates(blueprint, kind, base, software, slowdown) for kind in parts})
+
+
+@cache
+def benchmark() -> Mapping[str, float]:
+    """Maia 300's own rate on each of `JOBS`."""
+    return {kind: float(rates(Blueprint(), kind)[0]) for kind in JOBS}
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,9 +134,8 @@ class Field:
 
     def scores(self, mix: Mapping[str, object] = MIX) -> Array:
         """Each priced design's score on a mix, over Maia 300's."""
-        weights = {kind: share / rates(Blueprint(), kind)[0] for kind, share in shares(mix).items()}
-        with np.errstate(divide="ignore"):
-            return np.divide(sum(weights.values()), sum(weight / self.rates[k] for k, weight in weights.items()))
+        parts = shares(mix)
+        return mixed(parts, {kind: self.rates[kind] * benchmark()[kind] for kind in parts}) / mixed(parts, benchmark())
 
     def best(self, mix: Mapping[str, object] = MIX) -> Blueprint:
         """The winner for a mix."""
@@ -156,5 +166,5 @@ def search(grid: Mapping[str, Array] = GRID, *, unspent: object = 0.02) -> Field
         name: np.concatenate([np.broadcast_to(each.choices[name], each.chips.shape) for each in kept])
         for name in kept[0].choices
     }
-    priced = {kind: np.concatenate([rates(each, kind) for each in kept]) / rates(Blueprint(), kind) for kind in JOBS}
+    priced = {kind: np.concatenate([rates(each, kind) for each in kept]) / benchmark()[kind] for kind in JOBS}
     return Field(2 * mesh[0].size, choices, priced)

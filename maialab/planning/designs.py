@@ -17,7 +17,7 @@ from maialab.serving.steady import BATCHES
 
 _RUNGS = np.unique(np.round(1.3 ** np.arange(28)))
 # A prompt also waits in a queue, so reading it may take only this share of the target.
-READING = 0.7
+_READING = 0.7
 # Replicas with small batches gain from sharing one queue, so a cell has enough of them for this many requests.
 _CROWD, _MOST_IN_CELL = 32, 4
 
@@ -41,6 +41,11 @@ class Design(NamedTuple):
     chips: float
 
 
+def unqueued(target: Target) -> Target:
+    """What the closed form, which has no queue, must meet for a service to meet a target."""
+    return Target(target.ttft * _READING, target.tpot)
+
+
 def designs(
     base: Service, shape: Shape, demand: float, target: Target, chips: int, *, apart: bool = True
 ) -> list[Design]:
@@ -48,7 +53,7 @@ def designs(
     table = candidates.layouts(base.model, base.machine, chips)  # type: ignore[arg-type]
     degrees = dict(zip(DEGREES, table.T[:, :, None], strict=True))
     batches = np.hstack([np.ones((len(table), 1)), candidates.units_of(table)[:, None] * _RUNGS])
-    widths, strict = table[:, 0] * table[:, 1], Target(target.ttft * READING, target.tpot)
+    widths, strict = table[:, 0] * table[:, 1], unqueued(target)
     together = steady(base, shape, batches, degrees=degrees)
     rates = np.where(together.meets(strict), together.tokens_per_s, 0.0).max(axis=1)
     rows = [int((rates * (widths == width)).argmax()) for width in np.unique(widths[rates > 0])]
@@ -110,8 +115,8 @@ def _problem(points: Steady, target: Target, chips: int) -> str:
     where = f"on up to {units.count(chips, 'chip')}"
     if np.isnan(points.tpot).all():
         return f"No layout {where} holds the model and one request's cache. Allow more chips, or narrower formats."
-    tpot, ttft = (units.show(np.nanmin(times), "s") for times in (points.tpot, points.ttft / READING))
+    tpot, ttft = (units.show(np.nanmin(times), "s") for times in (points.tpot, points.ttft / _READING))
     if target.ttft > units.YEAR:  # There is no limit on the first token.
         return f"No layout {where} meets {units.show(target.tpot, 's')} per token. The fastest takes {tpot}."
-    limits = f"{units.show(target.ttft / READING, 's')} to the first token and {units.show(target.tpot, 's')} per token"
+    limits = Target(target.ttft / _READING, target.tpot)
     return f"No layout {where} meets {limits}. The least targets that some layout could meet are {ttft} and {tpot}."

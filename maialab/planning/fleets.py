@@ -11,7 +11,7 @@ from maialab.hardware import System, load_software, load_system
 from maialab.inference.step import Name
 from maialab.planning.designs import Design, designs
 from maialab.planning.layouts import MAX_CHIPS
-from maialab.rack import PLANTS, Cooling, Cost, Power, availability, spares_for, tokens_per_mw, tray_chips
+from maialab.rack import PLANTS, Cooling, Cost, Power, availability, spares_for, tokens_per_mw
 from maialab.serving import Pool, Report, Service, Shape, Target, Workload, capacity, serve
 from maialab.serving.simulator import Progress
 from maialab.serving.workloads import load_workload
@@ -73,7 +73,7 @@ class Fleet:
     @property
     def chips(self) -> int:
         """All that must be bought: whole trays, with the spares."""
-        size = tray_chips(self.system)
+        size = self.system.tray_chips
         return (math.ceil(self.working_chips / size) + self.spare_trays) * size
 
     @property
@@ -95,7 +95,7 @@ class Fleet:
     def package_power(self) -> float:
         """The mean watts in a package, over all the chips and the whole day."""
         report, tdp = self.report, self.system["power.tdp"]
-        idle = tdp * self.system["power.idle_share"]
+        idle = self.system.idle_power
         per_token = (report.energy - idle * report.chips * report.duration) / report.output_tokens
         return float(min(idle + per_token * self.demand * self.utilisation / self.chips, tdp))
 
@@ -130,7 +130,7 @@ class Fleet:
             ["Replicas" if len(self.pools) == 1 else f"Replicas for {name}", f"{count:,} of {pool.layout}"]
             for name, (count, pool) in self.pools.items()
         ]
-        spare = self.spare_trays * tray_chips(self.system)
+        spare = self.spare_trays * self.system.tray_chips
         left = self.chips - self.working_chips - spare
         rows += [
             [
@@ -143,7 +143,7 @@ class Fleet:
             ["Availability", f"{self.availability:.3%}"],
             ["Power provisioned", units.show(self.power, "W")],
             ["Mean draw", f"{units.show(self.draw, 'W')}; {units.show(self.draw * self.pue, 'W')} with the hall"],
-            ["Tokens/s per megawatt", units.number(float(f"{self.tokens_per_s_per_mw:.3g}"))],
+            ["Tokens/s per megawatt", units.number(units.rounded(self.tokens_per_s_per_mw, 3))],
             ["Cost per million tokens", units.show(self.cost_per_million, "USD", 2)],
         ]
         return Table(["", ""], rows)
@@ -192,6 +192,11 @@ def fleet(
     Args:
         chips: The most in a replica. By default a domain, but from 32 to 96.
         options: The formats and policies of a `Service`.
+
+    >>> from maialab import serving
+    >>> found = fleet("llama-3.1-8b", "maia300", serving.Workload(prompt=2000, output=20), demand=1e5, chips=1)
+    >>> found.chips >= found.working_chips > 1
+    True
     """
     if chosen := [name for name in ("pool", "prefill") if name in options]:
         raise InputError(f"fleet chooses the {chosen[0]} itself. To try a layout of your own, use serving.capacity.")

@@ -1,125 +1,27 @@
 """`plan`: the layouts and batches on the frontier of one user's speed against throughput."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array
+from maialab.arrays import refuse_arrays
 from maialab.errors import InputError
 from maialab.formats import get_format
 from maialab.hardware import Software, System, load_software, load_system
-from maialab.inference import Step, decode_step
-from maialab.inference.layout import DEGREES, describe
+from maialab.inference import Step
+from maialab.inference.layout import DEGREES
 from maialab.inference.step import Name
-from maialab.planning import candidates
+from maialab.planning.search import Choice, Search
 from maialab.tables import Table, data_frame
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
 
 MAX_CHIPS = 1024
 MAX_BATCH = 2**24
-# The first pass tries batches this far apart. The layouts that come this near its frontier get a finer second pass.
-_COARSE, _FINE, _NEAR = 4.0, 2**0.125, 0.9
-_MOST_REFINED = 400
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A layout and a batch, with the step's time in seconds and its rates in output tokens per second."""
-
-    tp: int
-    pp: int
-    ep: int
-    attention_dp: int
-    cp: int
-    batch: int
-    chips: int
-    time: float
-    tokens_per_s_per_user: float
-    tokens_per_s_per_chip: float
-    tokens_per_s_per_mw: float
-    bottleneck: str
-    validated: bool
-
-    @property
-    def degrees(self) -> dict[str, int]:
-        """The parallel degrees, as arguments for `decode_step`."""
-        return {name: getattr(self, name) for name in DEGREES}
-
-    @property
-    def layout(self) -> str:
-        """The degrees above one, as text."""
-        return describe(self.degrees)
-
-
-@dataclass(frozen=True)
-class _Search:
-    """A search's checked arguments."""
-
-    model: Model
-    system: System
-    context: int
-    limit: float
-    chips: int
-    options: Mapping[str, Any]
-
-    def evaluate(self, batch: Array, table: Array) -> Step:
-        degrees = dict(zip(DEGREES, np.moveaxis(table, -1, 0), strict=True))
-        return decode_step(self.model, self.system, batch, self.context, **degrees, **self.options)
-
-    def alone(self) -> tuple[Array, Step]:
-        """Every layout, and its step for a single request."""
-        table = candidates.layouts(self.model, self.system, self.chips)
-        return table, self.evaluate(np.ones(len(table)), table)
-
-    def works(self) -> bool:
-        return bool((self.alone()[1].time <= self.limit).any())
-
-    def ladder(self, table: Array, tops: Array, ratio: float) -> tuple[Array, Array]:
-        """Batches a ratio apart for each layout, from one request up to its top, and the layout of each."""
-        unit = candidates.units_of(table)[:, None]
-        rungs = np.unique(np.round(ratio ** np.arange(math.ceil(math.log(tops.max(), ratio)) + 1)))
-        batches = np.minimum(np.hstack([np.ones_like(unit), unit * rungs]), tops[:, None])
-        rows, columns = np.nonzero(np.diff(batches, prepend=0))
-        return batches[rows, columns], rows
-
-    def run(self, table: Array, tops: Array) -> list[Choice]:
-        batches, rows = self.ladder(table, tops, _COARSE)
-        promise = self._promise(self.evaluate(batches, table[rows]), rows, len(table))
-        kept = np.argsort(-promise, kind="stable")[: min(int((promise >= _NEAR).sum()), _MOST_REFINED)]
-        table, tops = table[kept], tops[kept]
-        tops = candidates.largest_batches(self.evaluate, table, np.ones(len(table)), tops, self.limit)
-        batches, rows = self.ladder(table, tops, _FINE)
-        step = self.evaluate(batches, table[rows])
-        times = np.where(step.time <= self.limit, step.time, np.nan)
-        best = candidates.frontier(times, step.tokens_per_s_per_chip, step.chips)
-        table, batches = table[rows[best]], batches[best]
-        step = self.evaluate(batches, table)
-        whole = np.column_stack([table, batches, step.chips]).astype(int).tolist()
-        rates = (step.time, 1 / step.time, step.tokens_per_s_per_chip, step.tokens_per_s_per_mw)
-        rest = zip(*(column.tolist() for column in (*rates, step.bottleneck, step.validated)), strict=True)
-        return [Choice(*counts, *results) for counts, results in zip(whole, rest, strict=True)]
-
-    def _promise(self, step: Step, rows: Array, count: int) -> Array:
-        """For each layout, how near it comes to the best throughput at the same time per step, within the limit."""
-        times, rates = step.time, step.tokens_per_s_per_chip
-        # Times between two rungs are read off the straight line that joins them, as a step's time nearly follows one.
-        along = np.linspace(0, 1, 7)[:-1, None]
-        after = np.arange(len(rows)) + (np.diff(rows, append=-1) == 0)
-        work = rates * times
-        times, work = (column + along * (column[after] - column) for column in (times, work))
-        owners, times, rates = np.broadcast_to(rows, times.shape).ravel(), times.ravel(), (work / times).ravel()
-        within = times <= self.limit
-        owners, times, rates = owners[within], times[within], rates[within]
-        best = candidates.frontier(times, rates, np.ones(len(times)))
-        level = rates[best][np.maximum(np.searchsorted(times[best], times, "right") - 1, 0)]
-        promise = np.zeros(count)
-        np.maximum.at(promise, owners, rates / level)
-        return promise
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,7 +32,6 @@ class Plan:
         frontier: The choices that no other beats in both speed and throughput, fastest first. Tokens per chip and per
             megawatt are proportional, so they share it. It is empty if nothing fits within the limit.
         problem, remedies: If it is empty, why, and changes that were each tried and would work.
-        tpot, chips: The limits on the time per token, and on the chips of a replica.
         layouts: How many were tried.
     """
 
@@ -138,7 +39,7 @@ class Plan:
     problem: str
     remedies: Sequence[str]
     layouts: int
-    _search: _Search
+    _search: Search
 
     @property
     def best(self) -> Choice | None:
@@ -230,10 +131,9 @@ def plan(
     model, system, software = load_model(model), load_system(system), load_software(software)
     if searched := [name for name in (*DEGREES, "batch", "placement") if name in options]:
         raise InputError(f"plan chooses {searched[0]} itself. To price one layout, use decode_step.")
-    if varied := [key for key, value in {**system.values, **software.arrays}.items() if isinstance(value, np.ndarray)]:
-        raise InputError(f"plan searches one machine, and {varied[0]} is an array.")
+    refuse_arrays({**system.values, **software.arrays}, "plan searches one machine")
     usual = min(max(2 * int(system["fabric.domain"]), 64), 256)
-    search = _Search(
+    search = Search(
         model,
         system,
         units.as_whole("context", context, 0, MAX_TOKENS),
@@ -249,7 +149,7 @@ def plan(
     return Plan([], _problem(search, alone), list(_remedies(search, alone)), len(table), search)
 
 
-def _problem(search: _Search, alone: Step) -> str:
+def _problem(search: Search, alone: Step) -> str:
     where = f"on up to {units.count(search.chips, 'chip')}"
     if alone.fits.any():
         return f"No layout {where} makes a token within {units.show(search.limit, 's')}, even for a single request."
@@ -257,7 +157,7 @@ def _problem(search: _Search, alone: Step) -> str:
     return f"No layout {where} fits: the least that a chip must hold is {least}, and it has {room}."
 
 
-def _remedies(search: _Search, alone: Step) -> Iterator[str]:
+def _remedies(search: Search, alone: Step) -> Iterator[str]:
     """Single changes after which some layout works. If there is none, the smallest replica with them all."""
     found = []
     if alone.fits.any():
@@ -288,6 +188,6 @@ def _remedies(search: _Search, alone: Step) -> Iterator[str]:
             yield f"Weights in mxfp4 and a KV cache in fp8 on {fewest:,} chips, with no limit on the time."
 
 
-def _fewest_chips(search: _Search) -> int:
+def _fewest_chips(search: Search) -> int:
     step = search.alone()[1]
     return int(step.chips[step.time <= search.limit].min()) if (step.time <= search.limit).any() else 0

@@ -49,7 +49,13 @@ def failover(
     taken: npt.ArrayLike = (),
     **options: Any,
 ) -> Failover:
-    """The tray that holds a `rank` fails. See `Placement.with_spare`, and `decode_step` for the options."""
+    """The tray that holds a `rank` fails. See `Placement.with_spare`, and `decode_step` for the options.
+
+    >>> from maialab import fabric
+    >>> job = fabric.Placement.spread(fabric.Topology("maia300"), shards=1, each=16)
+    >>> bool(failover("llama-3.1-70b", job, 64, "8k", tp=16).slowdown >= 1)
+    True
+    """
     topology = placement.topology
     batch, context = (
         units.as_whole("batch", batch, 1, MAX_BATCH),

@@ -10,14 +10,13 @@
 from maialab.rack.control import Row
 from maialab.rack.cooling import PLANTS, Cooling
 from maialab.rack.costs import Cost
-from maialab.rack.failures import availability, spares_for, tray_chips
+from maialab.rack.failures import availability, spares_for
 from maialab.rack.hall import Day, FeedLoss, Hall, Update
 from maialab.rack.points import at_point
-from maialab.rack.power import PARTS, Power, chips_in, tokens_per_mw
+from maialab.rack.power import Power, chips_in, tokens_per_mw
 from maialab.rack.ratings import Demand, Rating
 
 __all__ = [
-    "PARTS",
     "PLANTS",
     "Cooling",
     "Cost",
@@ -34,5 +33,4 @@ __all__ = [
     "chips_in",
     "spares_for",
     "tokens_per_mw",
-    "tray_chips",
 ]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from maialab import names, units
 from maialab.arrays import Real
-from maialab.files import naming
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.step import Name
@@ -26,6 +25,9 @@ class Cooling:
         liquid, air: Watts that each takes out of the trays.
         liquid_flow, air_flow: Cubic metres a second. The air includes that through an exchanger.
         overhead: Watts that the hall spends besides, on cooling and on its own electrical losses.
+
+    >>> Cooling.of("maia300").liquid > Cooling.of("maia300").air
+    True
     """
 
     liquid: Real
@@ -42,8 +44,7 @@ class Cooling:
         200
         """
         values = completed(load_system(system)).values
-        with naming("heat"):
-            units.check_range(watts := units.as_real(values["rack.power"] if heat is None else heat, "W"), 0.1, 1e15)
+        watts = units.as_quantities("heat", values["rack.power"] if heat is None else heat, "W", 0.1, 1e15)
         liquid = watts * values["rack.liquid_share"]
         exchanged = liquid * (names.choose("plant", plant, PLANTS) == "exchanger")
         fans = exchanged * values["hall.exchanger_overhead"]

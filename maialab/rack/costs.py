@@ -19,7 +19,11 @@ _EQUIPMENT = {"accelerators": "price.accelerator", "hosts": "price.host", "netwo
 
 @dataclass(frozen=True)
 class Cost:
-    """Dollars a second, by what they pay for. Make one with `of`."""
+    """Dollars a second, by what they pay for. Make one with `of`.
+
+    >>> bool(Cost.of("maia300", 1, 900).per_hour > Cost.of("maia300", 1, 300).per_hour)
+    True
+    """
 
     parts: Mapping[str, Real]
 

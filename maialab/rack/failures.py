@@ -18,12 +18,6 @@ from maialab.inference.step import Name
 MAX_CHIPS = 10**8
 
 
-def tray_chips(system: System | Name) -> int:
-    """The chips that fail together: `rack.tray_chips`, or else a whole server, or else four."""
-    values = load_system(system).values
-    return int(values.get("rack.tray_chips", values["rack.chips"] if values["rack.chips"] <= 16 else 4))
-
-
 def availability(system: System | Name, chips: object, *, replica: object = 1, spares: object = 0) -> float:
     """The share of the time that a replica is up, in a fleet of this many working chips and some spare trays.
 
@@ -33,7 +27,7 @@ def availability(system: System | Name, chips: object, *, replica: object = 1, s
     True
     """
     system = completed(load_system(system))
-    size, working = tray_chips(system), units.as_whole("chips", chips, 1, MAX_CHIPS)
+    size, working = system.tray_chips, units.as_whole("chips", chips, 1, MAX_CHIPS)
     trays, own = math.ceil(working / size), math.ceil(units.as_whole("replica", replica, 1, working) / size)
     extra = units.as_whole("spares", spares, 0, MAX_CHIPS)
     life, repair = system["rack.time_to_failure"] / size, system["rack.repair_time"]
@@ -61,7 +55,11 @@ def _binomial(count: int, chance: float) -> tuple[Array, Array]:
 
 
 def spares_for(system: System | Name, chips: object, *, replica: object = 1, target: object = 0.999) -> int:
-    """The fewest spare trays that give this availability. An error if the failovers alone take too much time."""
+    """The fewest spare trays that give this availability. An error if the failovers alone take too much time.
+
+    >>> spares_for("maia300", 12288, replica=8) > spares_for("maia300", 96, replica=8)
+    True
+    """
     wanted, most = units.as_quantity("availability", target, "", 0, 1), 1
 
     def reached(spares: int) -> float:

@@ -15,7 +15,6 @@ from maialab.arrays import Array
 from maialab.errors import InputError, quoted
 from maialab.hardware import load_system
 from maialab.rack.control import Controller, Row
-from maialab.rack.failures import tray_chips
 from maialab.rack.power import Power
 from maialab.rack.ratings import CLOCKS, Demand, Rating
 from maialab.serving.engine import Process
@@ -118,7 +117,14 @@ class Day:
 
 @dataclass(frozen=True)
 class Hall:
-    """Rows of racks, and the watts that the hall can give them and can take away again. By default, enough."""
+    """Rows of racks, and the watts that the hall can give them and can take away again. By default, enough.
+
+    >>> from maialab import rack, serving
+    >>> chat = rack.Demand("chat", "chat", [serving.Service("llama-3.1-8b", "maia300")], peak=1e6)
+    >>> day = Hall([rack.Row("maia300", racks=4)], power="600 kW").day([chat])
+    >>> bool(day.power.max() <= 600e3)
+    True
+    """
 
     rows: Sequence[Row]
     _: KW_ONLY
@@ -148,12 +154,14 @@ class Hall:
         """
         if not demands or not all(isinstance(each, Demand) for each in demands):
             raise InputError(f"Expected a list of Demands, not {quoted(demands)}.")
+        if len({demand.name for demand in demands}) < len(demands):
+            raise InputError("Two of the demands have the same name. The results are by name, so give each its own.")
         for event in events:
             if not isinstance(event, FeedLoss | Update):
                 raise InputError(f"An event is a FeedLoss or an Update, not {quoted(event)}.")
             if isinstance(event, FeedLoss) and event.row >= len(self.rows):
                 raise InputError(f"There is no row {event.row}: the rows are numbered from 0 to {len(self.rows) - 1}.")
-        return _Run(self, demands, events, steered, units.as_whole("seed", seed, 0, 2**53)).finish()
+        return _Run(self, demands, events, steered, units.as_seed(seed)).finish()
 
 
 def _controller(racks: Sequence[Power], demands: Sequence[Demand]) -> Controller:
@@ -168,7 +176,7 @@ def _controller(racks: Sequence[Power], demands: Sequence[Demand]) -> Controller
         for row, rack in enumerate(racks):
             if service := services.get(rack.system.name):
                 rating = Rating.of(service.replace(system=rack.system), demand.workload, demand.target)
-                idle = rack.system["power.tdp"] * rack.system["power.idle_share"]
+                idle = rack.system.idle_power
                 rates[kind, row], costs[kind, row] = rating.tokens_per_s, rating.cost
                 watts[kind, row] = (rating.watts - idle) * rack.slope
         if not rates[kind].any():
@@ -203,7 +211,7 @@ class _Run:
     def _failures(self, rack: int) -> Process:
         """A rack's trays fail one by one. It starts with as many down as on any other day."""
         system = self.racks[self.row_of[rack]].system
-        size, life, repair = tray_chips(system), system["rack.time_to_failure"], system["rack.repair_time"]
+        size, life, repair = system.tray_chips, system["rack.time_to_failure"], system["rack.repair_time"]
         for _ in range(self.generator.binomial(int(self.alive[rack] // size), repair / (life / size + repair))):
             self.clock.process(self._repair(rack, size, repair))
         while True:

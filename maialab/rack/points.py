@@ -26,8 +26,7 @@ def at_point(system: System | Name, *, clock: object = 1.0, cap: object = None) 
     """
     system = load_system(system)
     values, computed = completed(system).values, rules_for(system.figures)
-    with naming("clock"):
-        units.check_range(speed := units.as_real(clock, ""), 0.1, 1)
+    speed = units.as_quantities("clock", clock, "", 0.1, 1)
     changes: dict[str, object] = {}
     if np.any(speed != 1) or np.ndim(speed):
         voltage = 1 - values["power.voltage_slope"] * (1 - speed)

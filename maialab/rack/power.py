@@ -14,7 +14,6 @@ import numpy as np
 from maialab import units
 from maialab.arrays import Real
 from maialab.errors import InputError
-from maialab.files import naming
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.step import Name
@@ -41,6 +40,10 @@ class Power:
         squeeze: The factor on the assumed parts; under 1 where they would not fit in the total.
         fixed: What the rack draws apart from the packages and their losses. Hosts and switches are taken never to rest.
         slope: Watts into the rack for each watt in a package.
+
+    >>> power = Power.of("maia300")
+    >>> power.provisioned / 1e3, round(float(power.known), 2)
+    (167.0, 0.55)
     """
 
     system: System
@@ -81,7 +84,7 @@ class Power:
     @property
     def idle(self) -> Real:
         """The draw with no work."""
-        return self.draw(self.system["power.tdp"] * self.system["power.idle_share"])
+        return self.draw(self.system.idle_power)
 
     def draw(self, package: object) -> Real:
         """What the rack takes from its feeds with this mean power in a package, such as a step's `power_per_chip`."""
@@ -132,12 +135,19 @@ def _network(values: Mapping[str, Any]) -> dict[str, Real]:
 
 
 def chips_in(system: System | Name, power: object) -> int:
-    """The accelerators that some power provides for, with their racks and without the hall's overhead."""
+    """The accelerators that some power provides for, with their racks and without the hall's overhead.
+
+    >>> chips_in("maia300", "167 kW")
+    96
+    """
     return math.floor(units.as_quantity("power", power, "W", 0, 1e15) / load_system(system)["rack.power_per_chip"])
 
 
 def tokens_per_mw(system: System | Name, output_tokens_per_s: object, chips: object) -> Real:
-    """Tokens a second for each megawatt provisioned. Count output tokens only, and every chip that they need."""
-    with naming("output_tokens_per_s"):
-        units.check_range(rate := units.as_real(output_tokens_per_s, ""), 0, 1e18)
-    return rate * 1e6 / (units.as_count("chips", chips, 1, 1e12) * load_system(system)["rack.power_per_chip"])
+    """Tokens a second for each megawatt provisioned. Count output tokens only, and every chip that they need.
+
+    >>> round(tokens_per_mw("maia300", 167_000, chips=96))
+    1000000
+    """
+    rate = units.as_quantities("output_tokens_per_s", output_tokens_per_s, "", 0, 1e18)
+    return load_system(system).per_megawatt(rate / units.as_count("chips", chips, 1, 1e12))

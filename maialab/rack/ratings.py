@@ -35,9 +35,9 @@ class Rating:
         """From the closed form for an even load, at the best batch within the target."""
         system = at_point(service.machine, clock=np.array(CLOCKS)[:, None])
         point = steady(service, Shape.of(workload, service), BATCHES, system=system)
-        rates = np.where(point.meets(target), point.tokens_per_s_per_chip, 0.0)
+        rates = point.on_target(target)
         best = np.arange(len(CLOCKS)), rates.argmax(axis=1)
-        idle, tdp = system["power.tdp"] * system["power.idle_share"], system["power.tdp"]
+        idle, tdp = system.idle_power, system["power.tdp"]
         watts = np.where(rates > 0, np.minimum(point.watts / point.chips, tdp), idle)[best]
         cost = Cost.of(service.machine, 1, watts[0]).per_million(rates[best][0]) if rates[0].any() else np.inf
         return cls(rates[best], watts, float(cost))
@@ -65,7 +65,8 @@ class Demand:
     can_wait: bool = False
 
     def __post_init__(self) -> None:
-        for name, most in (("peak", 1e15), ("peak_hour", 24), ("trough", 1)):
+        object.__setattr__(self, "peak", units.rate_of("peak", self.peak, least=0))
+        for name, most in (("peak_hour", 24), ("trough", 1)):
             object.__setattr__(self, name, units.as_quantity(name, getattr(self, name), "", 0, most))
         if not isinstance(self.services, Sequence) or not all(isinstance(each, Service) for each in self.services):
             raise InputError(f"services: expected a list with a Service for each system, not {quoted(self.services)}.")

@@ -13,17 +13,16 @@
 """
 
 from maialab.serving.report import Report, Target
-from maialab.serving.service import PAUSES, Pool, Service, Speculation
+from maialab.serving.service import Pool, Service, Speculation
 from maialab.serving.simulator import serve
 from maialab.serving.steady import Shape, Steady, steady
 from maialab.serving.studies import Split, capacity, splits, study
 from maialab.serving.traces import load_trace
 from maialab.serving.traffic import Traffic
 from maialab.serving.workflows import Workflow, workflow
-from maialab.serving.workloads import WORKLOADS, Workload, load_workload
+from maialab.serving.workloads import WORKLOADS, Workload
 
 __all__ = [
-    "PAUSES",
     "WORKLOADS",
     "Pool",
     "Report",
@@ -38,7 +37,6 @@ __all__ = [
     "Workload",
     "capacity",
     "load_trace",
-    "load_workload",
     "serve",
     "splits",
     "steady",

@@ -87,7 +87,7 @@ class Engine:
         self._lanes = pool.pp * pool.attention_dp
         self._most = service.max_batch or REQUESTS_PER_GROUP * self._lanes
         self._pause = service.pause if service.prefix_caching else "recompute"
-        self.link_rate = math.inf
+        self.link_rate, self.link_latency = math.inf, 0.0
         self._links_free = {way: [0.0] * pool.attention_dp for way in ("host", "fabric")}
         self.waiting: deque[Request] = deque()
         self.running: dict[Request, None] = {}
@@ -195,7 +195,7 @@ class Engine:
         if (sender := request.sender) is not None:
             seconds = max(sender.table.size(request.prompt), needed) / sender.link_rate
             delay = max(sender._booked("fabric", seconds), self._booked("fabric", needed / sender.link_rate))
-            self._after(delay + self.table.values["fabric.cross_latency"], self._received, request)
+            self._after(delay + sender.link_latency, self._received, request)
             return True
         # Even a prompt that is cached whole runs its last token, to score the first output.
         request.read = min(max(known, request.shared), request.goal - 1) // page * page

@@ -10,9 +10,9 @@ class Memory:
         self.capacity, self.held, self.cached = capacity, 0.0, 0.0
         self._sessions: OrderedDict[int, tuple[int, float]] = OrderedDict()
 
-    def take(self, nbytes: float, spare: float = 0.0) -> bool:
-        """Hold some more bytes, if that leaves a share of the room to spare."""
-        if self.held + nbytes > self.capacity * (1 + 1e-12 - spare):
+    def take(self, nbytes: float) -> bool:
+        """Hold some more bytes, if there is room."""
+        if self.held + nbytes > self.capacity * (1 + 1e-12):
             return False
         self.held += nbytes
         self._make_room()

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maialab import names, units
-from maialab.arrays import Array
+from maialab.arrays import Array, plain
 from maialab.hardware import load_software
-from maialab.inference.result import plain
 from maialab.serving.service import Service
 from maialab.serving.traffic import Traffic
 from maialab.tables import Table, data_frame
@@ -30,7 +29,11 @@ _GROWTH = 0.05
 
 @dataclass(frozen=True)
 class Target:
-    """The longest time to the first token, and the longest mean time per later token, that a user accepts."""
+    """The longest time to the first token, and the longest mean time per later token, that a user accepts.
+
+    >>> Target(ttft="500 ms", tpot="20 ms").tpot
+    0.02
+    """
 
     ttft: float = 2.0
     tpot: float = 0.03
@@ -38,6 +41,9 @@ class Target:
     def __post_init__(self) -> None:
         for name in ("ttft", "tpot"):
             object.__setattr__(self, name, units.as_quantity(name, getattr(self, name), "s", 1e-9, 1e9))
+
+    def __str__(self) -> str:
+        return f"{units.show(self.ttft, 's')} to the first token and {units.show(self.tpot, 's')} per token"
 
 
 class Occupancy(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from maialab import names, units
+from maialab.arrays import refuse_arrays
 from maialab.errors import InputError, quoted
 from maialab.formats import Format
 from maialab.hardware import Software, System, load_software, load_system
@@ -29,9 +30,18 @@ def _settle(record: object, **values: object) -> None:
         object.__setattr__(record, name, value)
 
 
+def roomy(machine: System) -> System:
+    """A machine with no limit on its memory, for those who watch that themselves."""
+    return machine.replace({"hbm.capacity": 1e18})
+
+
 @dataclass(frozen=True)
 class Pool:
-    """Some replicas with one layout. The degrees are those of `decode_step`."""
+    """Some replicas with one layout. The degrees are those of `decode_step`.
+
+    >>> Pool(4, tp=8).chips
+    32
+    """
 
     replicas: int = 1
     _: KW_ONLY
@@ -51,9 +61,14 @@ class Pool:
         return {name: getattr(self, name) for name in DEGREES}
 
     @property
+    def width(self) -> int:
+        """Chips in one replica."""
+        return self.tp * self.pp
+
+    @property
     def chips(self) -> int:
         """Chips in all its replicas."""
-        return self.replicas * self.tp * self.pp
+        return self.replicas * self.width
 
     @property
     def layout(self) -> str:
@@ -72,6 +87,9 @@ class Speculation:
         tokens: Guesses for each request in a step.
         acceptance: The chance that a guess is right, if those before it were.
         cost: The time and energy to make one guess, as a share of a step without guesses.
+
+    >>> round(Speculation(tokens=3, acceptance=0.5).gain, 3)
+    1.875
     """
 
     tokens: int = 3
@@ -104,6 +122,10 @@ class Service:
         slowdown: A factor on every step's time, to try the model's error.
         prefix_caching: Whether the cache of a prefix is used again.
         pause: What happens to a session's cache between turns; a key of `PAUSES`.
+
+    >>> from maialab.serving import Pool
+    >>> Service("llama-3.1-70b", "maia300", Pool(2, tp=2), prefill=Pool(1, tp=2), weights="fp8").chips
+    6
     """
 
     model: Model | Name
@@ -133,9 +155,7 @@ class Service:
         for name, kind in (("pool", Pool), ("prefill", Pool), ("speculation", Speculation)):
             if not isinstance(given := getattr(self, name), kind) and (given is not None or name == "pool"):
                 raise InputError(f"{name}: expected a {kind.__name__}, not {quoted(given)}.")
-        figures = {**self.machine.values, **load_software(self.software).arrays}
-        if varied := [key for key, value in figures.items() if isinstance(value, np.ndarray)]:
-            raise InputError(f"A service runs on one machine, and {varied[0]} is an array.")
+        refuse_arrays({**self.machine.values, **load_software(self.software).arrays}, "A service runs on one machine")
         _settle(
             self,
             max_batch=None if self.max_batch is None else units.as_whole("max_batch", self.max_batch, 1, 2**20),

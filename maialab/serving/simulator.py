@@ -41,15 +41,14 @@ class _Deployment:
         self.engines = list(self.decoders)
         if pool := service.prefill:
             links = Links.of(service.machine.values)
-            if not links.reaches(float(pool.tp * pool.pp + service.pool.tp * service.pool.pp)):
+            if not links.reaches(float(pool.width + service.pool.width)):
                 raise InputError(f"The fabric of {service.machine.title} cannot join a replica of each pool.")
             table = StepTable(service, pool, longest)
             self.entries = [Engine(clock, table, chance, finished, self._hand_on) for _ in range(pool.replicas)]
             self.engines += self.entries
             for engine in self.entries:
                 # Pools that outgrow a domain meet across its edge, where every chip is taken to be sending.
-                within = service.chips <= links.domain
-                engine.link_rate = float(max(links.switched, links.per_peer) if within else links.cross)
+                engine.link_rate, engine.link_latency = links.between(within=bool(service.chips <= links.domain))
 
     def refusal(self, request: Request) -> str:
         """Why a request can never be served; "" if it can."""
@@ -172,13 +171,19 @@ def serve(
         service: One for all the requests, or one for each model that they name.
         seed: For the guesses of speculative decoding. The traffic has its own.
         progress: Called now and then with the requests that have ended, and their total.
+
+    >>> from maialab import serving
+    >>> traffic = serving.Traffic.of(arrival=[0, 1], prompt=[1000, 2000], output=100)
+    >>> report = serve(serving.Service("llama-3.1-8b", "maia300"), traffic)
+    >>> report.completed, report.output_tokens
+    (2, 200)
     """
     if not isinstance(traffic, Traffic):
         raise InputError(f"Expected Traffic, from a Workload or from load_trace, not {quoted(traffic)}.")
     services = dict(service) if isinstance(service, Mapping) else {"": service}
     if not services or not all(isinstance(each, Service) for each in services.values()):
         raise InputError(f"Expected a Service, or one for each model's name, not {quoted(service)}.")
-    simulation = _Simulation(services, traffic, units.as_whole("seed", seed, 0, 2**53), progress)
+    simulation = _Simulation(services, traffic, units.as_seed(seed), progress)
     simulation.clock.run(simulation.over)
     engines, duration = simulation.engines, float(simulation.clock.now)
     return Report(

@@ -12,7 +12,7 @@ from maialab.hardware import Software, System
 from maialab.hardware.catalog import completed
 from maialab.inference import Step, decode_step, prefill
 from maialab.serving.report import Target
-from maialab.serving.service import REQUESTS_PER_GROUP, Service
+from maialab.serving.service import REQUESTS_PER_GROUP, Service, roomy
 from maialab.serving.traffic import Traffic
 from maialab.serving.workloads import Workload, load_workload
 
@@ -92,9 +92,13 @@ class Steady:
         """Output tokens."""
         return self.tokens_per_s / self.chips
 
-    def meets(self, target: Target) -> Array:
-        """Where both times are within a target."""
-        return (self.tpot <= target.tpot) & (self.ttft <= target.ttft)
+    def meets(self, target: Target, slowdown: Real = 1.0) -> Array:
+        """Where both times are within a target, if every step takes so many times as long."""
+        return (self.tpot * slowdown <= target.tpot) & (self.ttft * slowdown <= target.ttft)
+
+    def on_target(self, target: Target, slowdown: Real = 1.0) -> Array:
+        """Output tokens a second for each chip where it `meets` a target, and 0 elsewhere."""
+        return np.where(self.meets(target, slowdown), self.tokens_per_s_per_chip / slowdown, 0.0)
 
 
 def steady(
@@ -112,6 +116,7 @@ def steady(
     Where the paused sessions' caches do not fit, none of them is taken to be found.
     The keyword arguments stand in for the service's own, and may hold arrays as `batch` may.
 
+    >>> from maialab.serving import Service, Shape
     >>> service = Service("llama-3.1-8b", "maia300")
     >>> rates = steady(service, Shape.of("chat", service), [1, 64]).tokens_per_s
     >>> bool(rates[1] > 20 * rates[0])
@@ -121,13 +126,13 @@ def steady(
     reader = dict(prefill_degrees or service.prefill.degrees) if service.prefill else layout
     options: dict[str, Any] = service.options | {"software": software or service.software}
     requests = units.as_count("batch", batch, 1, 2**24)
-    found = _even(service, shape, requests, machine, layout, reader, options)
+    usable = machine.replace({"hbm.capacity": machine["hbm.capacity"] * service.memory})
+    found = _even(service, shape, requests, usable, layout, reader, options)
     if shape.missed is None:
         return found
     # By Little's law, the paused caches amount to this many of a running request's size.
     paused = found.tokens_per_s / shape.output * shape.kept / shape.context
     readers = (found.chips - layout["tp"] * layout["pp"]) / (reader["tp"] * reader["pp"]) if service.prefill else 1.0
-    usable = machine.replace({"hbm.capacity": machine["hbm.capacity"] * service.memory})
     one = decode_step(service.model, usable, 1, round(shape.context), **reader, **options)
     if service.pause == "host":
         held, room = paused, completed(machine)["host.memory"] * reader["attention_dp"] / one.kv_bytes_per_chip
@@ -135,7 +140,7 @@ def steady(
         held, room = paused + requests * (service.prefill is None), one.max_batch
     # Once caches are evicted, reading them again evicts more. So there must be room for a bad minute too.
     fits = held + _DEVIATIONS * np.sqrt(held) <= room * readers
-    missed = _even(service, shape.missed, requests, machine, layout, reader, options)
+    missed = _even(service, shape.missed, requests, usable, layout, reader, options)
     return Steady(**{name: np.where(fits, value, getattr(missed, name)) for name, value in vars(found).items()})
 
 
@@ -143,22 +148,20 @@ def _even(
     service: Service,
     shape: Shape,
     requests: Real,
-    machine: System,
+    usable: System,
     layout: Mapping[str, Any],
     reader: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> Steady:
-    roomy = machine.replace({"hbm.capacity": 1e18})
-    idle = machine["power.tdp"] * machine["power.idle_share"]
+    unlimited, idle = roomy(usable), usable.idle_power
 
     def priced(step: Step) -> Array:
         """Seconds and joules above idle, along a new last axis."""
         return np.stack([step.time * service.slowdown, step.energy - idle * step.chips * step.time], axis=-1)
 
-    def decoding(count: Real, context: float, on: System = roomy, draft: int = 0) -> Array:
+    def decoding(count: Real, context: float, on: System = unlimited, draft: int = 0) -> Array:
         return priced(decode_step(service.model, on, count, round(context), draft=draft, **layout, **options))
 
-    usable = machine.replace({"hbm.capacity": machine["hbm.capacity"] * service.memory})
     step, gain = decoding(requests, shape.context, usable), 1.0
     if guess := service.speculation:
         step, gain = (
@@ -175,7 +178,7 @@ def _even(
 
     def reading(count: Real, tokens: int) -> Array:
         context = max(round(shape.behind - tokens / 2), 0)
-        return priced(prefill(service.model, roomy, count, tokens, context=context, **reader, **options))
+        return priced(prefill(service.model, unlimited, count, tokens, context=context, **reader, **options))
 
     longest = max(round(min(shape.long, chunk)), 1)
     if service.prefill:

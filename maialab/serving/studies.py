@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from maialab import units
@@ -16,15 +17,23 @@ Run = tuple[Service | Mapping[str, Service], Traffic]
 _MOST_SPLITS = 16
 
 
-def study(runs: Iterable[Run], executor: Executor | None = None, *, progress: Progress | None = None) -> list[Report]:
+def study(
+    runs: Iterable[Run], executor: Executor | None = None, *, seed: object = 0, progress: Progress | None = None
+) -> list[Report]:
     """A report for each pair of a service and some traffic, in order. An executor changes nothing but the speed.
 
     Args:
         executor: Such as a `ProcessPoolExecutor`, or a Dask client's `get_executor()`.
         progress: Called with the runs that are over, and their total.
+
+    >>> from maialab import serving
+    >>> traffic = serving.Workload(prompt=1000, output=50).traffic(40, rate=100)
+    >>> one, many = study([(serving.Service("llama-3.1-8b", "maia300", max_batch=n), traffic) for n in (1, 32)])
+    >>> many.tokens_per_s > one.tokens_per_s
+    True
     """
-    pairs, reports = list(runs), list[Report]()
-    for report in (executor.map if executor else map)(serve, [s for s, _ in pairs], [t for _, t in pairs]):
+    pairs, reports, play = list(runs), list[Report](), partial(serve, seed=seed)
+    for report in (executor.map if executor else map)(play, [s for s, _ in pairs], [t for _, t in pairs]):
         reports.append(report)
         if progress:
             progress(len(reports), len(pairs))
@@ -38,6 +47,12 @@ def capacity(
 
     The traffic is slowed down, or sped up if it may be `faster`, and an overloaded run fails. None if even a trickle
     misses the target. The traffic must last many times as long as a session, or the service is never full.
+
+    >>> from maialab import serving
+    >>> traffic, target = serving.Workload(prompt=4000, output=20).traffic(200, rate=1), serving.Target(ttft="1 s")
+    >>> report = capacity(serving.Service("llama-3.1-8b", "maia300"), traffic, target)
+    >>> report.attainment(target) >= 0.9
+    True
     """
     share = units.as_quantity("share", share, "", 0.01, 1)
     if traffic.users or not 0 < traffic.rate < float("inf"):
@@ -69,16 +84,23 @@ def splits(
     chips: object = None,
     executor: Executor | None = None,
     *,
+    seed: object = 0,
     progress: Progress | None = None,
 ) -> list[Split]:
     """Ways to divide some chips between prefill and decode, and not to, with the most goodput first.
 
     The replicas have the layouts of the service's pools, and by default their chips. Where there are more than 16
     ways, 16 are tried, and then those around the best.
+
+    >>> from maialab import serving
+    >>> traffic = serving.Workload(prompt=4000, output=20).traffic(50, rate=10)
+    >>> ways = splits(serving.Service("llama-3.1-8b", "maia300"), traffic, serving.Target(), chips=3)
+    >>> sorted(way.service.pool.replicas for way in ways)
+    [1, 2, 3]
     """
     total = service.chips if chips is None else units.as_whole("chips", chips, 1, 10**9)
     decode, prefill = service.pool, service.prefill or service.pool
-    wide, narrow = decode.tp * decode.pp, prefill.tp * prefill.pp
+    wide, narrow = decode.width, prefill.width
     if not wide <= total <= MAX_REPLICAS * min(wide, narrow):
         raise InputError(f"chips: must be from {wide:,}, for one replica, to {MAX_REPLICAS * min(wide, narrow):,}.")
 
@@ -91,9 +113,8 @@ def splits(
     while True:
         stride = -(-(high - low + 1) // _MOST_SPLITS)
         counts = [count for count in range(low, high + 1, stride) if count not in tried]
-        for count, report in zip(
-            counts, study([(divided(n), traffic) for n in counts], executor, progress=progress), strict=True
-        ):
+        reports = study([(divided(n), traffic) for n in counts], executor, seed=seed, progress=progress)
+        for count, report in zip(counts, reports, strict=True):
             tried[count] = Split(report.services[0], report, report.goodput(target) if report.completed else 0.0)
         if stride == 1:
             return sorted(tried.values(), key=lambda split: -split.goodput)

@@ -14,7 +14,7 @@ from maialab.arrays import Array
 from maialab.errors import InputError
 from maialab.hardware.catalog import completed
 from maialab.inference import REASONS, Step, decode_step, prefill
-from maialab.serving.service import Pool, Service
+from maialab.serving.service import Pool, Service, roomy
 from maialab.workloads.model import MAX_TOKENS
 
 _ROWS = 128
@@ -58,9 +58,9 @@ class StepTable:
 
     def __init__(self, service: Service, pool: Pool, longest: float) -> None:
         self.service, self.pool, self.values = service, pool, completed(service.machine).values
-        self._roomy = service.machine.replace({"hbm.capacity": 1e18})
+        self._roomy = roomy(service.machine)
         self._options = service.options | pool.degrees
-        self.idle_power: float = self.values["power.tdp"] * self.values["power.idle_share"] * pool.tp * pool.pp
+        self.idle_power = float(service.machine.idle_power) * pool.width
         empty = prefill(service.model, self._roomy, 1, max(service.chunk, 1), **self._options)
         if not empty.fits:
             raise InputError(f"{pool} is impossible ({empty.reason}): {REASONS[empty.reason]}.")

@@ -39,6 +39,13 @@ def load_trace(path: str | os.PathLike[str], *, time_unit: str | None = None, mo
         time_unit: Of timestamps that are plain numbers: "s", "ms", "us" or "ns". By default seconds, unless the
             column's name or the size of a Unix time says otherwise.
         model: Keep only the rows for this model.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "trace.csv")
+    ...     _ = path.write_text("arrival_s,prompt,output\\n0,1000,200\\n1.5,8k,50\\n")
+    ...     load_trace(path).prompt.tolist()
+    [1000.0, 8192.0]
     """
     if (found := files.existing(path)) is None:
         raise InputError(f"There is no file {quoted(str(path))}.")

@@ -32,6 +32,9 @@ class Traffic:
         model: A position in `models`, which is empty if the requests name none.
         users: For a closed loop, the sessions in flight; a new one starts when one ends. 0 for an open loop.
         notes: What was assumed in reading it.
+
+    >>> len(Traffic.of(arrival=[0, 0.5, 2], prompt=1000, output=[100, 200, 50]))
+    3
     """
 
     arrival: Array
@@ -128,8 +131,7 @@ class Traffic:
 
 
 def _seconds(name: str, value: object) -> Array:
-    with naming(name):
-        units.check_range(seconds := units.as_real(value, "s"), 0, MAX_SECONDS, unit="s")
+    seconds = units.as_quantities(name, value, "s", 0, MAX_SECONDS)
     return np.asarray(seconds)
 
 

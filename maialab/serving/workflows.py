@@ -59,15 +59,22 @@ def workflow(
         services: A model, a system and a layout for each call. They share the first one's system.
         batch: The requests that each decoding replica is running.
         domain: Chips in a domain, in place of the system's own. Its links stay as they are.
+
+    >>> from maialab import serving
+    >>> calls = [serving.Service(model, "maia300", weights="fp8") for model in ("llama-3.1-8b", "llama-3.1-70b")]
+    >>> workflow(calls, prompt=8000, output=100).chips
+    4
     """
     if not 0 < len(services) <= MAX_MODELS:
         raise InputError(f"A workflow has from 1 to {MAX_MODELS:,} models.")
+    if any(service.prefill or service.speculation for service in services):
+        raise InputError("A workflow gives each model one layout for both pools, and does not model speculation.")
     prompt, output = units.as_whole("prompt", prompt, 1, MAX_TOKENS), units.as_whole("output", output, 1, MAX_TOKENS)
     batch, system = units.as_whole("batch", batch, 1, 2**20), services[0].machine
     if domain is not None:
         system = system.replace({"fabric.domain": units.as_whole("domain", domain, 1, 10**9)})
     size, links = int(system["fabric.domain"]), Links.of(system.values)
-    widths = [service.pool.tp * service.pool.pp for service in services]
+    widths = [service.pool.width for service in services]
     if not links.reaches(2.0 * sum(widths)):
         raise InputError(f"The fabric of {system.title} cannot join {2 * sum(widths):,} chips.")
     free: list[int] = []
@@ -77,18 +84,17 @@ def workflow(
             _place(free, size, width)
     priced: dict[Service, tuple[float, float, float]] = {}
     for service in dict.fromkeys(services):
-        options = service.options | service.pool.degrees
+        options, slow = service.options | service.pool.degrees, service.slowdown
         reading = prefill(service.model, system, 1, prompt, **options)
         step = decode_step(service.model, system, batch, prompt + output // 2, **options)
         if not (reading.fits and step.fits):
             raise InputError(
                 f"{step.model.name} on {service.pool} does not fit: {REASONS[step.reason or reading.reason]}."
             )
-        priced[service] = (reading.time, reading.kv_bytes_per_chip, step.time * (output - 1))
+        priced[service] = (reading.time * slow, reading.kv_bytes_per_chip, step.time * slow * (output - 1))
     reading, cache, decoding = np.array([priced[service] for service in services]).T
     apart = np.array([home is None for home in together])
-    near = cache / max(links.switched, links.per_peer) + links.switch_latency
-    moving = np.where(apart, cache / links.cross + links.cross_latency, near)
+    rates, latencies = np.array([links.between(within=home is not None) for home in together]).T
     return Workflow(
         chips=2 * sum(widths),
         domains=len(free),
@@ -96,7 +102,7 @@ def workflow(
         spanning=float(np.mean(np.array(widths) > size)),
         apart=float(apart.mean()),
         prefill=float(reading.sum()),
-        handoff=float(moving.sum()),
+        handoff=float((cache / rates + latencies).sum()),
         decode=float(decoding.sum()),
     )
 

@@ -36,6 +36,10 @@ class Workload:
         shared: Tokens that start every first prompt alike, such as instructions and tools' descriptions.
         spread: The standard deviation of the logarithm of each length and pause. With 0, all sessions are alike.
         longest: The longest context. A session ends before it would pass this.
+
+    >>> traffic = Workload(prompt="2k", output=300).traffic(100, rate=5, seed=0)
+    >>> len(traffic), int(traffic.prompt[0])
+    (100, 2048)
     """
 
     prompt: float
@@ -66,16 +70,16 @@ class Workload:
         """The summary figures of some traffic. They lose its bursts, and any link between its lengths."""
         starts, earlier = traffic.starts, np.flatnonzero(traffic.following >= 0)
         later, prompts, outputs = traffic.following[earlier], traffic.prompt.clip(1), traffic.output.clip(1)
-        prompt = round(prompts[starts].mean())
+        prompt, output = round(prompts[starts].mean()), round(outputs.mean())
         return cls(
             prompt=prompt,
-            output=round(outputs.mean()),
+            output=output,
             turns=len(traffic) / len(starts),
             added=round((prompts - traffic.prefix)[later].clip(0).mean()) if later.size else 0,
             pause=traffic.gaps[earlier].mean() if later.size else 0,
             shared=min(round(traffic.prefix[starts].mean()), prompt - 1),
             spread=min(np.sqrt((np.log(prompts[starts]).var() + np.log(outputs).var()) / 2), 3),
-            longest=np.ceil((prompts + outputs).max()) + 1,
+            longest=max(np.ceil((prompts + outputs).max()), prompt + output) + 1,
         )
 
     def traffic(self, requests: object, *, rate: object = None, users: object = None, seed: object = 0) -> Traffic:
@@ -87,7 +91,7 @@ class Workload:
         count = units.as_whole("requests", requests, 1, MAX_REQUESTS)
         if (rate is None) == (users is None):
             raise InputError("Give either a rate, for an open loop, or users, for a closed one.")
-        generator = np.random.default_rng(units.as_whole("seed", seed, 0, 2**53))
+        generator = np.random.default_rng(units.as_seed(seed))
 
         def draw(mean: float) -> Array:
             return mean * generator.lognormal(-(self.spread**2) / 2, self.spread, count)

@@ -19,7 +19,11 @@ def _catalog() -> dict[str, dict[str, Any]]:
 
 
 def model_names() -> tuple[str, ...]:
-    """The catalog's models."""
+    """The catalog's models.
+
+    >>> "deepseek-v3" in model_names()
+    True
+    """
     return tuple(_catalog())
 
 
@@ -64,5 +68,5 @@ def _from_file(path: Path) -> Model:
         table["quantization_config"] = described.get("quantization", described)
         read.append(beside)
     with files.naming(path):
-        model = read_config(table, path.absolute().parent.name if path.name == "config.json" else path.stem)
+        model = read_config(table, Path(os.path.abspath(path)).parent.name if path.name == "config.json" else path.stem)
     return replace(model, source=str(path), files=tuple(read))

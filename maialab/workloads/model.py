@@ -61,6 +61,11 @@ class Model:
         max_context: The longest context that the config declares; 0 if it declares none.
         notes: What had to be assumed because the config does not say.
         files: The readers' files that it was loaded from.
+
+    >>> from maialab import load_model
+    >>> model = load_model("deepseek-v3")
+    >>> round(model.parameters / 1e9), int(model.kv_bytes(context=1, kv="bf16"))
+    (671, 70272)
     """
 
     name: str
@@ -99,6 +104,12 @@ class Model:
     def experts(self) -> int:
         """Routed experts in a layer that has them; 0 for a dense model."""
         return max((block.count for block in self.blocks if isinstance(block, Experts)), default=0)
+
+    def context_notes(self, context: float) -> list[str]:
+        """A warning, if a context is longer than the model was made for."""
+        if 0 < self.max_context < context:
+            return [f"The context is longer than the {self.max_context:,} tokens that the model's config declares."]
+        return []
 
     def format_of(self, block: Block, name: str, weights: Format | None) -> Format:
         """The format of one of a block's matrices, or of its `VECTORS`, when `weights` is asked for."""

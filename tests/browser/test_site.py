@@ -126,6 +126,18 @@ def test_settings_made_from_the_keyboard_can_be_shared_as_a_link(page, site):
     expect(element.locator("[name=kind]")).to_be_in_viewport()
 
 
+def test_on_a_phone_no_page_is_wider_than_the_screen_and_a_figure_can_be_enlarged(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    for name in ("teaching", "glossary", "api", "hardware", "01-what-a-token-costs"):
+        page.goto(f"{site}chapters/{name}.html")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    figure = page.locator(".maia-figure").first
+    assert figure.locator("img").bounding_box()["width"] < 390
+    figure.get_by_label("Enlarge").check()
+    assert figure.locator("img").bounding_box()["width"] == 720
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
 def test_a_link_with_an_unknown_setting_says_so(page, site):
     page.goto(site + "chapters/index.html?decode-time.batch=many")
     expect(page.locator("maia-explorer")).to_contain_text("unknown value for: Requests at once")

@@ -6,7 +6,6 @@ become figures, exercises and folded solutions, and its explorers become live el
 
 import json
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +51,7 @@ class Book:
         if str(app.env.doc2path(name)).endswith(".ipynb"):
             source[0] = json.dumps(notebooks.for_site(json.loads(source[0]), live=not self.problem))
             return
-        made: dict[str, Callable[[], str]] = {
-            appendix.MARKER: appendix.hardware_tables,
-            "<!-- api reference -->": reference.api,
-            "<!-- bibliography -->": lambda: reference.bibliography(Path(app.srcdir) / "chapters"),
-        }
+        made = {appendix.MARKER: appendix.hardware_tables, reference.MARKER: reference.api}
         for marker in filter(source[0].__contains__, made):
             source[0] = source[0].replace(marker, made[marker]())
 

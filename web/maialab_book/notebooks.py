@@ -77,4 +77,6 @@ def _output(output: Cell, live: bool) -> Cell:
         )
     elif "explorer" in record:
         html = f'<div class="maia-still">{html}<p class="maia-status">{STILL_NOTE}</p></div>'
+    else:
+        html = f'<div class="maia-scroll">{html}</div><label class="maia-zoom"><input type="checkbox"> Enlarge</label>'
     return {"output_type": "display_data", "metadata": {}, "data": {"text/html": html}}

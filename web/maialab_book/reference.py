@@ -1,15 +1,28 @@
-"""The API reference and the bibliography, made from the package and the chapters each time the book is built."""
+"""The API reference, made from the package each time the book is built."""
 
 import importlib
 import inspect
-import json
 import re
+from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-PACKAGES = ("", ".formats", ".chip", ".compiler", ".fabric", ".serving", ".rack", ".planning", ".evidence")
+MARKER = "<!-- api reference -->"
+# The public interface is what these packages list in `__all__`.
+PACKAGES = (
+    "",
+    ".formats",
+    ".reference",
+    ".fabric",
+    ".chip",
+    ".chip.patterns",
+    ".compiler",
+    ".serving",
+    ".rack",
+    ".planning",
+    ".evidence",
+)
 
 
 def api() -> str:
@@ -18,23 +31,31 @@ def api() -> str:
     for package in (importlib.import_module(f"maialab{name}") for name in PACKAGES):
         parts += [f"## {package.__name__}", _markdown(package)]
         for name in sorted(package.__all__, key=str.lower):
-            if inspect.isclass(item := getattr(package, name)) or inspect.isfunction(item):
+            if callable(item := getattr(package, name, None)):
                 parts += [f"### `{name}`", _described(name, item)]
     return "\n\n".join(parts)
 
 
 def _markdown(item: object) -> str:
     """A docstring, with its examples as code and its arguments as a list."""
-    parts = []
+    parts, home = [], inspect.getmodule(getattr(item, "fget", None) or getattr(item, "func", None) or item)
     for paragraph in (inspect.getdoc(item) or "").split("\n\n"):
         if paragraph.startswith((">>>", " ")):
-            parts.append(f"```text\n{paragraph}\n```")
+            parts.append(f"```{'pycon' if paragraph[0] == '>' else 'text'}\n{paragraph}\n```")
             continue
         text = re.sub(r"`[^`]*`|[<$*_{|]", lambda found: found[0] if found[0][0] == "`" else f"\\{found[0]}", paragraph)
+        text = re.sub(r"`([A-Z_]{3,})`", lambda found: _spelled_out(found[0], getattr(home, found[1], None)), text)
         if re.match(r"\w+:\n", text):
             text = re.sub(r"(?m)^ {4}(\S[^:\n]*):", r"- **\1**:", text)
         parts.append(re.sub(r"\n +", " ", text))
     return "\n\n".join(parts)
+
+
+def _spelled_out(name: str, constant: object) -> str:
+    """A constant that lists some choices, as those choices."""
+    if not isinstance(constant, Mapping | tuple):
+        return name
+    return f"{name} ({', '.join(f'`{choice}`' for choice in constant if choice != '')})"
 
 
 def _call(name: str, item: Any) -> str:
@@ -55,14 +76,3 @@ def _described(name: str, item: Any) -> str:
         shown = _call(key, bound) if callable(bound := getattr(item, key)) else key
         lines += [f"**`.{shown}`** {_markdown(bound)}"]
     return "\n\n".join(lines)
-
-
-def bibliography(chapters: Path) -> str:
-    """Markdown of each chapter's sources, under its title."""
-    parts = []
-    for path in sorted(chapters.glob("[0-9]*.ipynb")):
-        texts = ["".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"]]
-        title = texts[0].splitlines()[0].removeprefix("# ")
-        sources = next(text for text in texts if text.startswith("## Sources")).removeprefix("## Sources")
-        parts += [f"## {title}", sources.strip()]
-    return "\n\n".join(parts)

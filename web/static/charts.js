@@ -30,9 +30,12 @@
     });
     const all = (name) => chart.series.flatMap((series) => series[name]);
     const height = width < 500 ? 280 : 330;
+    const y = scale(chart.y, all("y"), height * 1.4);
+    const ticks = chart.y.log ? y.ticks : d3.ticks(...y.domain, y.ticks);
+    const marginLeft = Math.max(48, 14 + 8 * d3.max(ticks, (value) => tick(value).length) || 0);
     return {
-      options: { height, marginLeft: 48, marginTop: 28, y: scale(chart.y, all("y"), height * 1.4), marks },
-      x: scale(chart.x, all("x"), width - 70),
+      options: { height, marginLeft, marginTop: 28, y, marks },
+      x: scale(chart.x, all("x"), width - marginLeft - 22),
       key: chart.series.filter((series) => series.name && !series.label),
     };
   }

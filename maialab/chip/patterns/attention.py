@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 from maialab.chip.buffers import View
 from maialab.chip.faults import OverflowedError, ProgramError
-from maialab.chip.patterns.products import Name
 from maialab.chip.patterns.tiling import operand_formats
 from maialab.chip.placement import split
 from maialab.chip.places import MAX_INSTRUCTIONS, Cluster, Tile
 from maialab.chip.program import Program, without_collection
 from maialab.chip.rings import Ring, handover, made
 from maialab.formats import Format, get_format
+from maialab.hardware import System
+from maialab.inference.step import Name
 from maialab.units import as_whole
 
 # Long enough to hide the filling of the tensor unit, and short enough that the last piece ends soon.
@@ -160,7 +161,7 @@ def _on_cluster(
 
 
 def attention(
-    system: Name,
+    system: System | Name,
     requests: int,
     context: int,
     heads: int,
@@ -173,6 +174,10 @@ def attention(
     """A program with the inputs `queries`, `keys` and `values` and the output `out` of `attend`.
 
     `placement` is that of the cache.
+
+    >>> run = attention("maia300", requests=4, context=256, heads=8, kv_heads=2).run()
+    >>> run.bytes["hbm"] > 4 * 256 * 2 * 128 * 2 * 2  # at least the keys and the values
+    True
     """
     chip = Program(system)
     counts = {"requests": requests, "context": context, "heads": heads, "kv_heads": kv_heads, "size": size}

@@ -9,11 +9,12 @@ import numpy as np
 from maialab.chip.buffers import View
 from maialab.chip.faults import ProgramError
 from maialab.chip.instructions import Semaphore, Step
-from maialab.chip.patterns.products import Name
 from maialab.chip.placement import split
 from maialab.chip.pod import Member, Pod
 from maialab.chip.rings import Ring, handover
 from maialab.fabric import Schedule, schedule
+from maialab.hardware import System
+from maialab.inference.step import Name
 from maialab.units import as_whole
 
 _LONGEST_PIECE = 2**15
@@ -27,12 +28,16 @@ class _Held(NamedTuple):
 
 
 def collective(
-    system: Name, op: str, chips: int | Sequence[int], length: int, algorithm: str = "direct", chunks: int = 1
+    system: System | Name, op: str, chips: int | Sequence[int], length: int, algorithm: str = "direct", chunks: int = 1
 ) -> Pod:
-    """One of `fabric.OPS` on buffers of `length` BF16 values, from `x` to `y`, both in the first cluster's CSRAM.
+    """A collective on buffers of `length` BF16 values, from `x` to `y`, both in the first cluster's CSRAM.
 
     As in `Schedule.run`, the `x` of an all-gather and the `y` of a reduce-scatter are one rank's part. Every message
     gets a new buffer, so none needs a credit, and a large collective overflows the CSRAM.
+
+    >>> pod = collective("maia200", "all-reduce", chips=4, length=1024)
+    >>> len(pod.chips)
+    4
     """
     pod = Pod(system, chips)
     plan = schedule(op, algorithm, pod.topology, pod.places).pipelined(chunks)

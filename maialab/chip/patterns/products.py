@@ -1,6 +1,5 @@
 """A matrix product that keeps its partial sums in TSRAM, and two products chained through CSRAM."""
 
-import os
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, TypeAlias
@@ -14,9 +13,9 @@ from maialab.chip.program import Program, without_collection
 from maialab.chip.rings import Ring, handover, made, together
 from maialab.formats import Format, get_format
 from maialab.hardware import System
+from maialab.inference.step import Name
 from maialab.units import as_whole
 
-Name: TypeAlias = System | str | os.PathLike[str]
 # A matrix in HBM, or a copy of it in each cluster's CSRAM.
 Matrix: TypeAlias = View | Sequence[View]
 
@@ -84,6 +83,14 @@ def multiply(
         block: The most rows and columns of sums in a tile. By default, as many as fit.
         steps: About how many to take. With few, the first load and the last product are a large share of the time.
         room: The share of each SRAM to use.
+
+    >>> import numpy as np
+    >>> from maialab import chip
+    >>> program = chip.Program("maia300")
+    >>> x, w = program.input("x", (4, 32), "bf16"), program.input("w", (64, 32), "bf16")
+    >>> tiling = multiply(program, program.output("y", (4, 64), "bf16"), x, w, buffers=1)
+    >>> float(program.run(x=np.ones(x.shape), w=np.ones(w.shape))["y"].min())
+    32.0
     """
     clusters, depth = chip.clusters, as_whole("buffers", buffers, 1, 16)
     first_x, first_y = (matrix if isinstance(matrix, View) else matrix[0] for matrix in (x, y))
@@ -164,7 +171,7 @@ def _loaders(clusters: Sequence[int], turn: int, multicast: bool) -> Iterator[tu
 
 
 def gemm(
-    system: Name | Program,
+    system: System | Name | Program,
     m: int,
     n: int,
     k: int,
@@ -180,17 +187,27 @@ def gemm(
     Args:
         system: Or an empty program for it, such as one with broken tiles.
         format, activations, output: Of `w`, `x` and `y`. As in `decode_step`, `x` follows `w` if the chip can.
-        placement: Of the larger input, which the clusters divide. The other is interleaved.
+        placement: Of the input that the clusters divide: the larger, or `w` if it must be widened. The other is
+            interleaved.
         options: Those of `multiply`.
+
+    >>> import numpy as np
+    >>> gemm("maia300", 4, 64, 32).run(x=np.ones((4, 32)), w=np.ones((64, 32)))["y"][0, :2].tolist()
+    [32.0, 32.0]
     """
     chip, weights = system if isinstance(system, Program) else Program(system), get_format(format)
     m, n, k = (as_whole(name, size, 1, 2**24) for name, size in zip("mnk", (m, n, k), strict=True))
     inputs = get_format(activations or tiling.operand_formats(chip.machine, weights, None)[0])
-    swap = m > n and chip.machine.system.computes_in(weights) and chip.machine.system.computes_in(inputs)
+    swap = divides_rows(chip.machine.system, m, n, weights, inputs)
     x = chip.input("x", (m, k), inputs, placement if swap else "interleaved")
     w = chip.input("w", (n, k), weights, "interleaved" if swap else placement)
     multiply(chip, chip.output("y", (m, n), _plain(output)), *((w, x) if swap else (x, w)), transpose=swap, **options)
     return chip
+
+
+def divides_rows(system: System, m: int, n: int, weights: Format, inputs: Format) -> bool:
+    """Whether `gemm` divides `x` among the clusters, and not `w`. Only the divided operand can be widened."""
+    return m > n and system.computes_in(weights) and system.computes_in(inputs)
 
 
 def _plain(format: str | Format) -> Format:
@@ -198,11 +215,15 @@ def _plain(format: str | Format) -> Format:
 
 
 def chain(
-    system: Name, m: int, width: int, inner: int, format: str | Format = "bf16", *, through: str = "csram"
+    system: System | Name, m: int, width: int, inner: int, format: str | Format = "bf16", *, through: str = "csram"
 ) -> Program:
     """`y = silu(x @ up.T) @ down.T`, for inputs `x` of [m, width], `up` of [inner, width] and `down` of [width, inner].
 
     The first product's result goes to the second `through` "csram", where every cluster gets a copy, or "hbm".
+
+    >>> kept, spilled = (chain("maia300", 32, 256, 1024, through=where).run() for where in ("csram", "hbm"))
+    >>> kept.bytes["hbm"] < spilled.bytes["hbm"]
+    True
     """
     chip, weights = Program(system), get_format(format)
     inputs = tiling.operand_formats(chip.machine, weights, None)[0]

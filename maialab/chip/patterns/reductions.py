@@ -2,19 +2,24 @@
 
 import math
 
-from maialab.chip.patterns.products import Name
 from maialab.chip.placement import split
 from maialab.chip.program import Program
 from maialab.chip.rings import Ring, handover
+from maialab.hardware import System
+from maialab.inference.step import Name
 from maialab.units import as_whole
 
 _LONGEST_PIECE = 2**15
 
 
-def reduction(system: Name, peers: int, length: int) -> Program:
+def reduction(system: System | Name, peers: int, length: int) -> Program:
     """`total = own + theirs.sum(axis=0)`, in BF16 with FP32 sums.
 
     `own`, of [length], starts in HBM. `theirs`, of [peers, length], arrives from the network and never touches HBM.
+
+    >>> import numpy as np
+    >>> reduction("maia300", 3, 64).run(own=np.ones(64), theirs=np.ones((3, 64)))["total"][:2].tolist()
+    [4.0, 4.0]
     """
     chip = Program(system)
     peers, length = as_whole("peers", peers, 1, 2**16), as_whole("length", length, 1, 2**31 - 1)

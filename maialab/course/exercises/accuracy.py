@@ -100,11 +100,11 @@ def safe_batch(answer: object) -> Verdict:
         return float(batches[times <= LIMIT].max())
 
     slips = {
-        "That meets the limit at the stated figures, and misses it in most draws.": largest(step.time),
+        "That meets the limit at the central figures, and misses it in most draws.": largest(step.time),
         "That meets the limit in half of the draws. Use the upper end of the interval.": largest(median),
     }
     praise = (
-        f"At the stated figures it takes only {show(step.time[int(largest(high)) - 1], 's', 2)}. The rest is margin."
+        f"At the central figures it takes only {show(step.time[int(largest(high)) - 1], 's', 2)}. The rest is margin."
     )
     return judge_number(answer, largest(high), 0.07, slips, praise)
 

@@ -61,7 +61,7 @@ def own_design(answer: object) -> Verdict:
         unspent = f"It spends only {ours.silicon:.0%} of the budget, and `.filled()` would buy more chips."
         hint = unspent if ours.silicon < 0.95 else "Prompts need arithmetic, and enough memory and power to feed it."
         return Verdict(False, f"{said} That is too few. {hint}")
-    others = {kind: contest.rates(ours, kind)[0] / contest.rates(Blueprint(), kind)[0] for kind in contest.JOBS}
+    others = {kind: contest.rates(ours, kind)[0] / contest.benchmark()[kind] for kind in contest.JOBS}
     if others[worst := min(others, key=others.__getitem__)] < KEPT:
         return Verdict(False, f"{said} But it is a specialist: on {worst} it makes {others[worst]:.2f} times.")
     return Verdict(True, f"{said} Now say what it gives up.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from maialab.course.charts import Axis, Lines, Series
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.evidence import claims
 from maialab.formats import get_format
 from maialab.hardware import load_system
 from maialab.inference import Step, decode_step
@@ -17,8 +18,7 @@ from maialab.workloads import load_model
 PROMPT = 8192
 CONTEXT, SPEED, CHIPS, MARGIN = 32768, 80, (1, 2, 4, 8, 16), 0.03
 
-# Reported from Microsoft's Maia 200 paper (arXiv:2608.24664), with no batch size in any report of it.
-QWEN_TOKENS_PER_S, QWEN_CONTEXT = 2434, 16384
+QWEN_TOKENS_PER_S, QWEN_CONTEXT = (claims.entries()["qwen"][key] for key in ("claimed", "context"))
 
 
 def one_user(answer: object) -> Verdict:

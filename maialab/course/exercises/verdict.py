@@ -53,7 +53,7 @@ def judge_number(answer: object, right: float, tolerance: float, slips: Mapping[
     if abs(value - right) <= tolerance * abs(right):
         return Verdict(True, praise)
     if tolerance == 0 and not value.is_integer() and abs(value - right) < 1:
-        return Verdict(False, "Nearly: a batch is a whole number. Which way must you round?")
+        return Verdict(False, "Nearly: the answer is a whole number. Which way must you round?")
     nearest = min(slips, key=lambda hint: abs(value / slips[hint] - 1))
     if math.isclose(value, slips[nearest], rel_tol=max(tolerance, 0.01)):
         return Verdict(False, nearest)

@@ -45,9 +45,9 @@ def doubts(system: str, result: str, chips: int, batch: int, context: int) -> Vi
         return View(ranking_bars(doubt, result), {"It does not fit": f"the largest batch is {step.max_batch:.0f}"})
     unit = {"time": "s", "energy_per_token": "J"}.get(result, "")
     low, _, high = doubt.interval(result)
-    stated, least, most = (units.show(float(f"{x:.2g}"), unit) for x in (getattr(step, result), low, high))
+    stated, least, most = (units.show(units.rounded(x, 2), unit) for x in (getattr(step, result), low, high))
     readout = {
-        "At the stated figures†": stated,
+        "At the central figures†": stated,
         "80% interval†": f"{least} to {most}",
         "High over low": f"{high / low:.1f}×",
     }

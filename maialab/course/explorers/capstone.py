@@ -1,7 +1,5 @@
 """The explorers of chapter 15."""
 
-from functools import cache
-
 import numpy as np
 
 from maialab.course.charts import Axis, Bars, Lines, Series
@@ -21,16 +19,12 @@ def bill(stacks: int, tiles: int, sram: int, ports: int, fp4: bool) -> View:
     return View(chart, readout, "The rack holds as many as Maia 300's silicon budget buys.")
 
 
-@cache
-def _own(kind: str) -> float:
-    return float(contest.rates(Blueprint(), kind)[0])
-
-
 def design(kind: str, stacks: int, tiles: int, sram: int, ports: int, direct: int, fp4: bool, spent: int) -> View:
     """A rack's tokens over Maia 300's, for each number of stacks."""
     chip = (_STACKS, tiles, sram * 2**20, ports, ports * direct // 100)
     racks = Blueprint(*chip, chips=np.floor(Blueprint(*chip, fp4=fp4).filled().chips * spent / 100), fp4=fp4)
-    ratios, at = np.where(racks.problem == "", contest.rates(racks, kind) / _own(kind), np.nan), stacks - _STACKS[0]
+    ratios = np.where(racks.problem == "", contest.rates(racks, kind) / contest.benchmark()[kind], np.nan)
+    at = stacks - _STACKS[0]
     series = [
         Series("Your other choices", _STACKS, ratios),
         Series("Maia 300", _STACKS, 1, "dashed", "grey"),
@@ -41,7 +35,7 @@ def design(kind: str, stacks: int, tiles: int, sram: int, ports: int, direct: in
         "Chips†": f"{racks.chips[at]:.0f}",
         "Power for each†": f"{np.asarray(racks.tdp)[at]:,.0f} W",
     }
-    note = f"It cannot be built: {PROBLEMS[racks.problem[at]]}." if racks.problem[at] else "At the stated figures."
+    note = f"It cannot be built: {PROBLEMS[racks.problem[at]]}." if racks.problem[at] else "At the central figures."
     axes = Axis("Stacks of HBM on a chip"), Axis("The rack's tokens, over Maia 300's", limits=(0, 1.6))
     return View(Lines(*axes, series), readout, note)
 

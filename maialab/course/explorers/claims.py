@@ -9,7 +9,8 @@ from maialab.course.common import MODEL_TITLES
 from maialab.course.explorer import Explorer, View, choice, linear
 from maialab.evidence import Bench, generations
 from maialab.evidence.claims import entries
-from maialab.evidence.comparisons import EFFICIENCIES, times
+from maialab.evidence.comparisons import EFFICIENCIES
+from maialab.evidence.ratios import times
 from maialab.hardware import load_system
 from maialab.serving import Target
 

@@ -9,7 +9,8 @@ from maialab.course.charts import Axis, Lines, Series
 from maialab.course.common import MODEL_TITLES
 from maialab.course.explorer import Explorer, View, choice, logarithmic
 from maialab.course.frontiers import frontier_chart
-from maialab.fabric import ALGORITHMS, Timed, Topology, choose, fastest, timings
+from maialab.fabric import Timed, Topology, choose, fastest, timings
+from maialab.fabric.algorithms import ALGORITHMS
 from maialab.planning import Plan, plan
 
 SIZES = {10**power: units.show(10**power, "B") for power in range(3, 10)}

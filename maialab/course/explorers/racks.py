@@ -55,7 +55,7 @@ def price(kind: str, accelerator: int, electricity: int, life: int, utilisation:
     """The parts of the cost of a million tokens."""
     prices = {"price.accelerator": 1e3 * accelerator, "price.electricity": electricity / 100}
     system, share = load_system("maia300").replace(prices | {"price.life": life * units.YEAR}), utilisation / 100
-    idle, rate = system["power.tdp"] * system["power.idle_share"], share * rated(kind).tokens_per_s[0]
+    idle, rate = system.idle_power, share * rated(kind).tokens_per_s[0]
     cost = Cost.of(system, 1, idle + share * (rated(kind).watts[0] - idle))
     cents = [float(1e8 * dollars / rate) for dollars in cost.parts.values()]
     readout = {

@@ -14,7 +14,7 @@ from maialab.hardware import System, load_system
 
 SIDE = 1024
 BLOCKS = (32, 64, 128, 256, 512)
-WEIGHT_BLOCKS, HOT_BLOCKS = 100, 20
+WEIGHT_BLOCKS = 100
 STREAMS = {
     "decode": "Decode: all the weights, again and again",
     "product": "A product, one sum at a time",

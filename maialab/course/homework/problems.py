@@ -35,8 +35,13 @@ def _steps(low: float, high: float, step: float) -> list[float]:
     return [round(value, 6) for value in np.arange(low, high + step / 2, step).tolist()]
 
 
-def _stored(x: float, largest: float) -> float:
-    return float(formats.fake_quantize(np.array([x, largest] + [0.0] * 30), "mxfp4")[0])
+def _rounded_sum(largest: float, x: float, y: float, z: float) -> float:
+    return float(formats.fake_quantize([largest, x, y, z], "mxfp4").sum())
+
+
+def _divergence(original: float, quantized: float) -> float:
+    p, q = np.array([original, 100 - original]) / 100, np.array([quantized, 100 - quantized]) / 100
+    return float(p @ np.log(p / q))
 
 
 def _crossover(rounds: float, chips: float, bandwidth: float) -> float:
@@ -65,10 +70,16 @@ WEEKS: Mapping[int, Sequence[Problem]] = {
     ),
     2: (
         Problem(
-            "An MXFP4 block's largest magnitude is {largest}. With the standard's scale rule, what is stored for an "
-            "element of {x}?",
-            {"largest": range(33, 64), "x": _steps(3.1, 31.9, 0.4)},
-            _stored,
+            "A block holds {largest}, {x}, {y}, {z} and zeros. Quantize it to MXFP4 with the standard's scale rule, "
+            "and multiply by the scale again. What do its values now add up to?",
+            {
+                "largest": range(33, 256, 2),
+                "x": _steps(8.1, 31.9, 0.2),
+                "y": _steps(-31.9, -1, 0.2),
+                "z": _steps(1.1, 15.9, 0.2),
+            },
+            _rounded_sum,
+            0.001,
         ),
         Problem(
             "A format has elements of {bits} bits, and an eight-bit scale for every {block} of them. How many "
@@ -77,10 +88,10 @@ WEEKS: Mapping[int, Sequence[Problem]] = {
             lambda bits, block, size: size * (bits + 8 / block) / 8,
         ),
         Problem(
-            "A tensor's root mean square is {signal}, and that of its rounding errors {noise}. What is the signal to "
-            "quantization noise ratio, in decibels?",
-            {"signal": _steps(1, 9, 0.1), "noise": _steps(0.02, 0.3, 0.01)},
-            lambda signal, noise: 20 * math.log10(signal / noise),
+            "Only two tokens can come next. A model gives the first {original}%, and its quantized version gives it "
+            "{quantized}%. What is the KL divergence, with natural logarithms and the original model as $P$?",
+            {"original": range(70, 99), "quantized": range(25, 61)},
+            _divergence,
         ),
     ),
     3: (
@@ -118,8 +129,8 @@ WEEKS: Mapping[int, Sequence[Problem]] = {
             lambda parts, cost, bond: cost / (bond / 100) ** parts,
         ),
         Problem(
-            "Each of a chain of {kernels} element-wise kernels reads and writes {size} MB at 10 TB/s, after a "
-            "launch of {launch} µs. How many microseconds does fusing them into one save?",
+            "Each of a chain of {kernels} element-wise kernels reads {size} MB and then writes as many, both at "
+            "10 TB/s, after a launch of {launch} µs. How many microseconds does fusing them into one save?",
             {"kernels": range(3, 9), "size": range(5, 100), "launch": _steps(1, 5, 0.5)},
             lambda kernels, size, launch: (kernels - 1) * (launch + 2 * size / 10),
         ),
@@ -160,8 +171,8 @@ WEEKS: Mapping[int, Sequence[Problem]] = {
             _crossover,
         ),
         Problem(
-            "Use `maialab.decode_step` for llama-3.1-70b on maia300, with FP8 weights and cache, a batch of {batch} "
-            "and a context of {context}. How many times as long is a step with `tp=2` as with `tp=8`?",
+            "Use `maialab.decode_step` for llama-3.1-70b on maia300, with typical software, FP8 weights and cache, a "
+            "batch of {batch} and a context of {context}. How many times as long is a step with `tp=2` as with `tp=8`?",
             {"batch": range(16, 97), "context": range(4000, 24000, 500)},
             lambda batch, context: np.divide(
                 *decode_step("llama-3.1-70b", "maia300", batch, context, tp=[2, 8], weights="fp8", kv="fp8").time
@@ -203,8 +214,8 @@ WEEKS: Mapping[int, Sequence[Problem]] = {
             lambda price, years, power, rate: (price * 1e8 / years / 8760 + power * 12) / (rate * 3.6),
         ),
         Problem(
-            "A job needs {trays} trays, and has one spare. Each is down {down}% of the time, independently. For what "
-            "percentage of the time are too few up?",
+            "A job needs {trays} trays, and has one spare. Each of them, the spare too, is down {down}% of the time, "
+            "independently. For what percentage of the time are too few up?",
             {"trays": range(8, 40), "down": _steps(0.2, 2, 0.1)},
             lambda trays, down: 100 * (1 - (1 - down / 100) ** trays * (1 + trays * down / 100)),
         ),

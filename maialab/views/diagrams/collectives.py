@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from maialab.course.charts import COLORS
-from maialab.fabric import OPS, Schedule, Topology, schedule
+from maialab.fabric import Schedule, Topology, schedule
+from maialab.fabric.schedules import OPS
 from maialab.views.diagrams.canvas import Diagram
 
 _RANKS, _LETTERS = 4, "abcd"

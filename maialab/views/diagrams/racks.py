@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maialab.rack import PARTS, Cooling, Day, Power, tray_chips
+from maialab.rack import Cooling, Day, Power
+from maialab.rack.power import PARTS
 from maialab.units import number, show
 from maialab.views.diagrams.canvas import Diagram
 
@@ -17,7 +18,7 @@ def elevations(racks: Sequence[Power]) -> Diagram:
     floor = 10 + _PITCH * max(map(len, stacks))
     diagram = Diagram(floor + 8)
     for left, rack, slots in zip((1, 51), racks, stacks, strict=False):
-        system, top, size = rack.system, floor - _PITCH * len(slots), tray_chips(rack.system)
+        system, top, size = rack.system, floor - _PITCH * len(slots), rack.system.tray_chips
         diagram.frame(left, top - 0.6, 24, floor - top + 1.2, solid=True)
         for index, kind in enumerate(slots):
             y = top + index * _PITCH
@@ -50,7 +51,7 @@ def elevations(racks: Sequence[Power]) -> Diagram:
 
 
 def _slots(rack: Power) -> list[str]:
-    trays, shelves = int(rack.system["rack.chips"]) // tray_chips(rack.system), int(rack.shelves)
+    trays, shelves = int(rack.system["rack.chips"]) // rack.system.tray_chips, int(rack.shelves)
     middle = (
         ["tray"] * (trays // 2) + ["switch"] * int(rack.system["rack.switch_trays"]) + ["tray"] * (trays - trays // 2)
     )

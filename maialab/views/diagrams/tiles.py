@@ -22,7 +22,7 @@ def tile(system: System) -> Diagram:
     d.box(60, 13, 13, 28, "orange", text=f"TSRAM\n{figure('tile.sram')}\n{figure('tile.banks')} banks")
     shape = " × ".join(figure(f"tensor.{side}") for side in ("rows", "columns"))
     d.box(77, 9, 20, 16, "green", text=f"Tensor unit\n{shape} sums\n{figure('tile.macs')} MACs\nper cycle")
-    d.box(77, 29, 20, 16, "green", 0.12, f"Vector processor\n{figure('tile.vector_ops')} operations\nper cycle")
+    d.box(77, 29, 20, 16, "green", 0.12, f"Vector unit\n{figure('tile.vector_ops')} operations\nper cycle")
     d.box(9.5, 7, 16, 8, "sky", text="The cluster's\nDMA")
     d.arrow((17.5, 15), (17.5, 26), head=False)
     d.box(42, 3.5, 31, 6, "grey", text="Control processor")

@@ -1,0 +1,114 @@
+"""The search behind `plan`: a coarse pass over every layout, and a fine one over those that come near the best."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from maialab.arrays import Array
+from maialab.hardware import System
+from maialab.inference import Step, decode_step
+from maialab.inference.layout import DEGREES, describe
+from maialab.planning import candidates
+from maialab.workloads import Model
+
+# The first pass tries batches this far apart. The layouts that come this near its frontier get a finer second pass.
+_COARSE, _FINE, _NEAR = 4.0, 2**0.125, 0.9
+_MOST_REFINED = 400
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A layout and a batch, with the step's time in seconds and its rates in output tokens per second."""
+
+    tp: int
+    pp: int
+    ep: int
+    attention_dp: int
+    cp: int
+    batch: int
+    chips: int
+    time: float
+    tokens_per_s_per_user: float
+    tokens_per_s_per_chip: float
+    tokens_per_s_per_mw: float
+    bottleneck: str
+    validated: bool
+
+    @property
+    def degrees(self) -> dict[str, int]:
+        """The parallel degrees, as arguments for `decode_step`."""
+        return {name: getattr(self, name) for name in DEGREES}
+
+    @property
+    def layout(self) -> str:
+        """The degrees above one, as text."""
+        return describe(self.degrees)
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search's checked arguments."""
+
+    model: Model
+    system: System
+    context: int
+    limit: float
+    chips: int
+    options: Mapping[str, Any]
+
+    def evaluate(self, batch: Array, table: Array) -> Step:
+        degrees = dict(zip(DEGREES, np.moveaxis(table, -1, 0), strict=True))
+        return decode_step(self.model, self.system, batch, self.context, **degrees, **self.options)
+
+    def alone(self) -> tuple[Array, Step]:
+        """Every layout, and its step for a single request."""
+        table = candidates.layouts(self.model, self.system, self.chips)
+        return table, self.evaluate(np.ones(len(table)), table)
+
+    def works(self) -> bool:
+        return bool((self.alone()[1].time <= self.limit).any())
+
+    def ladder(self, table: Array, tops: Array, ratio: float) -> tuple[Array, Array]:
+        """Batches a ratio apart for each layout, from one request up to its top, and the layout of each."""
+        unit = candidates.units_of(table)[:, None]
+        rungs = np.unique(np.round(ratio ** np.arange(math.ceil(math.log(tops.max(), ratio)) + 1)))
+        batches = np.minimum(np.hstack([np.ones_like(unit), unit * rungs]), tops[:, None])
+        rows, columns = np.nonzero(np.diff(batches, prepend=0))
+        return batches[rows, columns], rows
+
+    def run(self, table: Array, tops: Array) -> list[Choice]:
+        batches, rows = self.ladder(table, tops, _COARSE)
+        promise = self._promise(self.evaluate(batches, table[rows]), rows, len(table))
+        kept = np.argsort(-promise, kind="stable")[: min(int((promise >= _NEAR).sum()), _MOST_REFINED)]
+        table, tops = table[kept], tops[kept]
+        tops = candidates.largest_batches(self.evaluate, table, np.ones(len(table)), tops, self.limit)
+        batches, rows = self.ladder(table, tops, _FINE)
+        step = self.evaluate(batches, table[rows])
+        times = np.where(step.time <= self.limit, step.time, np.nan)
+        best = candidates.frontier(times, step.tokens_per_s_per_chip, step.chips)
+        table, batches = table[rows[best]], batches[best]
+        step = self.evaluate(batches, table)
+        whole = np.column_stack([table, batches, step.chips]).astype(int).tolist()
+        rates = (step.time, 1 / step.time, step.tokens_per_s_per_chip, step.tokens_per_s_per_mw)
+        rest = zip(*(column.tolist() for column in (*rates, step.bottleneck, step.validated)), strict=True)
+        return [Choice(*counts, *results) for counts, results in zip(whole, rest, strict=True)]
+
+    def _promise(self, step: Step, rows: Array, count: int) -> Array:
+        """For each layout, how near it comes to the best throughput at the same time per step, within the limit."""
+        times, rates = step.time, step.tokens_per_s_per_chip
+        # Times between two rungs are read off the straight line that joins them, as a step's time nearly follows one.
+        along = np.linspace(0, 1, 7)[:-1, None]
+        after = np.arange(len(rows)) + (np.diff(rows, append=-1) == 0)
+        work = rates * times
+        times, work = (column + along * (column[after] - column) for column in (times, work))
+        owners, times, rates = np.broadcast_to(rows, times.shape).ravel(), times.ravel(), (work / times).ravel()
+        within = times <= self.limit
+        owners, times, rates = owners[within], times[within], rates[within]
+        best = candidates.frontier(times, rates, np.ones(len(times)))
+        level = rates[best][np.maximum(np.searchsorted(times[best], times, "right") - 1, 0)]
+        promise = np.zeros(count)
+        np.maximum.at(promise, owners, rates / level)
+        return promise
