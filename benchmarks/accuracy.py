@@ -14,6 +14,7 @@ import numpy as np
 from maialab import evidence
 from maialab.evidence import Errors, Measurements, Score, Validation
 from maialab.evidence.holdout import GROUPS, held_out
+from maialab.evidence.reading import TABLES
 from maialab.evidence.recipe import kernel_tables
 
 LONG_KERNEL = 100e-6
@@ -38,7 +39,7 @@ def shipped() -> Iterator[str]:
     """Errors and coverage on the tables in the package."""
     for source, errors in evidence.validate().by("source").items():
         yield f"| `serving`, source `{source}` {cells(errors)}"
-    for table in evidence.TABLES:
+    for table in TABLES:
         yield f"| `{table}` {cells(evidence.validate(table).errors)}"
     spreads = {name: evidence.Draws.of("h100", name).spread for name in ("typical", "nvidia")}
     for source in evidence.load_measurements().values("source"):
