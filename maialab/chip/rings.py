@@ -51,6 +51,7 @@ def handover(chip: Program, fills: View | Iterable[View] = (), uses: View | Iter
     Each buffer gets two semaphores. Filling waits until every earlier use has signalled `free`, and signals `full`.
     Using waits until every earlier filling has signalled `full`, and signals `free`.
 
+    >>> import numpy as np
     >>> from maialab import chip
     >>> program = chip.Program("maia300")
     >>> x, y = program.input("x", (4, 32), "bf16"), program.output("y", (4, 32), "bf16")
@@ -71,7 +72,6 @@ def handover(chip: Program, fills: View | Iterable[View] = (), uses: View | Iter
 def together(chip: Program, copies: Sequence[Buffer]) -> list[Buffer]:
     """Give some buffers one pair of semaphores, so that a multicast hands them all over as one.
 
-    >>> import numpy as np
     >>> from maialab import chip
     >>> program = chip.Program("maia300")
     >>> x = program.input("x", (4, 32), "bf16")
