@@ -13,8 +13,12 @@ from typing import IO, Any
 from maialab.errors import InputError, quoted
 
 MAX_FILE_BYTES = 16_000_000
+MAX_TOML_BYTES = 1_000_000
 MAX_NESTING = 32
+_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels."
 _NOT_SPACE = re.compile(r"\S")
+_JSON_START = re.compile(r"\s*+(?:(?:```|//).*\n\s*+)?(?:\[\s*+)?\{")
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING + 1}}}""")
 
 # UTF-32's marks come first: one of them starts with UTF-16's.
 _MARKS = (
@@ -64,7 +68,7 @@ def read_text(path: Path, limit: int | None = None) -> str:
             text = data.decode(encoding)
         except UnicodeDecodeError:
             continue
-        if not text.strip():
+        if not text or text.isspace():
             raise InputError("the file is empty.")
         if "\0" not in text:
             return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -82,48 +86,70 @@ def _encodings(data: bytes) -> tuple[str, ...]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The tables of a TOML file."""
-    return _parse(path, "TOML", tomllib.loads)
+    text = read_text(path, MAX_TOML_BYTES)
+    # The parser's time grows with the square of a dotted key's length.
+    if _DEEP_KEY.search(text):
+        raise InputError(_TOO_DEEP)
+    return _parse(text, "TOML", _toml)
+
+
+def _toml(text: str) -> dict[str, Any]:
+    table = tomllib.loads(text)
+    repr(table)  # Raises for a hexadecimal number too long to convert, as the parser does for a decimal one.
+    return table
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """The object in a JSON file. A key given twice with different values is an error."""
-    return _parse(path, "JSON", lambda text: json.loads(text, object_pairs_hook=_without_conflicts))
+    return _parse(read_text(path), "JSON", lambda text: json.loads(text, object_pairs_hook=_without_conflicts))
 
 
-def read_json_objects(path: Path, limit: int | None = None) -> list[dict[str, Any]]:
-    """The objects in a file that holds one, a list of them, or several one after another."""
+def is_json(text: str) -> bool:
+    """Whether a text is meant as JSON objects, and not as a table."""
+    return bool(_JSON_START.match(text))
+
+
+def json_objects(text: str, most: int) -> list[dict[str, Any]]:
+    """The objects in a text that holds one, a list of them, or several one after another."""
 
     def loads(text: str) -> dict[str, Any]:
         decoder, found, position = json.JSONDecoder(object_pairs_hook=_without_conflicts), [], 0
         while start := _NOT_SPACE.search(text, position):
             value, position = decoder.raw_decode(text, start.start())
             found += value if isinstance(value, list) else [value]
+            if len(found) > most:
+                raise too_many_rows(most)
         return {"objects": found}
 
-    objects = _parse(path, "JSON", loads, limit)["objects"]
+    objects = _parse(text, "JSON", loads)["objects"]
     if not objects or not all(isinstance(item, dict) for item in objects):
         raise InputError("expected one or more JSON objects.")
     return objects
+
+
+def too_many_rows(most: int) -> InputError:
+    """The error for a file with more rows than its reader takes."""
+    return InputError(f"it has more rows than the limit of {most:,}.")
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     table: dict[str, Any] = {}
     for key, value in pairs:
         if key in table and table[key] != value:
-            raise InputError(f"{quoted(key)} is given twice, as {quoted(table[key])} and {quoted(value)}")
+            raise InputError(f"{quoted(key)} is given twice, as {quoted(table[key])} and {quoted(value)}.")
         table[key] = value
     return table
 
 
-def _parse(path: Path, language: str, loads: Callable[[str], Any], limit: int | None = None) -> dict[str, Any]:
-    text = read_text(path, limit)
-    too_deep = InputError(f"nested deeper than the limit of {MAX_NESTING} levels.")
+def _parse(text: str, language: str, loads: Callable[[str], Any]) -> dict[str, Any]:
     try:
         table = loads(text)
     except RecursionError:
-        raise too_deep from None
+        raise InputError(_TOO_DEEP) from None
+    except InputError:
+        raise
     except ValueError as error:
-        raise InputError(f"not valid {language}: {error}.") from None
+        raise InputError(f"not valid {language}: {error}.{_excerpt(text, str(error))}") from None
     if not isinstance(table, dict):
         raise InputError(f"expected a {language} object at the top, found a {type(table).__name__}.")
     level: list[Any] = [table]
@@ -131,8 +157,17 @@ def _parse(path: Path, language: str, loads: Callable[[str], Any], limit: int | 
         children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
         level = [child for child in children if isinstance(child, dict | list)]
     if level:
-        raise too_deep
+        raise InputError(_TOO_DEEP)
     return table
+
+
+def _excerpt(text: str, message: str) -> str:
+    """The text that a parser's message points at, in which a pasted fence or a no-break space can be seen."""
+    if not (place := re.search(r"line (\d+),? column (\d+)(?: \(char \d+)?\)$", message)):
+        return ""
+    line, column = int(place[1]), int(place[2])
+    near = text.split("\n", line)[line - 1][max(column - 30, 0) : column + 30]
+    return f" The text there is {quoted(near)}." if near else ""
 
 
 @contextmanager

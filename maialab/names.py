@@ -7,6 +7,8 @@ from functools import lru_cache
 
 from maialab.errors import InputError, quoted
 
+_LONGEST = 10_000
+
 
 @lru_cache(maxsize=1024)
 def fold(name: str) -> str:
@@ -20,7 +22,7 @@ def fold(name: str) -> str:
 
 def find(name: object, choices: Iterable[str]) -> str | None:
     """The choice that `name` spells, if there is one."""
-    if not isinstance(name, str):
+    if not isinstance(name, str) or len(name) > _LONGEST:
         return None
     wanted = fold(name)
     return next((choice for choice in choices if fold(choice) == wanted), None)

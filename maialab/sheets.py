@@ -1,22 +1,25 @@
 """CSV files as spreadsheets and scripts save them: finding the header, and reading numbers in the file's own style."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 from maialab import files, names, units
 from maialab.errors import InputError, quoted
 
 MAX_ROWS = 100_000
-_HEADER_WITHIN = 100
+MAX_LINES = 4_000_000
+_HEADER_WITHIN, _LONGEST_HEADER = 100, 20_000
 _DELIMITERS = ",;\t|"
 _BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
+_GIVEN_NAMES = ("Na", "Nan")
+# What is left of a table's frame when it is copied from Markdown.
+_FRAME = re.compile(r"[-:=+`~ ]*")
+_SUMMARY = re.compile(r"(?:(?:grand )?totals?|sum|average)(?::.*| \d+)?|\(\d+ rows?\)", re.IGNORECASE)
 _NUMBER = re.compile(r"([-+]?[\d.,]*\d[.,]?)((?:[eE][-+]?\d+)?)\s*(.*)")
 _SPACER = re.compile(r"(?<=\d)[ '’_](?=\d{3}(?!\d))")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -46,49 +49,70 @@ class Sheet:
     decimal: str
 
 
-def read_sheet(
-    path: Path, known: Mapping[str, str], most_rows: int | None = None, most_bytes: int | None = None
-) -> Sheet:
-    """A file's rows. `known` maps each spelling of a column to its name, in any case and with any separators."""
-    text, most_rows = files.read_text(path, most_bytes), most_rows or MAX_ROWS
-    folded = {names.fold(spelling): name for spelling, name in known.items()}
-    start, delimiter, header = _header(text, folded)
-    columns = [folded.get(names.fold(cell), "") for cell in header]
+def read_sheet(text: str, known: Mapping[str, str], labels: Collection[str], most_rows: int = MAX_ROWS) -> Sheet:
+    """The rows in a file's text.
+
+    Args:
+        known: The name of each spelling of a column, in any case and with any separators.
+        labels: The columns of text, in which a version such as 0.6.3 says nothing about the decimal mark.
+    """
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"it has more lines than the limit of {MAX_LINES:,}, empty ones included.")
+    lines, folded = text.split("\n"), {names.fold(spelling): name for spelling, name in known.items()}
+    start, delimiter, header = _header(lines, folded)
+    columns = [folded.get(names.fold(cell[:100]), "") for cell in header]
     if twice := [name for name, count in Counter(filter(None, columns)).items() if count > 1]:
         raise InputError(f"the column {twice[0]} appears twice.")
+    if len(lines) - start > most_rows and _has_more(lines[start:], delimiter, most_rows, quotes='"' in text):
+        raise files.too_many_rows(most_rows)
     rows: list[Row] = []
-    for line, cells in _records(text, delimiter, start):
-        if not any(cells) or cells[0].startswith("#") or cells == header:
+    before = last = ""
+    for line, cells in _records(lines, delimiter, start):
+        marked = cells[0].startswith("#")
+        comment = marked and (cells[0][:2] in ("#", "# ") or len(cells) == 1 < len(header))
+        if comment or cells == header or _FRAME.fullmatch("".join(cells)):
             continue
         fault = ""
         if any(cells[len(header) :]):
             fault = f"it has {len(cells)} cells under a header of {len(header)}. Is a comma in a number unquoted?"
         elif any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in cells):
             raise InputError(f"line {line}: a quotation mark is not closed, and swallows the rows after it.")
+        elif marked:
+            fault = f"{quoted(cells[0])} may be a value or a comment. Take the # away, or put a space after it."
         rows.append(Row(line, filled(dict(zip(columns, cells, strict=False))), fault))
-        if len(rows) > most_rows:
-            raise InputError(f"it has more rows than the limit of {most_rows:,}.")
+        before, last = last, next(filter(None, cells))
+    if rows and last != before and _SUMMARY.fullmatch(last):
+        rows[-1] = Row(rows[-1].line, {}, f"{quoted(last)} looks like a summary. Remove it, or move it from the end.")
     ignored = [cell for cell, column in zip(header, columns, strict=True) if cell and not column]
-    return Sheet(
-        list(filter(None, columns)),
-        ignored,
-        rows,
-        _decimal(c for row in rows for c in row.cells.values() if not c.isdecimal()),
-    )
+    numbers = (cell for row in rows for name, cell in row.cells.items() if name not in labels and not cell.isdecimal())
+    return Sheet(list(filter(None, columns)), ignored, rows, _decimal(numbers))
 
 
 def filled(cells: Mapping[str, str]) -> dict[str, str]:
     """The named cells that hold something."""
-    return {name: cell for name, cell in cells.items() if name and cell.lower() not in _BLANKS}
+    return {name: c for name, c in cells.items() if name and (c.lower() not in _BLANKS or c in _GIVEN_NAMES)}
 
 
-def _records(text: str, delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
-    """Each record past a line, with the line that it starts on."""
-    reader = csv.reader(islice(io.StringIO(text), after, None), delimiter=delimiter, skipinitialspace=True)
+def _has_more(lines: Sequence[str], delimiter: str, most: int, *, quotes: bool) -> bool:
+    """Whether over `most` rows hold something. It takes a tenth of the time that reading them would."""
+    blank = delimiter + " "
+    rows: Iterable[object] = (line for line in lines if line.lstrip(blank))
+    if quotes:  # A cell may then take several lines.
+        rows = filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    try:
+        return any(islice(rows, most, None))
+    except csv.Error:  # Reading them names the line.
+        return False
+
+
+def _records(lines: Sequence[str], delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each record past a line that is not empty, with the line that it starts on."""
+    reader = csv.reader((text + "\n" for text in lines[after:]), delimiter=delimiter, skipinitialspace=True)
     line = after + 1
     try:
         for cells in reader:
-            yield line, [_plain(cell) for cell in cells]
+            if any(cells):
+                yield line, [_plain(cell) for cell in cells]
             line = after + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {line}: not valid CSV ({error}).") from None
@@ -100,24 +124,29 @@ def _plain(cell: str) -> str:
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell.removeprefix("'")
 
 
-def _header(text: str, folded: Mapping[str, str]) -> tuple[int, str, list[str]]:
+def _header(lines: Sequence[str], folded: Mapping[str, str]) -> tuple[int, str, list[str]]:
     """The line that names the most known columns: its number, its delimiter and its cells."""
     best, found = min(len(set(folded.values())) - 1, 1), None
-    for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN), 1):
-        for delimiter in _DELIMITERS:
-            cells = next(_records(line, delimiter), (0, []))[1]
+    for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
+        for delimiter in _DELIMITERS if len(line) <= _LONGEST_HEADER else "":
+            cells = next(_records([line], delimiter), (0, []))[1]
             if (count := sum(names.fold(cell[:100]) in folded for cell in cells)) > best:
                 best, found = count, (number, delimiter, cells)
     if found is None:
         examples = ", ".join(islice(dict.fromkeys(folded.values()), 6))
+        long = any(len(line) > _LONGEST_HEADER for line in lines[:_HEADER_WITHIN])
         raise InputError(
             f"no header in its first {_HEADER_WITHIN} lines. Expected CSV with columns such as {examples}."
+            + f" The limit for a header is {_LONGEST_HEADER:,} characters." * long
         )
     return found
 
 
 def _digits(cell: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch(_SPACER.sub("", unicodedata.normalize("NFKC", cell[:100]).replace("−", "-")))
+    # Normalising would turn 10³ into 103.
+    if len(cell) > 100 or (not cell.isascii() and any(c.isdigit() and not c.isdecimal() for c in cell)):
+        return None
+    return _NUMBER.fullmatch(_SPACER.sub("", unicodedata.normalize("NFKC", cell).replace("−", "-")))
 
 
 def _own_mark(digits: str) -> str:

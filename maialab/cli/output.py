@@ -43,7 +43,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Iter
     grid.padding = (0, 0, 0, gap) if any(header) else (0, 1)
     right = set(numbers)
     for index, title in enumerate(header):
-        grid.add_column(Text(title), justify="right" if index in right else "left", overflow="fold")
+        grid.add_column(Text(printable(title)), justify="right" if index in right else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     console = _console()

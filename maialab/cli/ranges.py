@@ -22,9 +22,10 @@ def values_of(text: str, read: Callable[[str], float]) -> Array:
     if re.search(r"\d,0\d", text):
         raise InputError(f"in {quoted(text)}, commas separate values. Write numbers without them.")
     parts: list[Array] = []
+    count = 0
     for item in text.split(","):
         parts.append(_range(item, read) if ":" in item else np.array([read(item)]))
-        if sum(map(len, parts)) > MAX_ROWS:
+        if (count := count + len(parts[-1])) > MAX_ROWS:
             raise InputError(f"this is more than the limit of {MAX_ROWS:,} values.")
     return np.concatenate(parts)
 

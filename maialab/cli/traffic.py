@@ -28,7 +28,7 @@ class LoadOptions:
     pause: Annotated[Text, option("Traffic by its figures", "TIME", "Mean pause before a later turn.")] = None
     shared: Annotated[Text, option("Traffic by its figures", "N", "Tokens that all first prompts share.")] = None
     spread: Annotated[Text, option("Traffic by its figures", "X", "Deviation of the lengths' logarithms.")] = None
-    time_unit: Annotated[Text, option("Traffic", "UNIT", "Of a trace's plain timestamps: s, ms, us or ns.")] = None
+    time_unit: Annotated[Text, option("Traffic", "UNIT", "Of a trace's plain timestamps: s, ms, us, ns, days.")] = None
     only_model: Annotated[Text, option("Traffic", "NAME", "Keep only a trace's rows for this model.")] = None
 
     @property

@@ -41,6 +41,7 @@ COLUMNS = {
     "output_len": "output_tokens",
 }
 
+LABELS = ("chip", "model", "source", "engine")
 _LONGEST = 1e6  # seconds
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from maialab import files, names, sheets
 from maialab.errors import InputError, quoted
 from maialab.evidence import vllm
-from maialab.evidence.cells import COLUMNS, METRICS, REQUIRED, RowReader, kind_of
+from maialab.evidence.cells import COLUMNS, LABELS, METRICS, REQUIRED, RowReader, kind_of
 from maialab.evidence.measurement import Measurement, Measurements, Unscored
 from maialab.formats import get_format
 from maialab.hardware import System, load_system
@@ -61,8 +61,9 @@ def load_measurements(source: Source = "serving", *, metric: str = "", **setup: 
     if path is None:
         raise InputError(f"There is no file {quoted(str(source))}. The tables in maialab are: {', '.join(TABLES)}.")
     with files.naming(path):
-        is_json = path.suffix.lower() in (".json", ".jsonl") or files.read_text(path).lstrip().startswith(("{", "[{"))
-        loaded = (_from_vllm if is_json else _from_sheet)(path, given, metric, path.name)
+        text = files.read_text(path)
+        is_json = path.suffix.lower() in (".json", ".jsonl") or files.is_json(text)
+        loaded = (_from_vllm if is_json else _from_sheet)(path, text, given, metric, path.name)
     named = [*given.values(), *(part for setup in {row.setup for row in loaded} for part in vars(setup).values())]
     used = (file for part in named if isinstance(part, System | Model) for file in part.files)
     return replace(loaded, files=(path, *dict.fromkeys(used)))
@@ -85,7 +86,8 @@ def _given(setup: Mapping[str, object]) -> dict[str, object]:
 
 @cache
 def _shipped(table: str) -> Measurements:
-    return _from_sheet(_DATA / f"{table}.csv", {}, "", KERNEL_SOURCE)
+    path = _DATA / f"{table}.csv"
+    return _from_sheet(path, files.read_text(path), {}, "", KERNEL_SOURCE)
 
 
 def _collect(rows: Iterable[tuple[str, Callable[[str], Measurement]]], notes: Sequence[str]) -> Measurements:
@@ -106,8 +108,8 @@ def _check_complete(kind: str, present: Iterable[str], what: str, more: str = ""
         raise InputError(f"{what} {', '.join(missing)}.{hint}{modes}{more}")
 
 
-def _from_sheet(path: Path, given: Mapping[str, object], metric: str, source: str) -> Measurements:
-    sheet = sheets.read_sheet(path, COLUMNS)
+def _from_sheet(path: Path, text: str, given: Mapping[str, object], metric: str, source: str) -> Measurements:
+    sheet = sheets.read_sheet(text, COLUMNS, LABELS)
     kind = kind_of(sheet.columns)
     _check_complete(kind, [*sheet.columns, *given], f"this {kind} table has no column for")
     times = [column for column, _ in METRICS.values()]
@@ -133,8 +135,8 @@ def _nearest(column: str) -> str:
     return f" Did you mean {near[0]}?" if near else ""
 
 
-def _from_vllm(path: Path, given: Mapping[str, object], metric: str, source: str) -> Measurements:
-    results = files.read_json_objects(path)
+def _from_vllm(path: Path, text: str, given: Mapping[str, object], metric: str, source: str) -> Measurements:
+    results = files.json_objects(text, sheets.MAX_ROWS)
     if not any(key in result for result in results for key in ("completed", "avg_latency", "elapsed_time")):
         raise InputError("this is not a result of `vllm bench serve` or `vllm bench latency`.")
     load = () if all("avg_latency" in result for result in results) else ("batch", "input_tokens", "output_tokens")

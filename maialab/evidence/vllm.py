@@ -40,7 +40,7 @@ def cells_of(result: Mapping[str, Any], given: Mapping[str, object]) -> tuple[di
         raise InputError("it is not a result of `vllm bench serve` or `vllm bench latency`.")
     # Six decimals cannot be taken for a group of thousands.
     cells = {name: f"{number:.6f}" for name, number in numbers.items() if number} | {"mode": mode}
-    cells["engine"] = str(result.get("backend") or "vllm")
+    cells["engine"] = str(result.get("backend") or "vllm").strip()
     if "completed" in result and (replaced := [name for name in cells if name in given]):
         notes.append(f"What was given for {', '.join(replaced)} replaces what the result records.")
     # What the reader says about the load is better than what is inferred here.

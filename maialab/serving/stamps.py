@@ -12,15 +12,25 @@ from maialab.errors import InputError, quoted
 from maialab.files import naming
 from maialab.serving.traffic import MAX_SECONDS
 
-TIME_UNITS: Mapping[str, float] = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-# A Unix time of this century is over these, in these units.
+TIME_UNITS: Mapping[str, float] = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": units.DAY}
+# A Unix time of this century is from one to five times these, in these units.
 _EPOCHS = {"ns": 9e17, "us": 9e14, "ms": 9e11}
+# The years 2009 to 2036, as a spreadsheet counts days.
+_SERIALS = (40_000, 50_000)
+_MONTHS = "January February March April May June July August September October November December".lower().split()
+_WORDED = re.compile(
+    r"(?:[a-z]{3,9},? )?(?:(\d\d?)[-/ ]([a-z]{3,9})\.?|([a-z]{3,9})\.?[-/ ](\d\d?))"
+    r",?[-/ ](\d{4}|\d\d(?!:))(?:,? +|:|$)",
+    re.IGNORECASE,
+)
 _DATE = re.compile(r"(\d{1,4})([./-])(\d{1,2})\2(\d{1,4})(?:,? +|T|$)(.*)")
-_CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))? *(?:([AP])M)? *(?:Z|UTC)?", re.IGNORECASE)
+_CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))? *(?:([AP])M)? *(?:Z|UTC|GMT)?", re.IGNORECASE)
 
 
 def seconds_from_start(cells: Sequence[tuple[str, str]], decimal: str, unit: str | None, notes: list[str]) -> Array:
     """Each timestamp, given with its place, as seconds after the earliest. What had to be assumed goes in `notes`."""
+    if _WORDED.match(cells[0][1]):
+        cells = [(place, _in_figures(cell)) for place, cell in cells]
     dated = ":" in cells[0][1] or bool(_DATE.fullmatch(cells[0][1]))
     day_first = _day_first([cell for _, cell in cells]) if dated else False
     times = np.empty(len(cells))
@@ -31,14 +41,19 @@ def seconds_from_start(cells: Sequence[tuple[str, str]], decimal: str, unit: str
             times[index] = _moment(cell, day_first) if dated else _number(cell, decimal, unit or "s")
         except InputError as error:
             raise InputError(f"{place}: timestamp: {error}") from None
-    if not dated and unit is None and (unit := next((u for u, least in _EPOCHS.items() if times.min() > least), None)):
+    if not dated and unit is None and (unit := _unix_unit(times)):
         times *= TIME_UNITS[unit]
         notes.append(f"its timestamps are read as Unix times in {unit}.")
     if not dated and unit is None and np.ptp(times) and not (times % 1).any():
         notes.append("its timestamps are read as seconds. If they are not, give their time unit.")
     if dated and times.max() < units.DAY:
         # With no dates, a step back of half a day is midnight.
-        times += units.DAY * np.cumsum(np.diff(times, prepend=times[0]) < -units.DAY / 2)
+        midnights = np.cumsum(np.diff(times, prepend=times[0]) < -units.DAY / 2)
+        times += units.DAY * midnights
+        if midnights[-1]:
+            notes.append("it has no dates, so a step back of over twelve hours is taken for the next day.")
+    if len(times) > 1 and not np.ptp(times):
+        notes.append("its timestamps are all the same. A spreadsheet may have rounded them.")
     if dated and np.ptp(times) and not (times % 60).any():
         notes.append("its timestamps are whole minutes, so requests come in bursts. A spreadsheet may have cut them.")
     with naming("the span of its timestamps"):
@@ -47,15 +62,43 @@ def seconds_from_start(cells: Sequence[tuple[str, str]], decimal: str, unit: str
 
 
 def _number(cell: str, decimal: str, unit: str) -> float:
-    if cell.isascii() and cell.isdecimal():
-        return float(cell) * TIME_UNITS[unit]
-    return sheets.quantity_in(cell, decimal, unit, "s")
+    plain = cell.isascii() and cell.isdecimal()
+    seconds = float(cell) * TIME_UNITS[unit] if plain else sheets.quantity_in(cell, decimal, unit, "s")
+    if abs(seconds) > 1e20:
+        raise InputError(f"{quoted(cell)} is too large for a time.")
+    return seconds
+
+
+def _unix_unit(times: Array) -> str | None:
+    """The unit of Unix times, or None for seconds. An error if the numbers may well be something else."""
+    first, last = times.min(), times.max()
+    if _SERIALS[0] < first < last < min(first + 366, _SERIALS[1]):
+        raise InputError("its timestamps may be seconds, or a spreadsheet's dates. Give their time unit: s or days.")
+    unit = next((unit for unit, least in _EPOCHS.items() if first > least), None)
+    if unit and first > 5 * _EPOCHS[unit]:
+        raise InputError(
+            "its timestamps are not Unix times. Give their time unit, or write them as in 2024-03-04 18:15:46."
+        )
+    return unit
+
+
+def _in_figures(cell: str) -> str:
+    """A date with an English month's name as one in figures, with the day first."""
+    if date := _WORDED.match(cell):
+        name = (date[2] or date[3]).lower()
+        if month := next((number for number, full in enumerate(_MONTHS, 1) if full.startswith(name)), 0):
+            return f"{date[1] or date[4]}.{month}.{date[5]} {cell[date.end() :]}".strip()
+    return cell
 
 
 def _day_first(cells: Sequence[str]) -> bool:
     """Whether dates such as 03/04/2024 start with the day. An error if it matters and cannot be told."""
     matches = (_DATE.fullmatch(cell) for cell in cells if not cell[:4].isdecimal())
-    dates = {(int(match[1]), match[2], int(match[3])) for match in matches if match}
+    whole = {(int(match[1]), match[2], int(match[3]), int(match[4])) for match in matches if match}
+    dates = {date[:3] for date in whole}
+    # 23-11-16 and 23-11-17 are a day apart, and not a year.
+    if len(dates) < len(whole) and all(date[3] < 100 for date in whole):
+        raise InputError("its dates may start or end with the year. Write them as in 2024-03-04 18:15:46.")
     if any(first > 12 or mark == "." for first, mark, _ in dates):
         return True
     if len(dates) > 1 and all(second <= 12 for _, _, second in dates):

@@ -3,9 +3,9 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -20,7 +20,7 @@ MAX_BYTES = 256_000_000
 # Each column's spellings. Letter case, spaces and punctuation do not matter.
 SPELLINGS: Mapping[str, tuple[str, ...]] = {
     "timestamp": ("timestamp", "time", "arrival", "arrival_time", "arrived_at", "timestamp_s", "arrival_s"),
-    "timestamp_ms": ("timestamp_ms", "arrival_ms"),
+    "timestamp_ms": ("timestamp_ms", "arrival_ms", "time_ms"),
     "prompt": ("ContextTokens", "prompt", "prompt_tokens", "input_tokens", "input_length", "request_tokens"),
     "output": ("GeneratedTokens", "output", "output_tokens", "output_length", "completion_tokens", "response_tokens"),
     "session": ("session", "session_id", "conversation_id"),
@@ -30,22 +30,24 @@ SPELLINGS: Mapping[str, tuple[str, ...]] = {
     "pause_ms": ("tool_pause_ms", "pause_ms"),
 }
 _KNOWN = {spelling: column for column, spellings in SPELLINGS.items() for spelling in spellings}
+_LABELS = ("session", "model")
 
 
 def load_trace(path: str | os.PathLike[str], *, time_unit: str | None = None, model: str | None = None) -> Traffic:
     """The requests in a file with the columns of `SPELLINGS`, of which only the prompt and the output are required.
 
     Args:
-        time_unit: Of timestamps that are plain numbers: "s", "ms", "us" or "ns". By default seconds, unless the
-            column's name or the size of a Unix time says otherwise.
+        time_unit: Of timestamps that are plain numbers: "s", "ms", "us", "ns" or "days". By default seconds, unless
+            the column's name or the size of a Unix time says otherwise.
         model: Keep only the rows for this model.
     """
     if (found := files.existing(path)) is None:
         raise InputError(f"There is no file {quoted(str(path))}.")
     unit = None if time_unit is None else names.choose("time unit", time_unit.replace("µ", "u"), TIME_UNITS)
     with files.naming(found):
-        is_json = files.read_text(found, MAX_BYTES).lstrip().startswith(("{", "[{", "[\n", "[ "))
-        sheet = _from_json(found) if is_json else sheets.read_sheet(found, _KNOWN, MAX_ROWS, MAX_BYTES)
+        is_json = files.is_json(text := files.read_text(found, MAX_BYTES))
+        sheet = _from_json(text) if is_json else sheets.read_sheet(text, _KNOWN, _LABELS, MAX_ROWS)
+        del text
         for column in (column for column in ("prompt", "output") if column not in sheet.columns):
             others = f" Not understood: {', '.join(map(quoted, sheet.ignored[:8]))}." * bool(sheet.ignored)
             nested = " Fields inside other fields are not read." * is_json
@@ -60,11 +62,13 @@ def load_trace(path: str | os.PathLike[str], *, time_unit: str | None = None, mo
     return replace(traffic, notes=tuple(f"{found.name}: {note}" for note in traffic.notes))
 
 
-def _from_json(path: Path) -> sheets.Sheet:
+def _from_json(text: str) -> sheets.Sheet:
     folded = {names.fold(spelling): column for spelling, column in _KNOWN.items()}
-    objects, rows = files.read_json_objects(path, MAX_BYTES), []
-    if len(objects) > MAX_ROWS:
-        raise InputError(f"it has more requests than the limit of {MAX_ROWS:,}.")
+    # Each request names its prompt once, and counting that key takes far less time than parsing.
+    keys = (key for key in re.findall(r'"\w+" ?:', text[:10_000]) if folded.get(names.fold(key)) == "prompt")
+    if (first := next(keys, "")) and text.count(first) > MAX_ROWS:
+        raise files.too_many_rows(MAX_ROWS)
+    objects, rows = files.json_objects(text, MAX_ROWS), []
     columns = {key: folded.get(names.fold(key), "") for key in dict.fromkeys(key for item in objects for key in item)}
     for number, item in enumerate(objects, 1):
         cells = {columns[key]: _cell(value) for key, value in item.items() if columns[key]}
@@ -97,7 +101,7 @@ def _traffic(sheet: sheets.Sheet, unit: str | None, noun: str) -> Traffic:
         notes.append("it has no timestamps, so in an open loop every request arrives at once.")
     labels: dict[str, Sequence[str] | None] = {
         column: [row.cells.get(column) for row in rows] if column in sheet.columns else None  # type: ignore[misc]
-        for column in ("session", "model")
+        for column in _LABELS
     }
     traffic = Traffic.of(arrivals, prompts, outputs, prefix=prefixes, pause=pauses, **labels)
     if np.nansum(pauses) and traffic.following.max() < 0:
@@ -125,6 +129,8 @@ def _numbers(sheet: sheets.Sheet, noun: str) -> Iterator[tuple[float, float, flo
             prompt, prefix = count(cells, "prompt"), count(cells, "prefix") if "prefix" in cells else math.nan
             if prefix > prompt:
                 raise InputError(f"the cached prefix ({prefix:,.0f}) is longer than the prompt ({prompt:,.0f}).")
+            if "pause" in cells and "pause_ms" in cells:
+                raise InputError("it has two pauses.")
             for column, spelling in (("pause", "s"), ("pause_ms", "ms")):
                 if column in cells:
                     with files.naming(SPELLINGS[column][0]):

@@ -23,6 +23,12 @@ _ALSO_CALLED = {
 }
 
 
+def _whole(value: Any) -> Any:
+    """128.0 or "128" as an int, and anything else as it is."""
+    typed = isinstance(value, str) and len(value) < 20 and value.strip().isdecimal()
+    return int(value) if typed or (isinstance(value, float) and value.is_integer()) else value
+
+
 @dataclass(frozen=True)
 class Config:
     """A config's keys, over the defaults that its family has for keys that are left out."""
@@ -36,7 +42,7 @@ class Config:
         if not present:
             return self.defaults.get(key)
         given = [name for name in present if self.table[name] is not None]
-        if any(self.table[name] != self.table[given[0]] for name in given):
+        if any(self.table[name] != self.table[given[0]] for name in given[1:]):
             raise InputError(f"{' and '.join(given)} mean the same thing, but their values differ.")
         return self.table[given[0]] if given else None
 
@@ -47,11 +53,9 @@ class Config:
             if default is None:
                 raise InputError(f"{key} is missing.")
             return default
-        if isinstance(value, str) and value.strip().isdecimal() and len(value) < 20:
-            value = int(value)
-        if type(value) not in (int, float) or not least <= value <= most or value % 1:
+        if type(value := _whole(value)) is not int or not least <= value <= most:
             raise InputError(f"{key} must be a whole number from {least} to {most:,}, not {quoted(value)}.")
-        return int(value)
+        return value
 
     def optional(self, key: str) -> int:
         """A whole number that may be zero, null or absent, all of which give 0."""
@@ -74,6 +78,8 @@ class Config:
     def items(self, key: str, kind: type) -> list[Any] | None:
         """A list of one kind of thing, or None."""
         value = self.get(key)
+        if kind is int and isinstance(value, list):
+            value = [_whole(item) for item in value]
         if value is not None and not (isinstance(value, list) and all(isinstance(x, kind) for x in value)):
             raise InputError(f"{key} must be a list of {kind.__name__} values, not {quoted(value)}.")
         return value

@@ -5,6 +5,7 @@ Tools list them in three ways: a path or part of one (`lm_head`, `model.layers.0
 """
 
 import fnmatch
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,9 @@ from maialab.workloads.blocks import VECTORS, Block, Experts
 
 # Every pattern is tried on every module, and a regular expression may be slow.
 MAX_PATTERNS_TIMES_LAYERS = 50_000
-MAX_EXPRESSIONS = 32
+MAX_PATTERNS, MAX_EXPRESSIONS = 2000, 32
+_MOST_TRIES = 5_000_000
+_PATH_LENGTH = 60
 
 # Multimodal checkpoints nest the text model in one of these ways.
 _NESTINGS = ("model.", "language_model.model.", "model.language_model.")
@@ -30,10 +33,13 @@ class Exclusions:
         self._renames = renames
         self._paths = {p for p in patterns if not p.startswith("re:") and not set(p) & set("*?[")}
         shaped = sorted(set(patterns) - self._paths)
-        most = MAX_PATTERNS_TIMES_LAYERS // layers
+        most = min(MAX_PATTERNS_TIMES_LAYERS // layers, MAX_PATTERNS)
         if len(shaped) > most or sum(pattern.startswith("re:") for pattern in shaped) > MAX_EXPRESSIONS:
             raise InputError(f"the limit is {most:,} patterns of excluded modules, {MAX_EXPRESSIONS} of them `re:`.")
         self._expressions = [_expression(pattern) for pattern in shaped]
+        tries = {pattern: _tries(pattern.removeprefix("re:")) for pattern in shaped if pattern.startswith("re:")}
+        if layers * sum(tries.values()) > _MOST_TRIES:
+            raise _intricate(max(tries, key=tries.__getitem__))
 
     def mark(self, block: B, path: str) -> B:
         """The block at `path`, with its excluded matrices marked as wide."""
@@ -75,8 +81,23 @@ def _expression(pattern: str) -> re.Pattern[str]:
     inner = text.removesuffix("$").removesuffix(".*")
     repeats, choices = len(re.findall(r"[*+{]", inner)), len(re.findall(r"[(?]", inner))
     if re.search(r"\)[*+{]", text) or repeats > 3 or choices > 8:
-        raise InputError(f"the pattern {quoted(pattern)} is too intricate. List the modules by name.")
+        raise _intricate(pattern)
     try:
         return re.compile(text)
     except (re.error, OverflowError) as error:
         raise InputError(f"the pattern {quoted(pattern)} is not a regular expression ({error}).") from None
+
+
+def _intricate(pattern: str) -> InputError:
+    return InputError(f"the pattern {quoted(pattern)} is too intricate. List the modules by name.")
+
+
+def _tries(text: str) -> float:
+    """About how many ways the matcher may try before it gives a path up."""
+    if "(" not in text and "|" in text:
+        return sum(map(_tries, text.split("|")))
+    text = text.removesuffix(".*")
+    numbers = len(re.findall(r"(?:\\d|\[0-9\])[*+{]", text))
+    repeats, groups = len(re.findall(r"[*+{]", text)) - numbers, max(text.count("("), 1)
+    choices = (1 + text.count("|") / groups) ** groups * 2 ** len(re.findall(r"(?<![(*+])\?", text))
+    return math.comb(_PATH_LENGTH + repeats, repeats) * 2**numbers * choices

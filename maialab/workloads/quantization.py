@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from maialab.errors import InputError, UnsupportedModelError, quoted
 from maialab.formats import FORMATS, Format
-from maialab.workloads.config import Config
+from maialab.workloads.config import MAX_SIZE, Config
 
 _ALGORITHMS = {"FP8": "fp8", "NVFP4": "nvfp4", "MXFP8": "mxfp8", "MXFP4": "mxfp4"}
 _FLOAT_GROUPS = {(4, 16): "nvfp4", (4, 32): "mxfp4", (8, 32): "mxfp8"}
@@ -68,7 +68,7 @@ def _fp8(q: Config, key: str, name: str = "fp8") -> Format:
     block = q.items(key, int)
     if not block:
         return FORMATS[name]
-    if len(block) != 2 or min(block) < 1:
+    if len(block) != 2 or not 1 <= min(block) <= max(block) <= MAX_SIZE:
         raise InputError(f"{key} must be two positive sizes, not {quoted(block)}.")
     return replace(FORMATS[name], block_rows=block[0], block=block[1], scale_bits=32, tensor_scale_bits=0, codec=None)
 

@@ -18,7 +18,7 @@ def identity(student: str) -> str:
 def read_roster(path: Path) -> list[str]:
     """The `student` column of a CSV file."""
     with files.naming(path):
-        rows = sheets.read_sheet(path, {"student": "student"}, MOST_STUDENTS).rows
+        rows = sheets.read_sheet(files.read_text(path), {"student": "student"}, ["student"], MOST_STUDENTS).rows
         for row in rows:
             if row.fault or "student" not in row.cells:
                 raise InputError(f"line {row.line}: {row.fault or 'it names no student.'}")
