@@ -40,7 +40,7 @@ def naming(place: object) -> Iterator[None]:
 
 def existing(name: object, folder: Path = Path()) -> Path | None:
     """The file or folder that `name` points to from `folder`, if there is one."""
-    if not isinstance(name, str | os.PathLike) or not str(name).strip():
+    if not isinstance(name, str | os.PathLike) or not str(name).strip() or "\0" in str(name):
         return None
     path = folder / os.path.expanduser(name)
     return path if os.path.exists(path) else None
@@ -71,7 +71,8 @@ def read_text(path: Path, limit: int | None = None) -> str:
         if not text or text.isspace():
             raise InputError("the file is empty.")
         if "\0" not in text:
-            return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+            text = text.lstrip("\ufeff")
+            return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     raise InputError("this is not a text file.")
 
 

@@ -56,14 +56,15 @@ def read_sheet(text: str, known: Mapping[str, str], labels: Collection[str], mos
         known: The name of each spelling of a column, in any case and with any separators.
         labels: The columns of text, in which a version such as 0.6.3 says nothing about the decimal mark.
     """
-    if text.count("\n") > MAX_LINES:
+    lines = text.split("\n", MAX_LINES)
+    if len(lines) > MAX_LINES and lines[-1]:
         raise InputError(f"it has more lines than the limit of {MAX_LINES:,}, empty ones included.")
-    lines, folded = text.split("\n"), {names.fold(spelling): name for spelling, name in known.items()}
+    folded = {names.fold(spelling): name for spelling, name in known.items()}
     start, delimiter, header = _header(lines, folded)
     columns = [folded.get(names.fold(cell[:100]), "") for cell in header]
     if twice := [name for name, count in Counter(filter(None, columns)).items() if count > 1]:
         raise InputError(f"the column {twice[0]} appears twice.")
-    if len(lines) - start > most_rows and _has_more(lines[start:], delimiter, most_rows, quotes='"' in text):
+    if len(lines) - start > most_rows and _has_more(lines[start:], delimiter, most_rows):
         raise files.too_many_rows(most_rows)
     rows: list[Row] = []
     before = last = ""
@@ -80,6 +81,8 @@ def read_sheet(text: str, known: Mapping[str, str], labels: Collection[str], mos
         elif marked:
             fault = f"{quoted(cells[0])} may be a value or a comment. Take the # away, or put a space after it."
         rows.append(Row(line, filled(dict(zip(columns, cells, strict=False))), fault))
+        if len(rows) > most_rows:
+            raise files.too_many_rows(most_rows)
         before, last = last, next(filter(None, cells))
     if rows and last != before and _SUMMARY.fullmatch(last):
         rows[-1] = Row(rows[-1].line, {}, f"{quoted(last)} looks like a summary. Remove it, or move it from the end.")
@@ -93,16 +96,15 @@ def filled(cells: Mapping[str, str]) -> dict[str, str]:
     return {name: c for name, c in cells.items() if name and (c.lower() not in _BLANKS or c in _GIVEN_NAMES)}
 
 
-def _has_more(lines: Sequence[str], delimiter: str, most: int, *, quotes: bool) -> bool:
-    """Whether over `most` rows hold something. It takes a tenth of the time that reading them would."""
-    blank = delimiter + " "
-    rows: Iterable[object] = (line for line in lines if line.lstrip(blank))
-    if quotes:  # A cell may then take several lines.
-        rows = filter(any, csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    try:
-        return any(islice(rows, most, None))
-    except csv.Error:  # Reading them names the line.
-        return False
+def _has_more(lines: Iterable[str], delimiter: str, most: int) -> bool:
+    """Whether over `most` rows hold something, in a small part of the time that reading them would take."""
+    blank, in_cell = delimiter + ' "', False
+    for line in lines:
+        if not in_cell and line.lstrip(blank) and (most := most - 1) < 0:
+            return True
+        if '"' in line and line.count('"') % 2:
+            in_cell = not in_cell
+    return False
 
 
 def _records(lines: Sequence[str], delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
@@ -112,7 +114,7 @@ def _records(lines: Sequence[str], delimiter: str, after: int = 0) -> Iterator[t
     try:
         for cells in reader:
             if any(cells):
-                yield line, [_plain(cell) for cell in cells]
+                yield line, [cell and _plain(cell) for cell in cells]
             line = after + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {line}: not valid CSV ({error}).") from None
@@ -195,6 +197,8 @@ def count_in(cell: str, decimal: str = "") -> float:
     >>> count_in("1,024"), count_in("1.024", decimal=","), count_in("8k"), count_in("32.0")
     (1024.0, 1024.0, 8192.0, 32.0)
     """
+    if cell.isascii() and cell.isdecimal() and len(cell) < 16:
+        return float(cell)
     try:
         return units.parse_count("".join(_normal(cell, decimal, count=True)))
     except InputError as error:

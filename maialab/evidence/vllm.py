@@ -22,7 +22,7 @@ def _number(result: Mapping[str, Any], key: str, *, needed: bool = True) -> floa
         number = math.nan if isinstance(value, bool) else float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         number = math.nan
-    if not 0 <= number <= (math.inf if key == "request_rate" else 1e15):
+    if number != 0 and not 1e-9 <= number <= (math.inf if key == "request_rate" else 1e15):
         raise InputError(f"it has no {key}." if value is None else f"{key}: {quoted(value)} is not a usable number.")
     return number
 

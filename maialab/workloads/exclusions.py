@@ -36,7 +36,7 @@ class Exclusions:
         most = min(MAX_PATTERNS_TIMES_LAYERS // layers, MAX_PATTERNS)
         if len(shaped) > most or sum(pattern.startswith("re:") for pattern in shaped) > MAX_EXPRESSIONS:
             raise InputError(f"the limit is {most:,} patterns of excluded modules, {MAX_EXPRESSIONS} of them `re:`.")
-        self._expressions = [_expression(pattern) for pattern in shaped]
+        self._expressions = [(_needle(pattern), _expression(pattern)) for pattern in shaped]
         tries = {pattern: _tries(pattern.removeprefix("re:")) for pattern in shaped if pattern.startswith("re:")}
         if layers * sum(tries.values()) > _MOST_TRIES:
             raise _intricate(max(tries, key=tries.__getitem__))
@@ -65,9 +65,16 @@ class Exclusions:
         for spelling in spellings:
             parts = spelling.split(".")
             runs = (".".join(parts[i:j]) for j in range(len(parts) + 1) for i in range(j))
-            if not self._paths.isdisjoint(runs) or any(e.match(spelling) for e in self._expressions):
+            if self._paths and not self._paths.isdisjoint(runs):
+                return True
+            if any(needle in spelling and expression.match(spelling) for needle, expression in self._expressions):
                 return True
         return False
+
+
+def _needle(pattern: str) -> str:
+    """Text that any path that matches must hold. Looking for it is far quicker than matching."""
+    return "" if pattern.startswith("re:") or "[" in pattern else max(re.split(r"[*?]", pattern), key=len)
 
 
 def _expression(pattern: str) -> re.Pattern[str]:
