@@ -54,3 +54,8 @@ def choose(kind: str, name: object, choices: Iterable[str], hint: str = "") -> s
 def printable(text: str) -> str:
     """A user's text with control characters spelled out, so that it cannot steer a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    """The same for a label, which may have several lines."""
+    return "\n".join(map(printable, text.split("\n")))

@@ -30,10 +30,17 @@ class Table:
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+            return "<tr>" + "".join(f"<{tag}>{_html(cell)}</{tag}>" for cell in cells) + "</tr>"
 
         body = "".join(row("td", cells) for cells in self.rows)
         return f'<table class="maia-table"><thead>{row("th", self.header)}</thead><tbody>{body}</tbody></table>'
+
+
+def _html(cell: str) -> str:
+    text = escape(printable(cell))
+    # A notebook's MathJax would take such text for a formula.
+    mathlike = text.count("$") > 1 or "\\" in text
+    return f'<span class="tex2jax_ignore mathjax_ignore">{text}</span>' if mathlike else text
 
 
 def data_frame(data: object, columns: Sequence[str] | None = None) -> Any:

@@ -8,7 +8,6 @@ from pathlib import Path
 from maialab import files
 from maialab.evidence.comparisons import BASES, Comparison, times
 from maialab.names import printable
-from maialab.tables import Table
 
 _STYLE = """
 body { font: 14px/1.4 system-ui, sans-serif; max-width: 58em; margin: 1.5em auto; padding: 0 1em }
@@ -22,12 +21,6 @@ th, td { text-align: left; padding: .15em .7em .15em 0; border-bottom: 1px solid
 
 def _text(text: str) -> str:
     return escape(printable(text))
-
-
-def _table(table: Table) -> str:
-    return Table(
-        [printable(c) for c in table.header], [[printable(c) for c in row] for row in table.rows]
-    )._repr_html_()
 
 
 def _picture(comparison: Comparison) -> str:
@@ -67,8 +60,8 @@ def save_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1><p>{_text(str(comparison.bench))}.</p>
-{_table(comparison.verdicts())}{_picture(comparison)}<ul>{findings}</ul>
-<div class="sides">{"".join(_table(comparison.table(basis)) for basis in BASES)}</div>
+{comparison.verdicts()._repr_html_()}{_picture(comparison)}<ul>{findings}</ul>
+<div class="sides">{"".join(comparison.table(basis)._repr_html_() for basis in BASES)}</div>
 <ul class="notes">{notes}<li>Made by maialab, an independent model built from public information.</li></ul></html>
 """
     with files.whole_file(Path(path)) as file:

@@ -117,7 +117,7 @@ class Power:
         return Table(["Part", "Power", "Share", "Status"], [*rows, total])
 
     def __repr__(self) -> str:
-        return f"<Power of {self.system.title}, an array>" if np.ndim(self.fixed + self.slope) else repr(self.table())
+        return f"<Power of {self.system.title!r}, an array>" if np.ndim(self.fixed + self.slope) else repr(self.table())
 
 
 def _network(values: Mapping[str, Any]) -> dict[str, Real]:

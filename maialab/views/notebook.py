@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from maialab.course import exercises
 from maialab.course.charts import Chart
+from maialab.names import printable_lines
 from maialab.views.diagrams import Diagram
 from maialab.views.plots import draw, png
 
@@ -21,7 +22,8 @@ SHOWN_WIDTH = 720  # pixels
 
 def bundle(figure: Figure, summary: str, record: dict[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The data and metadata of a figure's output."""
-    data = {"image/png": base64.b64encode(png(figure)).decode(), "text/plain": summary, BOOK_MIME: record}
+    text = printable_lines(summary)
+    data = {"image/png": base64.b64encode(png(figure)).decode(), "text/plain": text, BOOK_MIME: record}
     return data, {"image/png": {"width": SHOWN_WIDTH, "alt": record["alt"]}}
 
 

@@ -17,6 +17,7 @@ from PIL import Image
 
 from maialab import files, units
 from maialab.course.charts import Chart, Lines
+from maialab.names import printable_lines
 
 WIDTH = 7.2  # inches
 DPI = 160
@@ -50,7 +51,7 @@ _LINE_STYLES: dict[str, dict[str, Any]] = {
 
 def draw(chart: Chart) -> Figure:
     """A chart as a matplotlib figure."""
-    data = chart.to_dict()
+    data = _printable(chart.to_dict())
     with mpl.rc_context(STYLE):
         height = 4.1 if data["kind"] == "lines" else 1.3 + _ROW_HEIGHTS[data["kind"]] * len(data["rows"])
         figure = Figure((WIDTH, height), layout="constrained")
@@ -66,13 +67,22 @@ def draw(chart: Chart) -> Figure:
     return figure
 
 
+def _printable(data: Any) -> Any:
+    """A chart's data without control characters, which no font has and no SVG file may hold."""
+    if isinstance(data, dict):
+        return {_printable(key): _printable(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_printable(item) for item in data]
+    return printable_lines(data) if isinstance(data, str) else data
+
+
 def _sheet(charts: Sequence[Lines]) -> Figure:
     """Some charts, two abreast."""
     rows = math.ceil(len(charts) / 2)
     figure = Figure((1.6 * WIDTH, 3.6 * rows), layout="constrained")
     for place, chart in enumerate(charts, 1):
         axes = figure.add_subplot(rows, 2, place)
-        if named := _lines(axes, chart.to_dict()):
+        if named := _lines(axes, _printable(chart.to_dict())):
             axes.legend(*zip(*named, strict=True), loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return figure
 

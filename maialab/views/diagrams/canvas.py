@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 
 from maialab.course.charts import COLORS
+from maialab.names import printable_lines
 from maialab.views.plots import INK, WIDTH
 
 Point = tuple[float, float]
@@ -62,6 +63,7 @@ class Diagram:
 
     def text(self, x: float, y: float, text: str, align: str = "center", **style: Any) -> None:
         """A label."""
+        text = printable_lines(text)
         self._texts.append(text.replace("\n", " "))
         self._axes.text(x, y, text, {"size": 10, "color": INK} | style, ha=align, va="center", parse_math=False)
 
