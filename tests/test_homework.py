@@ -12,7 +12,8 @@ from scipy import optimize, stats
 from maialab import InputError
 from maialab.cli import main
 from maialab.course import homework
-from maialab.course.homework.problems import WEEKS, pose
+from maialab.course.homework.posing import pose
+from maialab.course.homework.problems import WEEKS
 
 SECRET = "a long phrase for the tests"
 ODD = '=cmd|"x" \'\\ ../é'
@@ -132,6 +133,17 @@ def test_files_that_cannot_be_marked_are_listed(tmp_path, monkeypatch):
         f"copy.json; {good.name}",
         "these files differ: keep one",
     )
+
+
+def test_a_student_who_handed_in_the_wrong_file_is_not_given_zero(tmp_path, monkeypatch):
+    folder = tmp_path / "in"
+    saved = hand_in(folder, monkeypatch, "Zoë B", right("Zoë B"))
+    hand_in(folder, monkeypatch, "s2", right("s2", 2), week=2)
+    assert {mark.points for mark in homework.grade("another long secret phrase", ["Zoë B"], folder)} == {None}
+    saved.rename(folder / f"late_{saved.name}.txt")
+    first, second = homework.grade(SECRET, ["Zoë B", "s2"], folder, [1])
+    assert (first.student, first.points) == ("Zoë B", None) and "not the .json" in first.note
+    assert second.points == 0 and "a file for week 2" in second.note
 
 
 def test_a_notebook_that_was_worked_in_is_not_written_over(tmp_path):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import maialab
 from maialab import InputError, evidence, files, serving, sheets
 from maialab.course import homework
-from maialab.course.homework.problems import pose, seal
+from maialab.course.homework.posing import pose, seal
 from maialab.hardware.schema import KEYS
 from maialab.hardware.software import CONSTANTS
 from maialab.planning import Blueprint
@@ -218,7 +218,7 @@ def used_or_refused(use, path):
     try:
         use(path)
     except InputError as error:
-        assert path.name in str(error) or use is use_design, error
+        assert path.name in str(error), error
 
 
 @pytest.mark.parametrize("name", READERS)

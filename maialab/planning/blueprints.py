@@ -94,11 +94,18 @@ class Blueprint:
     @classmethod
     def of(cls, system: System | Name) -> "Blueprint":
         """The choices in a file with `base = "maia300"`. A figure that is not a choice may not be changed."""
-        if (path := existing(system)) and path.is_file():
-            with naming(path):
-                if "base" not in read_toml(path):
-                    raise InputError(f'a design must start with: base = "{BASE}"')
-        own, base = load_system(system), load_system(BASE)
+        if not ((path := existing(system)) and path.is_file()):
+            return cls._chosen_in(load_system(system))
+        with naming(path):
+            if "base" not in read_toml(path):
+                raise InputError(f'a design must start with: base = "{BASE}"')
+        own = load_system(path)
+        with naming(path):
+            return cls._chosen_in(own)
+
+    @classmethod
+    def _chosen_in(cls, own: System) -> "Blueprint":
+        base = load_system(BASE)
         allowed = [*(key for key, _, _ in CHOICES.values()), "compute.formats"]
         for key, figure in own.figures.items():
             if key not in allowed and figure.source is not COMPUTED and figure is not base.figures.get(key):

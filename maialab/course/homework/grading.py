@@ -1,15 +1,20 @@
 """Marks for a folder of answer files. They are read as data, and nothing in them is run."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from maialab import files, units
-from maialab.course.homework.problems import WEEKS, Posed, pose, seal
+from maialab.course.homework.notebooks import stem
+from maialab.course.homework.posing import Posed, pose, seal
+from maialab.course.homework.problems import WEEKS
 from maialab.course.homework.roster import identity
 from maialab.errors import InputError, quoted
+
+_STEM = re.compile(r"week-\d\d-[a-z0-9-]*-[0-9a-f]{8}")
 
 
 class Mark(NamedTuple):
@@ -55,7 +60,8 @@ def _read(path: Path, secret: str, roster: Mapping[str, str]) -> tuple[str, int,
 def grade(secret: str, students: Sequence[str], folder: Path, weeks: Sequence[int] = ()) -> list[Mark]:
     """A mark for every student and week, and then a row for each file that could not be marked.
 
-    Subfolders are searched too. Without `weeks`, they are those for which anyone handed in.
+    Subfolders are searched too. Without `weeks`, they are those for which anyone handed in. A student whose only file
+    cannot be marked gets no points rather than zero, if its name is still the one that the notebook gave it.
     """
     if not folder.is_dir():
         raise InputError(f"{folder}: this is not a folder.")
@@ -70,12 +76,19 @@ def grade(secret: str, students: Sequence[str], folder: Path, weeks: Sequence[in
             handed[student, week][name.as_posix()] = answers
         except InputError as error:
             strays.append(Mark("", None, None, None, name.as_posix(), str(error)))
-    marks = [
-        _mark(pose(secret, student, week), student, week, handed.get((student, week), {}))
-        for week in weeks or sorted({week for _, week in handed})
-        for student in students
-    ]
-    return marks + strays
+    owners = {stem(student, week): (student, week) for student in students for week in WEEKS}
+    failed = {owner: stray for stray in strays for name in _STEM.findall(stray.file) if (owner := owners.get(name))}
+    marks = []
+    for week in weeks or sorted({week for _, week in (*handed, *failed)}):
+        for student in students:
+            mark = _mark(pose(secret, student, week), student, week, handed.get((student, week), {}))
+            if not mark.file and (stray := failed.get((student, week))):
+                mark = mark._replace(points=None, file=stray.file, note=stray.note)
+            elif not mark.file and (others := [str(n) for n in WEEKS if (student, n) in handed]):
+                mark = mark._replace(note=f"{mark.note}; there is a file for week {', '.join(others)}")
+            marks.append(mark)
+    claimed = {mark.file for mark in marks}
+    return marks + [stray for stray in strays if stray.file not in claimed]
 
 
 def _mark(posed: Sequence[Posed], student: str, week: int, copies: Mapping[str, dict[str, Any]]) -> Mark:

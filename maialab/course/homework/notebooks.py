@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from maialab import files
-from maialab.course.homework.problems import pose, seal
+from maialab.course.homework.posing import pose, seal
 from maialab.course.homework.roster import identity
 from maialab.errors import InputError
 

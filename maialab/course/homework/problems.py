@@ -1,14 +1,12 @@
 """Three problems for each week of the instructor's plan. Every answer is one number."""
 
-import hmac
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from maialab import formats, units
-from maialab.course.homework.roster import identity
+from maialab import formats
 from maialab.inference import decode_step
 from maialab.planning import Blueprint
 
@@ -20,15 +18,6 @@ class Problem(NamedTuple):
     values: Mapping[str, Sequence[float]]
     solve: Callable[..., float]
     tolerance: float = 0.01
-
-
-class Posed(NamedTuple):
-    """A problem with one student's values."""
-
-    label: str
-    text: str
-    answer: float
-    tolerance: float
 
 
 def _steps(low: float, high: float, step: float) -> list[float]:
@@ -261,26 +250,3 @@ WEEKS: Mapping[int, Sequence[Problem]] = {
         ),
     ),
 }
-
-
-def digest(secret: str, student: str, purpose: str) -> str:
-    """Hexadecimal digits that only the secret's holder can work out, and that are the same on every machine."""
-    return hmac.new(secret.encode(), f"{purpose}\n{identity(student)}".encode(), "sha256").hexdigest()
-
-
-def pose(secret: str, student: str, week: object) -> list[Posed]:
-    """One student's problems for a week."""
-    number, posed = units.as_whole("week", week, 1, len(WEEKS)), []
-    for letter, problem in zip("abc", WEEKS[number], strict=True):
-        values = {
-            name: options[int(digest(secret, student, f"{number}{letter} {name}"), 16) % len(options)]
-            for name, options in problem.values.items()
-        }
-        text = problem.text.format(**{name: f"{value:g}" for name, value in values.items()})
-        posed.append(Posed(letter, text, float(problem.solve(**values)), problem.tolerance))
-    return posed
-
-
-def seal(secret: str, student: str, week: int) -> str:
-    """What ties an answer file to its student, to the secret and to the wording of its problems."""
-    return digest(secret, student, "\n".join(posed.text for posed in pose(secret, student, week)))[:16]
