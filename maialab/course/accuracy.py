@@ -10,6 +10,8 @@ from maialab.evidence import Errors, Uncertainty, Validation
 
 # The largest factor that counts as close, drawn on either side of the diagonal.
 _BAND = 1.3
+# Red is late, since in a crowd of dots it looks like orange.
+_ORDER = ("blue", "orange", "green", "pink", "grey", "sky", "yellow", "red")
 # Plain names for the inputs that often top a ranking.
 _TITLES = {
     "model error": "The model's error",
@@ -47,7 +49,7 @@ def parity(validation: Validation, by: str = "chip", limits: tuple[float, float]
     titles = {name: f"{by} {name}" if name.isdigit() else names.printable(name)[:40] or "(none)" for name in groups}
     series = [
         Series(titles[name], group.measured / size, group.predicted / size, style, color)
-        for (name, group), color in zip(groups.items(), COLORS, strict=False)
+        for (name, group), color in zip(groups.items(), _ORDER, strict=False)
     ]
     series += [
         Series("exact", ends, ends, "line", "grey"),

@@ -138,6 +138,12 @@ def test_on_a_phone_no_page_is_wider_than_the_screen_and_a_figure_can_be_enlarge
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+def test_an_exercise_shows_the_data_that_it_refers_to(page, site):
+    page.goto(site + "chapters/07-chiplets-and-numa.html")
+    exercises = " ".join(page.locator(".maia-exercise .cell_output").all_inner_texts())
+    assert "MB, read by cluster" in exercises and "run this cell again" not in exercises
+
+
 def test_a_link_with_an_unknown_setting_says_so(page, site):
     page.goto(site + "chapters/index.html?decode-time.batch=many")
     expect(page.locator("maia-explorer")).to_contain_text("unknown value for: Requests at once")

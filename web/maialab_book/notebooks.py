@@ -5,6 +5,7 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
+from maialab.course.exercises.verdict import RUN_AGAIN
 from maialab.course.explorers import get_explorer
 from maialab.views.notebook import BOOK_MIME, SHOWN_WIDTH
 
@@ -54,11 +55,17 @@ def _converted(cell: Cell, live: bool) -> Cell:
         if "caption" in tags:
             source = f"<figcaption>\n\n{source}\n\n</figcaption>"
         return _markdown(source.removesuffix("</details>") if "solution" in tags else source)
-    # A starter cell's "not tried yet" means nothing on a page that cannot run it.
-    outputs = [] if "exercise" in tags else [_output(output, live) for output in cell["outputs"]]
+    outputs = _printed(cell["outputs"]) if "exercise" in tags else [_output(each, live) for each in cell["outputs"]]
     tags += ["hide-input"] * ("figure" in tags) + ["remove-input"] * ("explorer" in tags)
     prompts = {"code_prompt_show": "Show the code", "code_prompt_hide": "Hide the code"}
     return cell | {"outputs": outputs, "metadata": {"tags": tags, "mystnb": prompts}}
+
+
+def _printed(outputs: list[Cell]) -> list[Cell]:
+    """What a starter cell prints, less its call to run it again, which means nothing on a page that cannot."""
+    lines = "".join("".join(output.get("text", "")) for output in outputs).splitlines(keepends=True)
+    text = "".join(line for line in lines if RUN_AGAIN not in line)
+    return [{"output_type": "stream", "name": "stdout", "text": text}] if text.strip() else []
 
 
 def _output(output: Cell, live: bool) -> Cell:

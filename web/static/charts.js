@@ -4,24 +4,28 @@
 
   const tick = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 4 });
 
-  function scale(axis, values, pixels) {
+  function scale(axis, values, pixels, across = true) {
     const domain = axis.limits ?? [axis.log ? d3.min(values) : 0, d3.max(values) || 1];
     const options = { label: axis.label, labelArrow: "none", domain, grid: true, tickFormat: tick };
     if (!axis.log) return { ...options, ticks: Math.max(2, pixels / 80) };
     const [low, high] = domain.map(Math.log10);
     const steps = pixels / (high - low) > 190 ? [1, 2, 5] : [1];
+    // Powers of ten are skipped where their labels would touch.
+    const room = across ? 8 + 8 * d3.max([low, high], (power) => tick(10 ** Math.round(power)).length) : 1;
+    const stride = Math.ceil((room * (high - low)) / pixels) || 1;
     const ticks = d3
-      .range(Math.floor(low), high + 1)
+      .range(Math.floor(low), high + 1, stride)
       .flatMap((power) => steps.map((step) => step * 10 ** power))
       .filter((value) => value >= domain[0] && value <= domain[1]);
     return { ...options, type: "log", ticks };
   }
 
   function lines(chart, width) {
+    const labelled = chart.series.filter((series) => series.label).length > 4;
     const marks = chart.series.flatMap((series) => {
       const points = series.x.map((x, i) => [x ?? NaN, series.y[i] ?? NaN]);
       const line = { stroke: series.color, strokeWidth: 2.5, strokeDasharray: DASHES[series.style], clip: true };
-      const dot = { fill: series.color, stroke: "var(--pst-color-background)", r: series.style === "points" ? 6 : 3.5 };
+      const dot = { fill: series.color, stroke: "var(--pst-color-background)", r: series.style === "points" && !labelled ? 6 : 3.5 };
       const side = series.label === "left" ? { dx: -9, textAnchor: "end" } : { dx: 9, textAnchor: "start" };
       const label = series.label ? [Plot.text(points.slice(0, 1), { text: () => series.name, fontSize: 11, ...side })] : [];
       if (series.style === "dots") return [Plot.dot(points, { fill: series.color, fillOpacity: 0.75, r: 2.5, clip: true })];
@@ -29,8 +33,8 @@
       return [Plot.line(points, line), ...label, ...(series.style === "marked" ? [Plot.dot(points, dot)] : [])];
     });
     const all = (name) => chart.series.flatMap((series) => series[name]);
-    const height = width < 500 ? 280 : 330;
-    const y = scale(chart.y, all("y"), height * 1.4);
+    const height = labelled ? 460 : width < 500 ? 280 : 330;
+    const y = scale(chart.y, all("y"), height * 1.4, false);
     const ticks = chart.y.log ? y.ticks : d3.ticks(...y.domain, y.ticks);
     const marginLeft = Math.max(48, 14 + 8 * d3.max(ticks, (value) => tick(value).length) || 0);
     return {
@@ -58,7 +62,7 @@
     return {
       options: { height: 46 + 50 * chart.rows.length, marginLeft: 10, marginTop: 4, y, marks },
       x: scale(chart.x, ends.map((end) => end * 1.05), width),
-      key: [...chart.parts, ...Object.keys(chart.marks).map((name) => ({ name, style: "dashed" }))],
+      key: [...(chart.parts.length > 1 ? chart.parts : []), ...Object.keys(chart.marks).map((name) => ({ name, style: "dashed" }))],
     };
   }
 

@@ -11,6 +11,8 @@ import numpy as np
 from maialab.course.charts import Chart
 from maialab.errors import InputError, quoted
 
+RUN_AGAIN = "and run this cell again."
+
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
@@ -23,7 +25,7 @@ class Verdict:
     @classmethod
     def untried(cls) -> "Verdict":
         """The verdict on no answer."""
-        return cls(None, "Put your answer in place of None, and run this cell again.")
+        return cls(None, f"Put your answer in place of None, {RUN_AGAIN}")
 
     def __bool__(self) -> bool:
         return bool(self.right)
@@ -78,7 +80,7 @@ def judge_function(
         except Exception as error:  # Whatever a reader's code raises is part of the verdict.
             return Verdict(False, f"With {call}, it raised {type(error).__name__}: {error}")
         if result is None:
-            return Verdict(None, "The function returns None so far. Fill it in, and run this cell again.")
+            return Verdict(None, f"The function returns None so far. Fill it in, {RUN_AGAIN}")
         got, wanted = (
             math.nan if isinstance(result, float) and math.isnan(result) else as_number(result),
             right(**arguments),

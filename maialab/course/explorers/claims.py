@@ -51,7 +51,7 @@ def level(rival: str, context: int, efficiency: int) -> View:
         Series("", efficiency, chosen, "points", "blue"),
     ]
     readout = {"Tokens per megawatt†": times(chosen), "Level at†": f"{needed:.0%}" if needed else "never"}
-    axes = Axis("Share of its HBM's bandwidth that Maia 300 reaches (%)"), Axis(f"Maia 300 over {comparison.b.title}")
+    axes = Axis("HBM bandwidth reached (%)"), Axis(f"Maia 300 over {comparison.b.title}")
     return View(Lines(*axes, series), readout, "Llama-3.1-70B decoding in FP8. The rival keeps the typical profile.")
 
 

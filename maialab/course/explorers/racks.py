@@ -30,8 +30,11 @@ def operating_point(phase: str, software: str, cap: int, clock: int) -> View:
     tdp = load_system("maia300")["power.tdp"]
     usual, chosen = capped(phase, tdp, 1.0, software), capped(phase, cap, clock / 100, software)
     series = [
-        Series(name, CAPS, capped(phase, CAPS, speed, software).tokens_per_s_per_mw / usual.tokens_per_s_per_mw, style)
-        for name, speed, style in (("At this clock", clock / 100, "line"), ("At the full clock", 1.0, "dashed"))
+        Series(name, CAPS, capped(phase, CAPS, speed, software).tokens_per_s_per_mw / usual.tokens_per_s_per_mw, *look)
+        for name, speed, *look in (
+            ("At the full clock", 1.0, "dashed", "grey"),
+            ("At this clock", clock / 100, "line", "blue"),
+        )
     ]
     gain = chosen.tokens_per_s_per_mw / usual.tokens_per_s_per_mw
     readout = {
@@ -40,7 +43,7 @@ def operating_point(phase: str, software: str, cap: int, clock: int) -> View:
         "A package draws†": units.show(chosen.power_per_chip, "W"),
         "A rack is provisioned with†": units.show(chosen.system["rack.power"], "W"),
     }
-    axes = Axis("Cap on a package (W)"), Axis("Tokens per megawatt, relative", limits=(0, 1.8))
+    axes = Axis("Cap on a package (W)", limits=(0, 1.05 * tdp)), Axis("Tokens per megawatt, relative", limits=(0, 1.8))
     note = "Llama-3.1-70B in FP8 on one Maia 300: 64 requests decoding, or one prompt, of 4,096 tokens."
     return View(Lines(*axes, [*series, Series("", cap, gain, "points", "red")]), readout, note)
 

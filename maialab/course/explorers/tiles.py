@@ -16,9 +16,9 @@ SIDE = 1024
 BLOCKS = (32, 64, 128, 256, 512)
 WEIGHT_BLOCKS = 100
 STREAMS = {
-    "decode": "Decode: all the weights, again and again",
+    "decode": "Decode: the weights in a loop",
     "product": "A product, one sum at a time",
-    "unplanned": "Random, with a few popular blocks",
+    "unplanned": "Random, with favourites",
 }
 
 

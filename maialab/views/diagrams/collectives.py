@@ -48,8 +48,11 @@ def before_and_after(topology: Topology) -> Diagram:
     return diagram
 
 
-def rounds(schedules: Sequence[Schedule]) -> Diagram:
-    """For each stage of some schedules, a square of senders by receivers, darker where more is sent."""
+def rounds(schedules: Sequence[Schedule], wired: int = 4) -> Diagram:
+    """For each stage of some schedules, a square of senders by receivers, stronger where more is sent.
+
+    Each group of `wired` ranks is outlined.
+    """
     most, side = max(len(plan.stages) for plan in schedules), 10.0
     pitch = min(84 / most, 1.25 * side)
     diagram = Diagram(5 + 13 * len(schedules))
@@ -64,4 +67,6 @@ def rounds(schedules: Sequence[Schedule]) -> Diagram:
             for (source, target), share in np.ndenumerate(sent):
                 color, fill = ("blue", min(0.3 + 1.4 * share, 1)) if share else ("grey", 0.12)
                 diagram.patch(15 + pitch * turn + target * cell, top + source * cell, cell, cell, color, fill)
+            for corner in np.arange(0, plan.ranks, wired) * cell:
+                diagram.frame(15 + pitch * turn + corner, top + corner, wired * cell, wired * cell, solid=True)
     return diagram

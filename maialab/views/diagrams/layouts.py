@@ -45,7 +45,7 @@ def _strip(
     (x, y), each = corner, width / len(names)
     for index, name in enumerate(names):
         left, size = x + index * each, each - 0.4
-        diagram.box(left, y, size, 3.2, color, 0)
         if name in held:
-            diagram.box(left + size * part[0] / part[1], y, size / part[1], 3.2, color, 0.6)
+            diagram.patch(left + size * part[0] / part[1], y, size / part[1], 3.2, color, 0.5, edge=False)
+        diagram.frame(left, y, size, 3.2, color, solid=True)
         diagram.text(left + size / 2, y + 1.7, name, size=8.5)

@@ -46,8 +46,8 @@ def pages(contexts: Sequence[int], page: int, longest: int, room: int = 48) -> D
     paged = [(owner, n) for n in range(max(counts)) for owner, count in enumerate(counts) if n < count][:room]
     for top, title, owners in ((6, f"Room reserved for {longest} tokens", reserved), (21, f"Pages of {page}", paged)):
         fit, used = len({owner for owner, _ in owners}), 0.0
-        for place in range(room):
-            diagram.patch(2 + place * width, top, width, 7, "grey", 0.06)
+        for place in range(len(owners), room):
+            diagram.box(2 + place * width, top, width, 7, "grey", 0)
         for place, (owner, n) in enumerate(owners):
             full = min(max(contexts[owner] / page - n, 0), 1)
             diagram.patch(2 + place * width, top, width, 7, colors[owner % len(colors)], 0.22)

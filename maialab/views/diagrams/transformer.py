@@ -46,11 +46,12 @@ def phases(prompt: int, generated: int) -> Diagram:
     """Which tokens attend to which, in a prefill and in the decode steps after it."""
     count = prompt + generated
     cell = 42 / count
-    diagram = Diagram(50)
-    diagram.text(8 + 21, 2.5, "Token attended to", weight="bold")
+    diagram = Diagram(56)
+    diagram.text(8 + 21, 53.5, "Token attended to", weight="bold")
     diagram.text(3, 6 + 21, "Token being processed", weight="bold", rotation=90)
     for row in range(count):
         diagram.text(6.5, 6 + (row + 0.5) * cell, str(row + 1), size=9)
+        diagram.text(8 + (row + 0.5) * cell, 50, str(row + 1), size=9)
         for column in range(row + 1):
             cached = row >= prompt and column < row
             diagram.box(8 + column * cell, 6 + row * cell, cell, cell, "orange" if cached else "green", 1)
