@@ -32,10 +32,10 @@ def judge(
     as_json: Json = False,
 ) -> None:
     """Score your own design against Maia 300, within its rack's power and silicon cost."""
-    output.check_target(save_system, (".toml",), load_system(file).files)
     found = evidence.judge(file, _shares(mix) if mix else MIX, draws=draws)
     ours, deciding = found.blueprint, found.deciding and found.deciding.name
     if save_system:
+        output.check_target(save_system, (".toml",), load_system(file).files)
         ours.save_system(save_system)
     if as_json:
         budgets = {"tdp": float(ours.tdp), "silicon": float(ours.silicon), "deciding": deciding}
