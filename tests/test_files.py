@@ -25,7 +25,7 @@ def test_every_reader_takes_files_as_they_are_saved(write, encoding, newline):
     [
         ("", "empty"),
         ("[1]", "object at the top"),
-        ('{"a": 1,\n}', "line 2"),
+        ('{"a": 1,\n"b"}', "line 2"),
         ('{"a": 1, "a": 2}', "given twice"),
         ('{"a":' * 40 + "1" + "}" * 40, "nested deeper"),
         ("[" * 100_000, "nested deeper"),
