@@ -77,9 +77,10 @@ def _cascades(group: Group, passes: int) -> list[Algorithm]:
     latency, steady = passes * total(group.latencies), passes * seconds(1, 1, 1)
     if not anywhere(total(used) > 1):
         return [(latency, steady)]
-    whole = passes * (seconds(1, 0, 0) + seconds(0, 1, 0) + seconds(0, 0, 1))
+    lowest = seconds(1, 0, 0)
+    whole = passes * (lowest + seconds(0, 1, 0) + seconds(0, 0, 1))
     # What is lost at each boundary between stages, where those before it run for a round without those after it.
-    lost = passes * first * (seconds(1, 0, 0) + seconds(passes - 1, passes, passes) - steady)
+    lost = passes * first * (lowest + seconds(passes - 1, passes, passes) - steady)
     lost = lost + passes * second * third * (seconds(1, 1, 0) + seconds(passes - 1, passes - 1, passes) - steady)
     fewest, slowest = maximum(passes * total(used) - 1, 1.0), reduce(maximum, group.latencies)
     counts = (minimum(fewest, 3.0), *(fewest * multiple for multiple in _CHUNKINGS))

@@ -1,6 +1,8 @@
 """The network as a step sees it: the cost of each collective and hop, in closed form or on a placement."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from maialab.arrays import Real, ceil, floor, is_exactly, maximum, where
 from maialab.fabric.collectives import CLOSED_FORMS, Cost, send
@@ -14,9 +16,18 @@ class Network:
 
     links: Links
     placement: Placement | None = None
+    _known: list[tuple[str, Real, Real, Cost]] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def cost(self, op: str, chips: Real, stride: Real = 1.0) -> Cost:
         """A collective in each group of this many ranks, `stride` apart."""
+        # Most blocks of a model ask for the same one.
+        for known_op, known_chips, known_stride, cost in self._known:
+            if known_op == op and _same(known_chips, chips) and _same(known_stride, stride):
+                return cost
+        self._known.append((op, chips, stride, cost := self._work_out(op, chips, stride)))
+        return cost
+
+    def _work_out(self, op: str, chips: Real, stride: Real) -> Cost:
         # A layout that does not divide is reported as impossible, whatever it is said to cost.
         if self.placement is None or is_exactly(chips, 1) or len(self.placement.chips) % (chips * stride):
             return CLOSED_FORMS[op](self.links, chips, stride)
@@ -34,3 +45,7 @@ class Network:
         far = ceil(stages / per_domain) - 1
         near = send(links, width * where(far > 0, per_domain, stages))
         return [(stages - 1 - far, near), (far, send(links, links.domain + 1))]
+
+
+def _same(a: Real, b: Real) -> bool:
+    return np.array_equal(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else a == b
