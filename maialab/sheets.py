@@ -8,12 +8,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+
 from maialab import files, names, units
 from maialab.errors import InputError, quoted
 
 MAX_ROWS = 100_000
 MAX_LINES = 4_000_000
 _HEADER_WITHIN, _LONGEST_HEADER = 100, 20_000
+_PIECE = 200_000  # Characters that are counted at a time, so that they stay in the cache.
 _DELIMITERS = ",;\t|"
 _BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 _GIVEN_NAMES = ("Na", "Nan")
@@ -56,19 +59,16 @@ def read_sheet(text: str, known: Mapping[str, str], labels: Collection[str], mos
         known: The name of each spelling of a column, in any case and with any separators.
         labels: The columns of text, in which a version such as 0.6.3 says nothing about the decimal mark.
     """
-    lines = text.split("\n", MAX_LINES)
-    if len(lines) > MAX_LINES and lines[-1]:
-        raise InputError(f"it has more lines than the limit of {MAX_LINES:,}, empty ones included.")
+    head = [line[0] for line in islice(re.finditer("^.*", text, re.MULTILINE), _HEADER_WITHIN)]
     folded = {names.fold(spelling): name for spelling, name in known.items()}
-    start, delimiter, header = _header(lines, folded)
+    start, delimiter, header = _header(head, folded)
     columns = [folded.get(names.fold(cell[:100]), "") for cell in header]
     if twice := [name for name, count in Counter(filter(None, columns)).items() if count > 1]:
         raise InputError(f"the column {twice[0]} appears twice.")
-    if len(lines) - start > most_rows and _has_more(lines[start:], delimiter, most_rows):
-        raise files.too_many_rows(most_rows)
+    _check_length(text, head[:start], delimiter, most_rows)
     rows: list[Row] = []
     before = last = ""
-    for line, cells in _records(lines, delimiter, start):
+    for line, cells in _records(text.split("\n"), delimiter, start):
         marked = cells[0].startswith("#")
         comment = marked and (cells[0][:2] in ("#", "# ") or len(cells) == 1 < len(header))
         if comment or cells == header or _FRAME.fullmatch("".join(cells)):
@@ -96,15 +96,21 @@ def filled(cells: Mapping[str, str]) -> dict[str, str]:
     return {name: c for name, c in cells.items() if name and (c.lower() not in _BLANKS or c in _GIVEN_NAMES)}
 
 
-def _has_more(lines: Iterable[str], delimiter: str, most: int) -> bool:
-    """Whether over `most` rows hold something, in a small part of the time that reading them would take."""
-    blank, in_cell = delimiter + ' "', False
-    for line in lines:
-        if not in_cell and line.lstrip(blank) and (most := most - 1) < 0:
-            return True
-        if '"' in line and line.count('"') % 2:
-            in_cell = not in_cell
-    return False
+def _check_length(text: str, above: Sequence[str], delimiter: str, most_rows: int) -> None:
+    """Refuse too many lines, or too many rows that hold something, in far less time than splitting them would take."""
+    position, lines, rows, quotes = sum(map(len, above)) + len(above), len(above), 0, 0
+    while position < len(text):
+        piece = text[position : text.find("\n", position + _PIECE) + 1 or None]
+        codes = np.frombuffer(piece.encode("ascii", "replace"), np.uint8)
+        ends, marks = codes == ord("\n"), codes == ord('"')
+        starts, quoted_at = np.append(0, np.flatnonzero(ends[:-1]) + 1), np.flatnonzero(marks)
+        empty = np.logical_and.reduceat(ends | marks | (codes == ord(delimiter)) | (codes == ord(" ")), starts)
+        in_cell = (quotes + np.searchsorted(quoted_at, starts)) % 2 == 1
+        if (rows := rows + int(np.count_nonzero(~(empty | in_cell)))) > most_rows:
+            raise files.too_many_rows(most_rows)
+        if (lines := lines + len(starts)) > MAX_LINES:
+            raise InputError(f"it has more lines than the limit of {MAX_LINES:,}, empty ones included.")
+        position, quotes = position + len(piece), quotes + len(quoted_at)
 
 
 def _records(lines: Sequence[str], delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
@@ -129,14 +135,14 @@ def _plain(cell: str) -> str:
 def _header(lines: Sequence[str], folded: Mapping[str, str]) -> tuple[int, str, list[str]]:
     """The line that names the most known columns: its number, its delimiter and its cells."""
     best, found = min(len(set(folded.values())) - 1, 1), None
-    for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
+    for number, line in enumerate(lines, 1):
         for delimiter in _DELIMITERS if len(line) <= _LONGEST_HEADER else "":
             cells = next(_records([line], delimiter), (0, []))[1]
             if (count := sum(names.fold(cell[:100]) in folded for cell in cells)) > best:
                 best, found = count, (number, delimiter, cells)
     if found is None:
         examples = ", ".join(islice(dict.fromkeys(folded.values()), 6))
-        long = any(len(line) > _LONGEST_HEADER for line in lines[:_HEADER_WITHIN])
+        long = any(len(line) > _LONGEST_HEADER for line in lines)
         raise InputError(
             f"no header in its first {_HEADER_WITHIN} lines. Expected CSV with columns such as {examples}."
             + f" The limit for a header is {_LONGEST_HEADER:,} characters." * long

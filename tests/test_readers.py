@@ -424,7 +424,7 @@ def test_an_expression_that_would_match_for_minutes_is_refused(pattern):
         toys.model(quantization_config={"quant_method": "fp8", "ignore": [pattern]})
 
 
-@pytest.mark.parametrize("row", ["a,b\n,\n", '"a\nb",c\n\n'])
+@pytest.mark.parametrize("row", ["a,b\n,\n", '"a\nb",c\n\n', '"' + "é\n" * 60_000 + '",c\n'], ids=len)
 def test_only_filled_rows_count_against_the_limit(row):
     def read(count):
         return sheets.read_sheet("x,y\n" + row * count, {"x": "x"}, (), most_rows=3).rows
