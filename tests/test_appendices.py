@@ -38,16 +38,17 @@ def test_the_public_names_are_the_recorded_ones():
 
 
 def test_every_public_function_has_an_example():
-    # These need a checkpoint, PyTorch, or more than a few lines; the manual and the chapters show them.
-    elsewhere = ("maialab.reference.", "maialab.compiler.from_torch", "maialab.chip.patterns.attend")
-    functions = {name: item for name, item in PUBLIC.items() if inspect.isfunction(item)}
-    assert [
-        name for name, item in functions.items() if ">>>" not in item.__doc__ and not name.startswith(elsewhere)
-    ] == []
+    # The functions of these work only together, so each module has one example.
+    together = ("maialab.reference", "maialab.compiler.language", "maialab.compiler.kernels")
+    shown = {name: item for name, item in PUBLIC.items() if inspect.isfunction(item) and not name.startswith(together)}
+    shown |= {name: importlib.import_module(name) for name in together}
+    assert [name for name, item in shown.items() if ">>>" not in item.__doc__] == []
 
 
 @pytest.mark.parametrize("name", [n for n, item in PUBLIC.items() if callable(item) and ">>>" in item.__doc__])
 def test_an_example_needs_only_numpy_and_the_name_that_it_shows(name):
+    if name.endswith("from_torch"):
+        pytest.importorskip("torch")
     names = {"np": np, name.rpartition(".")[2]: PUBLIC[name]}
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed == 0

@@ -11,6 +11,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from maialab.errors import InputError
 from maialab.units import as_whole
 
+__all__ = ["lru", "optimal", "pinned"]
+
 MAX_ACCESSES = 10_000_000
 
 

@@ -19,6 +19,8 @@ from maialab.hardware import Figure, Source, entries
 from maialab.hardware.catalog import catalog_sources
 from maialab.hardware.schema import Key
 
+__all__ = ["Die", "chiplets", "dies_per_wafer", "figure", "flawless", "package_cost"]
+
 PROCESSES = ("n5", "n3", "n2")
 
 
@@ -33,7 +35,11 @@ def _figures() -> dict[str, Figure]:
 
 
 def figure(key: str) -> Figure:
-    """A manufacturing figure, such as "n2.defects", "n2.price" or "package.bond_yield"."""
+    """A manufacturing figure, such as "n2.defects", "n2.price" or "package.bond_yield".
+
+    >>> figure("n2.defects").status
+    'assumed'
+    """
     return _figures()[names.choose("figure", key, _figures())]
 
 
@@ -49,7 +55,11 @@ def dies_per_wafer(area: object) -> Real:
 
 
 def flawless(area: object, defects: object, clustering: float | None = None) -> Real:
-    """The chance that an area has no defect. Defects bunch, so it follows the negative binomial law."""
+    """The chance that an area has no defect. Defects bunch, so it follows the negative binomial law.
+
+    >>> flawless([100, 800], defects=0.1).round(2).tolist()
+    [0.91, 0.46]
+    """
     size, density = units.as_quantities("area", area, "", 0, 1e5), units.as_quantities("defects", defects, "", 0, 100)
     given = figure("wafer.clustering").value if clustering is None else clustering
     bunching = units.as_quantities("clustering", given, "", 0.01, 1e9)
@@ -120,7 +130,12 @@ class Die:
 
 
 def package_cost(dies: Sequence[Die], bond_yield: float | None = None) -> float:
-    """The silicon in one working package. Dies are tested first, but one bad bond loses all of them."""
+    """The silicon in one working package. Dies are tested first, but one bad bond loses all of them.
+
+    >>> from maialab.chip.dies import Die
+    >>> round(package_cost([Die(400), Die(400)]))
+    435
+    """
     if not dies or not all(isinstance(die, Die) for die in dies):
         raise InputError("A package is a list of one or more dies.")
     bonds = units.as_quantities(
@@ -130,7 +145,11 @@ def package_cost(dies: Sequence[Die], bond_yield: float | None = None) -> float:
 
 
 def chiplets(area: float, count: int, process: str = "n3", defects: float | None = None) -> list[Die]:
-    """An area of logic cut into equal dies. Their links take area in proportion to the length of the cuts."""
+    """An area of logic cut into equal dies. Their links take area in proportion to the length of the cuts.
+
+    >>> [round(die.area) for die in chiplets(800, 2)]
+    [417, 417]
+    """
     count = units.as_whole("count", count, 1, 1000)
     return [
         Die(area / count * (1 + figure("package.link_share").value * (math.sqrt(count) - 1)), process, defects=defects)

@@ -1,4 +1,13 @@
-"""The kernel library. Each is a function for `Module.launch`, with its results first."""
+"""The kernel library. Each is a function for `Module.launch`, with its results first.
+
+>>> import numpy as np
+>>> from maialab import compiler
+>>> module = compiler.Module()
+>>> x, w = module.input("x", (1, 64)), module.input("w", (2, 64))
+>>> module.launch(compiler.kernels.gemm, module.output("out", (1, 2)), x, w)
+>>> compiler.compile(module, "maia300").run(x=np.ones(x.shape), w=np.ones(w.shape))["out"].tolist()
+[[64.0, 64.0]]
+"""
 
 # A loop over steps runs at least once, so sums that start as None never end so.
 # mypy: no-strict-optional
@@ -9,6 +18,21 @@ from maialab.chip import View
 from maialab.compiler import language as tl
 from maialab.compiler.ops import CompileError
 from maialab.formats import Format
+
+__all__ = [
+    "attention",
+    "batched_gemm",
+    "by_rows",
+    "convolution",
+    "experts_in",
+    "experts_out",
+    "gated",
+    "gather",
+    "gemm",
+    "rms_norm",
+    "rotary",
+    "route",
+]
 
 Inputs = str | Format | None
 # Far below any score, and still finite, so that zero times it is zero.

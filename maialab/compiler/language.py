@@ -4,9 +4,16 @@ A kernel is a Python function of some tensors. It asks `grid` which part of the 
 computes, and stores blocks. The compiler runs it once for each point of the grid and notes what it does, so its loops
 unroll, and it can branch on shapes but not on values. It names no memory, no DMA and no semaphore.
 
+>>> import numpy as np
+>>> from maialab import compiler
+>>> from maialab.compiler import language as tl
 >>> def double(out, x):
-...     rows, columns = grid(m=out.shape[0], n=out.shape[1])
-...     store(out[rows, columns], 2 * load(x[rows, columns]))
+...     rows, columns = tl.grid(m=out.shape[0], n=out.shape[1])
+...     tl.store(out[rows, columns], 2 * tl.load(x[rows, columns]))
+>>> module = compiler.Module()
+>>> module.launch(double, module.output("out", (1, 3)), module.input("x", (1, 3)))
+>>> compiler.compile(module, "maia300").run(x=np.array([[1, 2, 3]]))["out"].tolist()
+[[2.0, 4.0, 6.0]]
 """
 
 import math
@@ -23,6 +30,26 @@ from maialab.compiler.ops import FP32, TENSORS, CompileError, Op
 from maialab.compiler.tracing import Axis, current
 from maialab.errors import quoted
 from maialab.formats import Format, get_format
+
+__all__ = [
+    "Block",
+    "by",
+    "cast",
+    "dot",
+    "each",
+    "exp",
+    "grid",
+    "load",
+    "maximum",
+    "row_max",
+    "row_sum",
+    "rsqrt",
+    "silu",
+    "softmax",
+    "steps",
+    "store",
+    "vector",
+]
 
 Operand: TypeAlias = "Block | float"
 
@@ -233,7 +260,7 @@ def softmax(scores: Block, state: Block | None = None, *, scale: float = 1.0) ->
 
 
 def exp(x: Block) -> Block:
-    """Of each value."""
+    """The exponential of each value."""
     return vector("exp", x)
 
 
@@ -253,10 +280,10 @@ def maximum(a: Operand, b: Operand) -> Block:
 
 
 def row_sum(x: Block) -> Block:
-    """Along the last axis, which stays with a length of one."""
+    """The sum along the last axis, which stays with a length of one."""
     return vector("row_sum", x)
 
 
 def row_max(x: Block) -> Block:
-    """Likewise."""
+    """The largest along the last axis, which stays with a length of one."""
     return vector("row_max", x)

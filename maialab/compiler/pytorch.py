@@ -197,6 +197,11 @@ def from_torch(
 
     `weights` is the format of the linear layers' matrices, and `activations` that of their inputs. With "fp32"
     activations it is checked in FP32 throughout, on `checking(system)`.
+
+    >>> import torch
+    >>> program = from_torch(torch.nn.Linear(64, 32), x := torch.randn(8, 64), "maia300")
+    >>> tuple(program(x).shape), program.error(x) < 0.02
+    ((8, 32), True)
     """
     torch = _torch()
     examples = (inputs,) if torch.is_tensor(inputs) else inputs

@@ -15,6 +15,8 @@ from maialab.arrays import Array, common_shape
 from maialab.errors import InputError
 from maialab.fabric.topology import Topology, require_topology
 
+__all__ = ["finish", "rates"]
+
 ROUTINGS: Mapping[str, str] = {
     "spray": "each packet may take another path",
     "hash": "a hash gives each flow one path",
@@ -99,6 +101,7 @@ def rates(
 ) -> Array:
     """Bytes per second for each flow while all of them are sending. The two lists of chips broadcast together.
 
+    >>> from maialab.fabric import Topology
     >>> few, everyone = np.arange(16), np.arange(96)
     >>> [round(rates(Topology("maia300"), chips, chips + 96)[0] / 1e9) for chips in (few, everyone)]
     [750, 267]
@@ -115,7 +118,12 @@ def finish(
     routing: str = "spray",
     seed: int = 0,
 ) -> Array:
-    """When each flow's last byte arrives, one latency included, if all start together. An end frees its share."""
+    """When each flow's last byte arrives, one latency included, if all start together. An end frees its share.
+
+    >>> from maialab.fabric import Topology
+    >>> (1e3 * finish(Topology("maia300"), [1, 2], 96, ["1 GB", "2 GB"])).round(1).tolist()
+    [2.7, 4.0]
+    """
     starts, ends, left = checked_flows(topology, sources, targets, sizes)
     paths, capacities = resources(topology, starts, ends, routing, seed)
     times, sending, now, budget = np.zeros(len(left)), np.arange(len(left)), 0.0, MAX_SHARINGS

@@ -3,11 +3,6 @@
 It has the features that Microsoft lists for its transport, ATL. How each one works here is our own choice, after
 the open literature. `wires` has the cables and switches, `connections` the two ends of a flow, and `paths` its choice
 of a way.
-
->>> from maialab.fabric import Topology
->>> sprayed, hashed = (simulate(Topology("maia200"), 0, 4, "4 MB", Transport(spray=on)) for on in (True, False))
->>> round(hashed.time / sprayed.time)
-7
 """
 
 import math
@@ -84,6 +79,12 @@ def simulate(
         transport: Which features are on. By default all are.
         loss: The chance that a packet is corrupted on its way.
         fails_at: When the cables that `Topology.cut` has marked stop working. No sender is told.
+
+    >>> from maialab.fabric import Topology
+    >>> from maialab.fabric.packets import Transport
+    >>> sprayed, hashed = (simulate(Topology("maia200"), 0, 4, "4 MB", Transport(spray=on)) for on in (True, False))
+    >>> round(hashed.time / sprayed.time)
+    7
     """
     transport = transport or Transport()
     starts, ends, nbytes = flows.checked_flows(topology, sources, targets, sizes)

@@ -9,15 +9,21 @@ from types import FunctionType
 from typing import Any
 
 MARKER = "<!-- api reference -->"
-# The public interface is what these packages list in `__all__`.
+# The public interface is what these packages and modules list in `__all__`.
 PACKAGES = (
     "",
     ".formats",
     ".reference",
     ".fabric",
+    ".fabric.flows",
+    ".fabric.packets",
     ".chip",
     ".chip.patterns",
+    ".chip.caches",
+    ".chip.dies",
     ".compiler",
+    ".compiler.language",
+    ".compiler.kernels",
     ".serving",
     ".rack",
     ".planning",

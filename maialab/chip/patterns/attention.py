@@ -88,6 +88,17 @@ def attend(
         values: [requests × KV heads, size, context], so that their blocks run along the summed axis too.
         activations: The format of the queries and the shares in the tensor unit.
         room: The share of each SRAM to use.
+
+    With equal scores, the result is the mean of the values:
+
+    >>> import numpy as np
+    >>> from maialab.chip import Program
+    >>> chip = Program("maia300")
+    >>> keys, values = chip.input("keys", (1, 64, 32), "bf16"), chip.input("values", (1, 32, 64), "bf16")
+    >>> attend(chip, chip.output("out", (1, 32), "bf16"), chip.input("queries", (1, 32), "bf16"), keys, values)
+    >>> counting = np.tile(np.arange(64), (1, 32, 1))
+    >>> float(chip.run(queries=np.ones((1, 32)), keys=np.ones(keys.shape), values=counting)["out"][0, 0])
+    31.5
     """
     shapes = [view.shape for view in (out, queries, keys, values)]
     if [len(shape) for shape in shapes] != [2, 2, 3, 3]:
