@@ -53,7 +53,7 @@ def test_unknown_names_are_refused():
 
 def test_the_course_imports_nothing_but_numpy_and_simpy():
     code = (
-        "import sys, numpy.random; before = set(sys.modules);"
+        "import sys, traceback, numpy.random; before = set(sys.modules);"
         "import maialab.course.explorers, maialab.course.exercises;"
         "print({m.partition('.')[0] for m in set(sys.modules) - before} - {*sys.stdlib_module_names, 'numpy'})"
     )

@@ -5,7 +5,7 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
@@ -64,7 +64,9 @@ def aside(text: str, style: str = "dim") -> None:
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
     """A function of the work done and its total. It moves a bar in a terminal, and else writes a line now and then."""
     console, last = Console(stderr=True), time.monotonic()
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    bar = Progress(console=console, transient=True)
+    # In older versions of rich even a disabled bar writes a line when it stops.
+    with bar if console.is_terminal else nullcontext():
         task = bar.add_task(title, total=None)
 
         def advance(done: int, total: int) -> None:
