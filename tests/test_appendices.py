@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from maialab_book import reference
 
-from tests import toys
+from tests import real_models, toys
 from tests.test_chapters import prose
 
 CHAPTERS = toys.ROOT / "chapters"
@@ -48,7 +48,7 @@ def test_every_public_function_has_an_example():
 @pytest.mark.parametrize("name", [n for n, item in PUBLIC.items() if callable(item) and ">>>" in item.__doc__])
 def test_an_example_needs_only_numpy_and_the_name_that_it_shows(name):
     if name.endswith("from_torch"):
-        pytest.importorskip("torch")
+        real_models.require()
     names = {"np": np, name.rpartition(".")[2]: PUBLIC[name]}
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed == 0

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import sys
 
 import numpy as np
@@ -17,7 +16,7 @@ from maialab.course.trials import trial
 from maialab.formats import fake_quantize
 from maialab.reference import Cache, forward, load_network, measure_quality, quality
 from maialab.reference.checkpoint import _expected
-from tests import toys
+from tests import real_models, toys
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = np.random.default_rng(0).integers(1000, size=40)
@@ -27,8 +26,7 @@ TEXT = " ".join(f"w{token}" for token in TOKENS)
 @pytest.fixture(scope="module")
 def real():
     """torch and transformers. Tests that ask for them may also download a model."""
-    if not os.environ.get("MAIALAB_REAL_MODELS"):
-        pytest.skip("MAIALAB_REAL_MODELS is not set")
+    real_models.require()
     return importlib.import_module("torch"), importlib.import_module("transformers")
 
 
