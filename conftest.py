@@ -1,10 +1,21 @@
-"""Skips the docstrings' examples that download a checkpoint or import PyTorch. Fixtures are in `tests/conftest.py`."""
+"""What the docstrings' examples need as well as the tests. Other fixtures are in `tests/conftest.py`."""
 
+import pytest
+
+from maialab import files
 from tests import real_models
 
 REAL_MODELS = ("maialab.reference", "maialab.compiler.pytorch.from_torch")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def receipts_in_scratch(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "_receipts", lambda: tmp_path_factory.getbasetemp() / "receipts")
+        yield
+
+
 def pytest_runtest_setup(item):
+    """Skip the examples that download a checkpoint or import PyTorch."""
     if item.name in REAL_MODELS:
         real_models.require()

@@ -1,12 +1,14 @@
-"""Reading text as people save it, and writing files whole or not at all."""
+"""Reading text as people save it, and writing files whole or not at all, never over a person's work."""
 
 import codecs
+import hashlib
 import json
 import os
 import re
+import shutil
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -63,6 +65,11 @@ def read_text(path: Path, limit: int | None = None) -> str:
         raise InputError(f"cannot be read ({error.strerror}).") from None
     if len(data) > limit:
         raise InputError(f"the file is larger than the limit of {limit // 10**6} MB.")
+    return decode(data)
+
+
+def decode(data: bytes) -> str:
+    """The text in a file's bytes."""
     for encoding in _encodings(data):
         try:
             text = data.decode(encoding)
@@ -101,8 +108,13 @@ def _toml(text: str) -> dict[str, Any]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in a JSON file. A key given twice with different values is an error."""
-    return _parse(read_text(path), "JSON", lambda text: json.loads(text, object_pairs_hook=_without_conflicts))
+    """The object in a JSON file."""
+    return parse_json(read_text(path))
+
+
+def parse_json(text: str) -> dict[str, Any]:
+    """The object in a JSON text. A key given twice with different values is an error."""
+    return _parse(text, "JSON", lambda text: json.loads(text, object_pairs_hook=_without_conflicts))
 
 
 def is_json(text: str) -> bool:
@@ -171,16 +183,55 @@ def _excerpt(text: str, message: str) -> str:
     return f" The text there is {quoted(near)}." if near else ""
 
 
+def check_replaceable(path: Path) -> None:
+    """Raise if writing to a path could lose a person's work: if it holds anything but what maialab last wrote there."""
+    with suppress(OSError):
+        if not path.exists() or not path.stat().st_size or _receipt(path).read_text("ascii") == _digest(path):
+            return
+    raise InputError(
+        f"{path} is already there, and is not as maialab left it, so it may hold someone's work. "
+        "Use another name, or replace it with --force (in Python, force=True)."
+    )
+
+
+def _receipts() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "maialab", "written")
+
+
+def _receipt(path: Path) -> Path:
+    """Where the digest of what was last written to a path is kept."""
+    return _receipts() / hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 @contextmanager
-def whole_file(path: Path) -> Iterator[IO[bytes]]:
-    """Open a scratch file that takes the place of `path` only once it is complete."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+def whole_file(path: Path, *, force: bool = False) -> Iterator[IO[bytes]]:
+    """Open a scratch file that takes the place of `path`, and its permissions, only once it is complete.
+
+    Unless it is `force`d, it replaces only what `check_replaceable` allows. A link is followed, and stays a link.
+    """
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
         try:
             with scratch.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, scratch)
+                    with suppress(OSError, LookupError, AttributeError):  # Not all may, and Windows has no groups.
+                        shutil.chown(scratch, group=target.stat().st_gid)
                 yield file
-            scratch.replace(path)
+            if not force:
+                check_replaceable(path)
+            digest = _digest(scratch)
+            scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}).") from None
+    with suppress(OSError):  # Without its receipt, the file is only safer.
+        _receipt(path).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(path).write_text(digest, "ascii")

@@ -20,7 +20,7 @@ def test_gemm_reports_the_simulators_time_and_writes_its_files(run, tmp_path):
             "--format",
             "MXFP4",
             "--json",
-            "--trace",
+            "--save-trace",
             trace,
             "--plot",
             plot,
@@ -59,7 +59,7 @@ def test_gemm_runs_on_a_readers_chip(run):
         ("8 8 8 --system maia300 --placement near", "Unknown placement"),
         ("8 8 8 --system maia300 --placement 4", "has regions 0 to 3"),
         ("8 8 8 --system maia300 --format fp32", "does not take fp32"),
-        ("8 8 8 --system maia300 --trace t.txt", "must end in .json"),
+        ("8 8 8 --system maia300 --save-trace t.txt", "must end in .json"),
     ],
 )
 def test_bad_input_to_gemm(run, arguments, message):

@@ -86,13 +86,13 @@ def test_bad_input_leaves_the_sequence_as_it_was():
 
 def test_run_prints_the_references_text_and_writes_a_trace(run, folder, tmp_path):  # noqa: F811
     command = ("run", folder, "--system", "maia300", "--prompt", "w1 w2 w3", "--tokens", 5)
-    record = json.loads(run(*command, "--activations", "fp32", "--trace", tmp_path / "token.json", "--json"))
+    record = json.loads(run(*command, "--activations", "fp32", "--save-trace", tmp_path / "token.json", "--json"))
     tokens = greedy(load_network(folder), [1, 2, 3], 5)
     assert record["text"] == "".join(f" w{token}" for token in tokens)
     events = json.loads((tmp_path / "token.json").read_text())["traceEvents"]
     assert sum(event["ph"] == "X" for event in events) == record["instructions"]
     assert "Time per token" in run(*command, "--weights", "mxfp8", "--off", "fusion", "--plot", tmp_path / "token.png")
-    assert "not written over" in run(*command, "--trace", folder / "config.json", status=2)
+    assert "not written over" in run(*command, "--save-trace", folder / "config.json", status=2)
     assert "no chat template" in run(*command, "--chat", status=2)
     assert "no tokens" in run(*command, "--prompt", "", status=2)
 

@@ -192,7 +192,7 @@ def main() -> None:
         writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-        with files.whole_file(DATA / f"{name}.csv") as file:
+        with files.whole_file(DATA / f"{name}.csv", force=True) as file:
             file.write(text.getvalue().encode())
         print(f"{name}.csv: {len(rows)} rows")
 

@@ -83,7 +83,7 @@ def main() -> None:
     text = HEADER + "\n" + toml({"revision": network().folder.name})
     text += "\n[samples]\n" + toml({name: values.tolist() for name, values in samples().items()})
     text += "".join("\n[[runs]]\n" + toml(result) for result in results)
-    with files.whole_file(RESULTS) as file:
+    with files.whole_file(RESULTS, force=True) as file:
         file.write(text.encode())
 
 

@@ -10,7 +10,7 @@ def main() -> None:
     readings = vars(lab.measure())
     runs = readings.pop("runs")
     text = "# Written by `python -m tools.measure_lab`.\n\n" + toml(readings)
-    with files.whole_file(lab.RESULTS) as file:
+    with files.whole_file(lab.RESULTS, force=True) as file:
         file.write((text + "".join("\n[[runs]]\n" + toml(run) for run in runs)).encode())
 
 

@@ -153,7 +153,7 @@ def main() -> int:
             print(f"{path.name} is stale; run `make refresh`.", *stale, sep="\n  ")
             failed = True
         elif stale:
-            with files.whole_file(path) as file:
+            with files.whole_file(path, force=True) as file:
                 file.write(nbformat.writes(fresh).encode() + b"\n")
             print(f"{path.name}: {len(stale)} changes written")
         else:

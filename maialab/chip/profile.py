@@ -202,9 +202,9 @@ class Run:
         rows = [[kind, *(f"{shares[state]:.0%}" for state in STATES)] for kind, shares in self.stalls.items()]
         return Table(["Engine", *STATES], rows)
 
-    def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write a JSON file that Perfetto opens."""
-        trace.save(Path(path), self.queues, {span.instruction for span in self.critical_path})
+    def save_trace(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write a JSON file that Perfetto opens. It takes `force` to replace a file that is not an earlier one."""
+        trace.save(Path(path), self.queues, {span.instruction for span in self.critical_path}, force=force)
 
     def to_dict(self) -> dict[str, Any]:
         """The profile for JSON, in base units."""

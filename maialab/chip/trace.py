@@ -37,9 +37,9 @@ def _events(queues: Spans, critical: Set[Instruction]) -> Iterator[dict[str, Any
             yield {"ph": "X", "name": instruction.text, "cat": instruction.op, **track, **times, "args": details}
 
 
-def save(path: Path, queues: Spans, critical: Set[Instruction]) -> None:
+def save(path: Path, queues: Spans, critical: Set[Instruction], *, force: bool) -> None:
     """Write a process for each place, a thread for each engine, and a slice for each instruction."""
-    with files.whole_file(path) as file:
+    with files.whole_file(path, force=force) as file:
         file.write(b'{"displayTimeUnit": "ns", "traceEvents": [')
         for index, event in enumerate(_events(queues, critical)):
             file.write((b",\n" if index else b"\n") + json.dumps(event).encode())

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from maialab.cli import output
-from maialab.cli.options import DrawCount, Json, changed_system, option, per_token, with_options
+from maialab.cli.options import DrawCount, Force, Json, changed_system, option, per_token, with_options
 from maialab.cli.traffic import LoadOptions, Text
 from maialab.errors import InputError
 from maialab.evidence import Bench, Claim, audit, save_page
@@ -37,11 +37,14 @@ def compare(
     set_b: Annotated[Changes, option("Machines", "KEY=VALUE", "Or of B.")] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write the report as one .html page.")] = None,
     draws: DrawCount = str(DRAWS),
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Compare two systems on your work, each at its best, in tokens per megawatt."""
     first, second = changed_system(a, set_a), changed_system(b, set_b)
-    output.check_target(html, (".html", ".htm"), [*first.files, *second.files, *filter(None, [load.trace])])
+    output.check_target(
+        html, (".html", ".htm"), [*first.files, *second.files, *filter(None, [load.trace])], force=force
+    )
     if (context is not None) == load.is_given:
         raise InputError("Give one kind of work: --context N, --traffic NAME, --trace FILE, or --prompt with --output.")
     traffic = load.source() if load.is_given else None
@@ -62,7 +65,7 @@ def compare(
         record = comparison.to_dict()
     record["notes"] += traffic.notes if isinstance(traffic, Traffic) else ()
     if html:
-        save_page(comparison, html)
+        save_page(comparison, html, force=force)
     if as_json:
         print(output.as_json(record))
         return

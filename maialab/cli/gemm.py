@@ -11,7 +11,7 @@ from maialab.chip.buffers import PLACEMENTS
 from maialab.chip.noc import LEVELS
 from maialab.chip.patterns.products import divides_rows
 from maialab.cli import output
-from maialab.cli.options import Json, Overrides, changed_system
+from maialab.cli.options import Force, Json, Overrides, changed_system
 from maialab.course.timelines import timeline
 from maialab.formats import get_format
 from maialab.inference.kernels import gemm_time
@@ -34,14 +34,15 @@ def gemm(
     ] = None,
     multicast: Annotated[bool, Option(help="Read the shared operand from HBM only once.")] = True,
     overrides: Overrides = None,
-    trace: Annotated[Path | None, Option(help="Write a .json trace, for Perfetto.")] = None,
+    save_trace: Annotated[Path | None, Option(help="Write a .json trace, for Perfetto.")] = None,
     plot: Annotated[Path | None, Option(help="Draw a timeline, as .png, .svg or .pdf.")] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Simulate and profile one matrix product, with its operands and its result in HBM."""
     machine = changed_system(system, overrides)
-    output.check_target(trace, (".json",), machine.files)
-    output.check_target(plot, output.PICTURES, machine.files)
+    output.check_target(save_trace, (".json",), machine.files, force=force)
+    output.check_target(plot, output.PICTURES, machine.files, force=force)
     sizes = {name: as_whole(name.upper(), text, 1, 2**24) for name, text in zip("mnk", (m, n, k), strict=True)}
     rows, columns, terms = sizes.values()
     options = {"buffers": buffers, "block": block, "multicast": multicast}
@@ -63,12 +64,12 @@ def gemm(
         limit = gemm_time(
             machine, maialab.load_software("ideal"), weights, rows, columns, terms, activations=inputs
         ).time
-    if trace:
-        run.save_trace(trace)
+    if save_trace:
+        run.save_trace(save_trace, force=force)
     if plot:
         from maialab.views import save  # matplotlib is slow to import
 
-        save(timeline(run), plot)
+        save(timeline(run), plot, force=force)
     formats = {"format": weights.name, "activations": inputs.name}
     if as_json:
         print(output.as_json(sizes | formats | run.to_dict() | {"closed_form_time": float(limit)}))
@@ -84,7 +85,7 @@ def gemm(
         "are assumed (see `maialab systems`).",
         "dim",
     )
-    for path in filter(None, (trace, plot)):
+    for path in filter(None, (save_trace, plot)):
         output.say(f"Wrote {path}")
 
 

@@ -40,7 +40,7 @@ def grade(
     weeks: Weeks = None,
 ) -> None:
     """Mark a folder of answer files, without running anything in it."""
-    output.check_target(out, (".csv",), (roster, secret))
+    output.check_target(out, (".csv",), (roster, secret), force=False)
     marks = course.grade(course.read_secret(secret), course.read_roster(roster), folder, _weeks(weeks))
     output.write_csv(text := io.StringIO(), course.Mark._fields, marks)
     with files.whole_file(out) as file:

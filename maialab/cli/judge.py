@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from maialab import evidence, load_system
 from maialab.cli import output
-from maialab.cli.options import DrawCount, Json
+from maialab.cli.options import DrawCount, Force, Json
 from maialab.errors import InputError, quoted
 from maialab.planning.contest import JOBS, MIX
 
@@ -29,14 +29,16 @@ def judge(
         Path | None, Option(metavar="FILE", help="Write the machine that follows, as .toml, for other commands.")
     ] = None,
     draws: DrawCount = "300",
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Score your own design against Maia 300, within its rack's power and silicon cost."""
-    found = evidence.judge(file, _shares(mix) if mix else MIX, draws=draws)
+    output.check_target(save_system, (".toml",), load_system(file).files if save_system else (), force=force)
+    with output.progress("Scoring and drawing"):
+        found = evidence.judge(file, _shares(mix) if mix else MIX, draws=draws)
     ours, deciding = found.blueprint, found.deciding and found.deciding.name
     if save_system:
-        output.check_target(save_system, (".toml",), load_system(file).files)
-        ours.save_system(save_system)
+        ours.save_system(save_system, force=force)
     if as_json:
         budgets = {"tdp": float(ours.tdp), "silicon": float(ours.silicon), "deciding": deciding}
         print(output.as_json(vars(found) | {"blueprint": ours.choices} | budgets))

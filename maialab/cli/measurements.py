@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from maialab import evidence, files, names
 from maialab.cli import output
-from maialab.cli.options import Json, option, pairs, with_options
+from maialab.cli.options import Force, Json, option, pairs, with_options
 from maialab.course.accuracy import parity
 from maialab.errors import InputError
 from maialab.evidence import Measurements, Validation
@@ -68,13 +68,14 @@ def validate(
     metric: Annotated[str, Option(metavar="tpot|latency|ttft", help="Default: the first that a row has.")] = "",
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Group by this, as in --by batch.")] = None,
     plot: Annotated[Path | None, Option(help="Draw predicted against measured, as .png, .svg or .pdf.")] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Predict measured runs and report the error. With no file, those that come with maialab."""
     if software and leave_out:
         raise InputError("--leave-out fits its own profiles, so it cannot take --software.")
     measurements = setup.load(sources or ["serving"], metric)
-    output.check_target(plot, output.PICTURES, measurements.files)
+    output.check_target(plot, output.PICTURES, measurements.files, force=force)
     if leave_out:
         result = evidence.leave_out(measurements, leave_out)
     else:
@@ -85,7 +86,7 @@ def validate(
     if plot:
         from maialab.views import save  # matplotlib is slow to import
 
-        save(parity(result, next(iter(report["by"]))), plot)
+        save(parity(result, next(iter(report["by"]))), plot, force=force)
     if as_json:
         print(output.as_json(report))
         return
@@ -145,6 +146,7 @@ def calibrate(
         list[str] | None, Option(metavar="SOURCE=TEXT", help="Record where a source's rows are from.")
     ] = None,
     description: Annotated[str, Option(metavar="TEXT", help="Shown with every result that uses it.")] = "",
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Fit a software profile to measured runs, and save it as TOML for --software."""
@@ -152,9 +154,9 @@ def calibrate(
         raise InputError("Choose one of --base and --from-scratch.")
     measurements = setup.load(sources)
     target = out or Path(f"{Path(sources[0]).stem}-software.toml")
-    if not out and files.existing(target):
+    if not (out or force) and files.existing(target):
         raise InputError(f"{target} exists already. To replace it, or to use another name, give --output.")
-    output.check_target(target, (".toml",), [*measurements.files, *filter(None, [files.existing(base)])])
+    output.check_target(target, (".toml",), [*measurements.files, *filter(None, [files.existing(base)])], force=force)
     result = evidence.calibrate(
         measurements,
         name=target.stem,
@@ -176,7 +178,7 @@ def calibrate(
         )
     profile, verb = result.software, "Replaced" if files.existing(target) else "Wrote"
     fit = profile.fit and replace(profile.fit, command=shlex.join(words))
-    replace(profile, description=description or profile.description, fit=fit).save(target)
+    replace(profile, description=description or profile.description, fit=fit).save(target, force=force)
 
     errors = {"before": result.before, "after": result.after} | {f"{g}_left_out": v for g, v in result.held_out.items()}
     if as_json:

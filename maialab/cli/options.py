@@ -13,6 +13,7 @@ from maialab.hardware import System, load_system
 from maialab.hardware.schema import KEYS, key_named
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object, in base units.")]
+Force = Annotated[bool, Option("--force", help="Replace a file even if someone may have edited it.")]
 WithInterval = Annotated[
     bool, Option("--interval", help="Add 80% intervals, from the doubtful figures and the model's own error.")
 ]

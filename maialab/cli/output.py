@@ -98,7 +98,7 @@ def write_csv(file: TextIO, header: Iterable[str], rows: Iterable[Iterable[objec
     writer.writerows(map(cell, row) for row in rows)
 
 
-def check_target(path: Path | None, endings: Sequence[str], inputs: Iterable[Path]) -> None:
+def check_target(path: Path | None, endings: Sequence[str], inputs: Iterable[Path], *, force: bool) -> None:
     """Raise now, before any work is done, if a file cannot or must not be written."""
     if path is None:
         return
@@ -108,3 +108,5 @@ def check_target(path: Path | None, endings: Sequence[str], inputs: Iterable[Pat
         raise InputError(f"{path}: the folder {path.parent} does not exist.")
     if files.existing(path) and any(path.samefile(source) for source in inputs):
         raise InputError(f"{path} is an input of this command, and is not written over.")
+    if not force:
+        files.check_replaceable(path)

@@ -7,7 +7,7 @@ from typer import Option
 
 import maialab
 from maialab.cli import output
-from maialab.cli.options import DrawCount, Json, Overrides, WithInterval, changed_system, per_token, tokens
+from maialab.cli.options import DrawCount, Force, Json, Overrides, WithInterval, changed_system, per_token, tokens
 from maialab.cli.step import intervals
 from maialab.course.frontiers import frontier_chart
 from maialab.evidence import uncertainty
@@ -33,11 +33,12 @@ def plan(
     plot: Annotated[Path | None, Option(help="Draw the frontier, as .png, .svg or .pdf.")] = None,
     interval: WithInterval = False,
     draws: DrawCount = str(DRAWS),
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Find the layouts and batches that trade one user's speed best against throughput."""
     machine, work, most = changed_system(system, overrides), maialab.load_model(model), as_whole("rows", rows, 2, 10**6)
-    output.check_target(plot, output.PICTURES, machine.files)
+    output.check_target(plot, output.PICTURES, machine.files, force=force)
     formats = {"weights": weights, "activations": activations, "kv": kv}
     routing = {"routing_skew": routing_skew, "redundant_experts": redundant_experts}
     found = search(work, machine, context, per_token(tpot), chips=chips, software=software, **formats, **routing)
@@ -49,7 +50,7 @@ def plan(
     if plot and best:
         from maialab.views import save  # matplotlib is slow to import
 
-        save(frontier_chart({machine.title: found}), plot)
+        save(frontier_chart({machine.title: found}), plot, force=force)
     if as_json:
         print(output.as_json(record | ({"interval": doubt.to_dict()} if doubt else {}) | {"notes": notes}))
         return

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from maialab import files
 from maialab.chip import Machine
 from maialab.cli import output
-from maialab.cli.options import Json, Overrides, changed_system
+from maialab.cli.options import Force, Json, Overrides, changed_system
 from maialab.compiler import Decoder
 from maialab.compiler.decoder import MAX_CONTEXT
 from maialab.compiler.pipeline import OPTIMISATIONS
@@ -39,8 +39,9 @@ def run(
         list[str] | None, Option(metavar="NAME", help=f"Leave out one of: {', '.join(OPTIMISATIONS)}.")
     ] = None,
     overrides: Overrides = None,
-    trace: Annotated[Path | None, Option(help="Write one token's timeline as .json, for Perfetto.")] = None,
+    save_trace: Annotated[Path | None, Option(help="Write one token's timeline as .json, for Perfetto.")] = None,
     plot: Annotated[Path | None, Option(help="Draw its first layers, as .png, .svg or .pdf.")] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Make text with a real checkpoint, through compiled programs on the simulated chip."""
@@ -53,8 +54,8 @@ def run(
     unused = [choose("optimisation", name, OPTIMISATIONS) for name in off or ()]
     folder = files.existing(model)
     own = [*machine.files, *((folder if folder.is_dir() else folder.parent).iterdir() if folder else ())]
-    output.check_target(trace, (".json",), own)
-    output.check_target(plot, output.PICTURES, own)
+    output.check_target(save_trace, (".json",), own, force=force)
+    output.check_target(plot, output.PICTURES, own, force=force)
     network = load_network(model)
     ids = network.tokenize(chat_prompt(network, prompt), special=False) if chat else network.tokenize(prompt)
     if not len(ids):
@@ -74,12 +75,12 @@ def run(
     notes = [f"A simulation of {machine.title}, with assumed widths and energies and no software overhead."]
     if decoder.is_checking:
         notes.append("No Maia's tensor unit takes FP32. In this checking mode the times describe no real chip.")
-    if trace:
-        step.save_trace(trace)
+    if save_trace:
+        step.save_trace(save_trace, force=force)
     if plot:
         from maialab.views import save  # matplotlib is slow to import
 
-        save(timeline(step, until=step.time * min(2.5 / len(network.model.layers), 1)), plot)
+        save(timeline(step, until=step.time * min(2.5 / len(network.model.layers), 1)), plot, force=force)
     if as_json:
         record = {
             "text": text,
@@ -121,5 +122,5 @@ def run(
     ]
     output.table(["", "", ""], rows, numbers=(1,))
     output.say()
-    for note in [*notes, *(f"Wrote {path}" for path in (trace, plot) if path)]:
+    for note in [*notes, *(f"Wrote {path}" for path in (save_trace, plot) if path)]:
         output.say(note, "dim")

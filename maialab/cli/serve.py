@@ -7,7 +7,7 @@ from typer import Option
 
 from maialab import serving
 from maialab.cli import output
-from maialab.cli.options import Json, option, pairs, with_options
+from maialab.cli.options import Force, Json, option, pairs, with_options
 from maialab.cli.traffic import Text, TrafficOptions
 from maialab.course.loads import report_charts
 from maialab.errors import InputError
@@ -38,6 +38,7 @@ def serve(
     split: Annotated[Text, option("Layout", "CHIPS", "Find the best division of these chips between pools.")] = None,
     plot: Annotated[Path | None, Option(help="Draw latencies and occupancy, as .png, .svg or .pdf.")] = None,
     interval: Annotated[bool, Option("--interval", help="Run again with steps at the ends of their interval.")] = False,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Play traffic against some replicas, and report what users and operators would see."""
@@ -47,7 +48,7 @@ def serve(
         own = prefill_layout and pairs("--prefill-layout", prefill_layout.split(","), "tp=4,ep=4", _degree)
         pools["prefill"] = Pool(prefill_replicas or 1, **(own or layout))  # type: ignore[arg-type]
     service, target = options.service(**pools), options.target()
-    output.check_target(plot, output.PICTURES, [*service.machine.files, *filter(None, [options.trace])])
+    output.check_target(plot, output.PICTURES, [*service.machine.files, *filter(None, [options.trace])], force=force)
     traffic, ways = _traffic(options.source(), rate, users, requests, seed), list[Split]()
     with output.progress("Runs" if split else "Requests") as progress:
         if split is not None:
@@ -59,7 +60,7 @@ def serve(
     if plot:
         from maialab.views import save  # matplotlib is slow to import
 
-        save(report_charts(report), plot)
+        save(report_charts(report), plot, force=force)
     record = report.to_dict(target)
     record["notes"].append(
         f"A model of {service.machine.title}, not a measurement. Its queues are checked against theory only."

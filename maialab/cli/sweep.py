@@ -15,7 +15,7 @@ from maialab import files, names, units
 from maialab.arrays import Array, plain
 from maialab.cli import output
 from maialab.cli.grid import Grid
-from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, tokens, with_step_options
+from maialab.cli.options import DrawCount, Force, Json, StepOptions, WithInterval, tokens, with_step_options
 from maialab.course.charts import COLORS, Axis, Lines, Series
 from maialab.errors import InputError
 from maialab.evidence.draws import DRAWS
@@ -43,6 +43,7 @@ def sweep(
     context: Annotated[str, tokens("Tokens cached per request.")],
     interval: WithInterval = False,
     draws: DrawCount = str(DRAWS),
+    force: Force = False,
     as_json: Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, in base units.")] = False,
     out: Annotated[Path | None, Option("--output", "-o", help="Write a .csv or .json file.")] = None,
@@ -58,15 +59,15 @@ def sweep(
     if as_json and as_csv:
         raise InputError("Choose one of --json and --csv.")
     grid = Grid.of(options, context)
-    output.check_target(out, (".csv", ".json"), grid.files)
-    output.check_target(plot, output.PICTURES, grid.files)
+    output.check_target(out, (".csv", ".json"), grid.files, force=force)
+    output.check_target(plot, output.PICTURES, grid.files, force=force)
     columns = grid.evaluate(draws if interval else None)
     if plot:
         from maialab.views import save  # matplotlib is slow to import
 
-        save(_chart(grid, columns, x, names.choose("--y", y, _PLOTTED)), plot)
+        save(_chart(grid, columns, x, names.choose("--y", y, _PLOTTED)), plot, force=force)
     if out:
-        with files.whole_file(out) as file, io.TextIOWrapper(file, encoding="utf-8", newline="") as text:
+        with files.whole_file(out, force=force) as file, io.TextIOWrapper(file, encoding="utf-8", newline="") as text:
             (_write_csv if out.suffix.lower() == ".csv" else _write_json)(columns, text)
     if as_json or as_csv:
         (_write_csv if as_csv else _write_json)(columns, sys.stdout)

@@ -51,8 +51,8 @@ def _picture(comparison: Comparison) -> str:
     return f'<svg viewBox="0 0 640 92" role="img" aria-label="{label}" font-size="13">{"".join(parts)}</svg>'
 
 
-def save_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
-    """Write a comparison as one self-contained HTML page, whole or not at all.
+def save_page(comparison: Comparison, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Write a comparison as one self-contained HTML page. It takes `force` to replace a file that was edited.
 
     >>> import tempfile
     >>> from maialab import evidence
@@ -72,5 +72,5 @@ def save_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
 <div class="sides">{"".join(comparison.table(basis)._repr_html_() for basis in BASES)}</div>
 <ul class="notes">{notes}<li>Made by maialab, an independent model built from public information.</li></ul></html>
 """
-    with files.whole_file(Path(path)) as file:
+    with files.whole_file(Path(path), force=force) as file:
         file.write(page.encode())

@@ -94,8 +94,8 @@ class Software:
         constants: dict[str, Any] = {names.choose("constant", key, CONSTANTS): value for key, value in changes.items()}
         return replace(self, evidence={}, fit=None, **constants)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the profile as TOML, for `load_software`."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the profile as TOML, for `load_software`. It takes `force` to replace a file that was edited."""
         if self.arrays:
             raise InputError(f"A file holds one value per constant, and {next(iter(self.arrays))} is an array.")
         lines = [f"version = {entries.FILE_VERSION}", f"name = {_text(self.name)}"]
@@ -111,7 +111,7 @@ class Software:
             lines += ["# Four rows in five have |ln(predicted / measured)| within a spread.", "[evidence]"]
             for name, value in self.evidence.items():
                 lines += [f"{name if name.isascii() and name.isidentifier() else _text(name)} = {value}"]
-        with files.whole_file(Path(path)) as file:
+        with files.whole_file(Path(path), force=force) as file:
             file.write(("\n".join(lines) + "\n").encode())
 
 

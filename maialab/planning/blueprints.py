@@ -220,11 +220,11 @@ class Blueprint:
         """The machine itself, for any part of maialab. `base` may be Maia 300 with other assumptions."""
         return (base or load_system(BASE)).replace(self._figures(base))
 
-    def save_system(self, path: str | os.PathLike[str]) -> None:
+    def save_system(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write that machine as a system's file, with the bandwidth, capacity and power that the choices give."""
         refuse_arrays(self.choices, "A file holds one design")
         lines = [f"{key} = {json.dumps(plain(value))}" for key, value in self._figures().items()]
-        with whole_file(Path(path)) as file:
+        with whole_file(Path(path), force=force) as file:
             file.write("\n".join([f'base = "{BASE}"', *lines, ""]).encode())
 
 

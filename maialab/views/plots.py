@@ -171,8 +171,8 @@ def png(figure: Figure) -> bytes:
     return small.getvalue()
 
 
-def save(chart: Chart | Sequence[Lines], path: str | Path) -> None:
+def save(chart: Chart | Sequence[Lines], path: str | Path, *, force: bool = False) -> None:
     """Draw one chart or several to a file, whole or not at all. The name's ending chooses PNG, SVG or PDF."""
-    with files.whole_file(Path(path)) as file, mpl.rc_context(STYLE):
+    with files.whole_file(Path(path), force=force) as file, mpl.rc_context(STYLE):
         figure = _sheet(chart) if isinstance(chart, Sequence) else draw(chart)
         figure.savefig(file, format=Path(path).suffix.removeprefix(".").lower(), dpi=DPI)
