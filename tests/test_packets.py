@@ -1,11 +1,14 @@
 """The packet-level transport: against the flow level where both apply, and feature by feature where not."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from maialab import InputError, load_system
 from maialab.fabric import Topology, flows
 from maialab.fabric.packets import Transport, simulate
+from maialab.hardware import system_names
 
 MAIA100, MAIA200 = Topology("maia100", 64), Topology("maia200", 96)
 HEADERS = 1 + 120 / 4096
@@ -32,6 +35,45 @@ def test_packets_and_flows_agree(topology, sources, targets, size, routing):
     fluid = flows.finish(topology, sources, targets, size * HEADERS, routing=routing)
     assert outcome.time >= fluid.max() * 0.999
     np.testing.assert_allclose(outcome.finish, fluid, rtol=0.1)
+
+
+def idle_pairs():
+    """Two racks of each system that has a topology, and a chip at each distance from chip 0."""
+    for name in system_names():
+        if not (system := load_system(name))["fabric.torus_dimensions"]:
+            topology = Topology(system, 2 * system["fabric.domain"])
+            targets = {topology.domain_between(0, chip): chip for chip in range(1, topology.chips)}
+            yield from (pytest.param(topology, chip, id=f"{name}-{domain}") for domain, chip in targets.items())
+
+
+# Spraying at a receiver that takes packets only in order is the one way not to reach the line rate.
+AT_LINE_RATE = [Transport(*on) for on in product((True, False), repeat=4) if on[3] or not on[0]]
+
+
+@pytest.mark.parametrize(("topology", "target"), list(idle_pairs()))
+def test_one_flow_on_an_idle_fabric_takes_the_time_of_the_flow_level(topology, target):
+    cases = [*product(AT_LINE_RATE, [1, 4096, 4097, 9 * 4096, 1e5, 2e6]), (Transport(), 16e6)]
+    for transport, size in cases:
+        outcome = simulate(topology, 0, target, size, transport)
+        (fluid,) = flows.finish(topology, 0, target, size, routing="spray" if transport.spray else "hash")
+        assert fluid <= outcome.time <= 1.1 * fluid, (transport, size)
+        assert outcome.paused == outcome.resent == 0, (transport, size)
+
+
+@pytest.mark.parametrize("system", ["b200", "gb300-nvl72", "vera-rubin-nvl72", "trainium3"])
+def test_a_cable_may_carry_more_than_a_switch_can_buffer(system):
+    topology = Topology(system, 8)
+    rate, latency = topology.system["fabric.switched_bandwidth"], topology.system["fabric.switch_latency"]
+    assert rate * latency / 2 > 256 * 1024
+    assert simulate(topology, 0, 1, 50e6).time == pytest.approx(50e6 * HEADERS / rate + latency, rel=0.002)
+
+
+def test_a_paused_cable_fills_the_buffer_and_at_most_a_wires_worth_of_headroom():
+    topology = Topology("trainium3", 8)
+    on_a_wire = topology.system["fabric.switched_bandwidth"] * topology.system["fabric.switch_latency"] / 2
+    outcome = simulate(topology, [1, 2, 3, 4], 0, 4e6, Transport(window=False))
+    assert outcome.dropped == 0 < outcome.paused
+    assert 4 * 256 * 1024 < outcome.queue[1].max() <= 4 * (256 * 1024 + on_a_wire + 2 * 4216)
 
 
 def incast(**features):

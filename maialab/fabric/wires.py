@@ -1,8 +1,11 @@
 """Cables and switches, packet by packet.
 
 Each cable has a queue in front of it, and sends one packet at a time. A switch may mark a packet that joins a long
-queue. A lossy switch drops one that finds the queue full. A lossless switch pauses the cable that has brought it a
-buffer's worth, which also stops whatever else is waiting for that cable. A pause takes effect at once.
+queue. A lossy switch drops one that finds the queue full. A lossless switch pauses a cable while it holds a buffer's
+worth from it, which also stops whatever else is waiting for that cable. The sender stops at once, but what is already
+on the wire still arrives, and goes into headroom beyond the buffer, as in Ethernet's priority flow control.
+
+Switches cut through: a packet may start on a free cable before its tail has come in.
 """
 
 from collections import deque
@@ -49,7 +52,7 @@ class Packet:
 
 
 class Cable:
-    """One direction of a link. `held` is the bytes that it has sent which the next switch has not passed on."""
+    """One direction of a link. `held` is the bytes from it that the next switch has received and not passed on."""
 
     def __init__(self, wires: "Wires", rate: float, *, doomed: bool) -> None:
         self.wires, self.rate, self.doomed = wires, rate, doomed
@@ -83,8 +86,13 @@ class Cable:
                 wires.drop(packet)
                 continue
             packet.hop += 1
-            self.held += packet.nbytes * (packet.hop < len(packet.cables))
-            wires.after(packet.delay, wires.forward, packet)
+            wires.after(max(packet.delay - self._head_start(packet), 0.0), wires.forward, packet)
+
+    def _head_start(self, packet: Packet) -> float:
+        """How long before its tail arrives a packet can start on its next cable, without running out of bytes."""
+        if packet.hop == len(packet.cables):
+            return 0.0
+        return packet.nbytes / max(self.rate, packet.cables[packet.hop].rate)
 
 
 class Wires:
@@ -149,6 +157,8 @@ class Wires:
         fill, (low, high) = cable.queued / self.buffer, MARKING
         if packet.hop and fill > low and not packet.marked and self.generator.uniform(low, high) < fill:
             packet.marked = True
+        if packet.hop:
+            packet.cables[packet.hop - 1].held += packet.nbytes
         cable.queue.append(packet)
         cable.queued += packet.nbytes
         return cable.wake()
