@@ -60,7 +60,9 @@ def main() -> None:
         each = f"{statistics.median(ours):.2f} a token (at most {max(ours):.2f}); numpy {statistics.median(theirs):.3f}"
         print(f"  CPU-seconds: {building[0]:.0f} to pack, compile and check; {each}")
 
-    decoder, text, ours = Decoder(network, "maia300", 128, weights="mxfp8"), network.tokenize(default_text())[:FED], []
+    decoder = Decoder(network, "maia300", 128, weights="mxfp8", activations="mxfp8")
+    text = network.tokenize(default_text())[:FED]
+    ours = []
     best = np.array([timed(ours, partial(decoder.feed, [token])).argmax() for token in text])
     rounders: dict[str, Any] = {
         "activations": partial(fake_quantize, format="mxfp8"),

@@ -102,7 +102,7 @@ def test_attention_and_its_cache(system, off, requests, new, kv_heads, group, co
     shapes |= {"positions": tokens, "mask": (requests, new * group, context + new)}
     generator = np.random.default_rng(1)
     keys, values = generator.normal(size=(2, *caches)).astype(np.float32)
-    mask = np.where(generator.random(shapes["mask"]) < 0.5, -np.inf, 0)
+    mask = np.where(generator.random(shapes["mask"]) < 0.5, -np.inf, generator.normal(size=shapes["mask"]))
     mask[..., -1], positions = 0, np.concatenate([generator.permutation(context)[:new] for _ in range(requests)])
     module = launched(kernels.attention, (tokens, heads * size), shapes)
     run = ran(module, system, off, keys=keys, values=values, mask=mask, positions=positions)
@@ -117,6 +117,18 @@ def test_attention_and_its_cache(system, off, requests, new, kv_heads, group, co
         keys[cache, own], values[cache, own] = k[context:], v[context:]
     assert np.array_equal(run["keys"], keys)
     assert np.array_equal(run["values"], values)
+
+
+def test_attention_gives_zeros_for_a_row_that_is_masked_whole_and_skips_a_masked_piece():
+    shapes = {"turned": (1, 4, 8), "fresh": (1, 8), "keys": (1, 64, 8), "values": (1, 64, 8)}
+    shapes |= {"positions": 1, "mask": (1, 3, 65)}
+    mask = np.full(shapes["mask"], -np.inf)
+    mask[0, 1, 64] = 0
+    mask[0, 2] = np.finfo(np.float32).min
+    module = launched(kernels.attention, (1, 24), shapes)
+    run = ran(module, checking("maia300"), mask=mask, positions=[0], values=np.ones((1, 64, 8)))
+    fresh = run["fresh"][0]
+    close(run["out"].reshape(3, 8), np.array([np.zeros(8), fresh, (64 + fresh) / 65]))
 
 
 @some
@@ -286,7 +298,9 @@ def test_packed_rows_are_the_quantized_values(format, width):
 @given(st.lists(st.floats(width=32), min_size=1, max_size=8))
 def test_the_simulators_short_cut_to_bf16_is_exact(values):
     array = np.array(values, np.float32)
-    assert np.array_equal(chip.values._rounded(array, FORMATS["bf16"]), fake_quantize(array, "bf16"), equal_nan=True)
+    assert np.array_equal(
+        chip.values._rounded(array, FORMATS["bf16"], "floor"), fake_quantize(array, "bf16"), equal_nan=True
+    )
 
 
 def reused_sums(out, x):

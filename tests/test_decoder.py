@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from maialab import InputError
 from maialab.compiler import Decoder
-from maialab.formats import Packed, fake_quantize
+from maialab.formats import FORMATS, Packed, fake_quantize
 from maialab.reference import Cache, chat_prompt, forward, load_network
 from maialab.reference.checkpoint import random_network
 from tests import toys
@@ -57,14 +58,59 @@ def test_the_references_weights_are_the_quantized_ones_and_the_chips_stay_packed
     assert held["1.qkv"].nbytes == 96 * 64 * 17 // 32
 
 
+def quantized(network, format, rule="floor"):
+    """As `maialab quantize` has it: each of the layers' matrices by itself, and nothing else."""
+    layers = {name: w for name, w in network.weights.items() if name.endswith("_proj.weight")}
+    rounded = {name: fake_quantize(w, format, scale_rule=rule) for name, w in layers.items()}
+    return replace(network, weights=network.weights | rounded)
+
+
+def distance(ours, theirs):
+    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize(
+    ("format", "rule"),
+    [*((name, "floor") for name in FORMATS), ("mxfp4", "ceil"), ("mxfp8", "rceil"), ("mx6", "even"), ("nvfp4", "ceil")],
+)
+def test_weights_narrows_what_quantize_does_and_nothing_else(format, rule):
+    network, prompt = lively(attention_bias=True), [5, 6, 7]
+    decoder = Decoder(network, "maia300", 8, weights=format, scale_rule=rule)
+    expected, stored = quantized(network, format, rule), decoder.reference.weights
+    assert all(np.array_equal(stored[name], matrix) for name, matrix in expected.weights.items())
+    assert decoder.activations.name == decoder.kv.name == "bf16"
+    assert distance(decoder.feed(prompt), forward(expected, prompt)[-1]) < 0.02
+
+
+def test_kv_narrows_the_cache_and_not_the_queries():
+    decoder, prompt = Decoder(lively(), "maia300", 16, activations="fp32", kv="bf16"), np.arange(12)
+    rounded = forward(lively(), prompt, kv=partial(fake_quantize, format="bf16"))[-1]
+    assert distance(decoder.feed(prompt), rounded) < distance(forward(lively(), prompt)[-1], rounded) / 20
+
+
+def test_the_scale_rule_covers_the_activations():
+    decoder, tokens = Decoder(lively(), "maia300", 16, activations="mxfp4", scale_rule="ceil"), np.arange(16)
+    rounders = {rule: partial(fake_quantize, format="mxfp4", scale_rule=rule) for rule in ("floor", "ceil")}
+    nearest = []
+    for token in tokens:
+        decoder.reset()
+        ours = decoder.feed([token])
+        errors = {rule: distance(ours, forward(lively(), [token], activations=f)[0]) for rule, f in rounders.items()}
+        nearest.append(min(errors, key=errors.get))
+    # A sum that is rounded otherwise can tip a value over a tie, so that a few tokens are near neither.
+    assert nearest.count("ceil") >= 13
+
+
 def test_a_long_prompt_is_read_in_chunks():
     decoder, prompt = Decoder(lively(), "maia300", 140, activations="fp32"), np.arange(135)
     assert decoder.feed(prompt) == pytest.approx(forward(decoder.reference, prompt)[-1], abs=1e-4)
 
 
-@pytest.mark.parametrize(("system", "kv"), [("maia300", "bf16"), ("maia300", "fp8"), ("maia100", "bf16")])
-def test_narrow_activations_stay_close(system, kv):
-    decoder, prompt = Decoder(lively(), system, 8, weights="mxfp8", kv=kv), [5, 6, 7]
+@pytest.mark.parametrize(
+    ("system", "inputs", "kv"), [("maia300", "mxfp8", "bf16"), ("maia300", "mxfp8", "fp8"), ("maia100", None, "bf16")]
+)
+def test_narrow_activations_stay_close(system, inputs, kv):
+    decoder, prompt = Decoder(lively(), system, 8, weights="mxfp8", activations=inputs, kv=kv), [5, 6, 7]
     rounded = partial(fake_quantize, format=decoder.activations)
     ours, theirs = decoder.feed(prompt), forward(decoder.reference, prompt, activations=rounded)[-1]
     assert 1e-4 < np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < 0.15
@@ -77,6 +123,9 @@ def test_bad_input_leaves_the_sequence_as_it_was():
         (lambda: decoder.feed(range(5)), "holds 4"),
         (lambda: decoder.generate([1, 2], 4), "context of 5"),
         (lambda: Decoder(lively(), "maia300", 4, kv="mxfp8"), "cannot have blocks"),
+        (lambda: Decoder(lively(), "maia300", 4, activations="nvfp4"), "activations cannot be in nvfp4"),
+        (lambda: Decoder(lively(), "maia300", 4, weights="int4", activations="fp8"), "rounded again, to fp8"),
+        (lambda: Decoder(lively(), "maia300", 4, scale_rule="up"), "scale rule"),
         (lambda: Decoder(lively(), "h100", 4), "down to the tile"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -100,6 +149,14 @@ def test_run_prints_the_references_text_and_writes_a_trace(run, folder, tmp_path
     assert (
         json.loads(run(*command, "--activations", "fp32", "--json"))["tokens"] == tokens[: tokens.index(tokens[1]) + 1]
     )
+
+
+@pytest.mark.parametrize("rule", ["floor", "ceil"])
+def test_run_makes_the_tokens_of_the_model_that_quantize_scores(run, folder, rule):  # noqa: F811
+    command = ("run", folder, "--system", "maia300", "--prompt", "w1 w2 w3", "--tokens", 4, "--json")
+    record = json.loads(run(*command, "--weights", "mxfp4", "--scale-rule", rule))
+    assert [record[key] for key in ("weights", "activations", "kv", "scale_rule")] == ["mxfp4", "bf16", "bf16", rule]
+    assert record["tokens"] == greedy(quantized(load_network(folder), "mxfp4", rule), [1, 2, 3], 4)
 
 
 def test_a_chat_template_is_filled_in_but_cannot_reach_python(folder):  # noqa: F811

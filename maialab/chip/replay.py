@@ -2,27 +2,37 @@
 
 from collections.abc import Mapping
 
+from maialab import names
 from maialab.arrays import Array
 from maialab.chip import values
 from maialab.chip.buffers import Buffer
 from maialab.chip.program import Program
+from maialab.formats import SCALE_RULES
 
 
 class Replay:
     """A program whose inputs keep their data from one run to the next, with whatever a run wrote into them.
 
+    Args:
+        scale_rule: How a block's scale is chosen, wherever an input or a result is rounded. See `formats.quantize`.
+
     Attributes:
         run: The timing of every run.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, scale_rule: str = "floor") -> None:
+        self._scale_rule = names.choose("scale rule", scale_rule, SCALE_RULES)
         self.run, self._named = program.run(), program.named
-        self._arithmetic = values.Arithmetic(self.run.record.order, program.named)
+        self._arithmetic = values.Arithmetic(self.run.record.order, program.named, self._scale_rule)
         self._held: dict[Buffer, Array] = {}
 
     def load(self, inputs: Mapping[str, values.Given]) -> None:
         """Give some inputs their data."""
-        self._held |= values.checked(self._named, inputs)
+        self._held |= values.checked(self._named, inputs, self._scale_rule)
+
+    def stored(self, name: str) -> Array:
+        """The values that an input holds now."""
+        return self._held[self._named[name]][:]
 
     def share(self, other: "Replay") -> None:
         """Hold the very same data as another program, for each input of the same name, shape and format."""

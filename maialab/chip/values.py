@@ -24,17 +24,17 @@ MAX_VALUES = 10**9
 Given: TypeAlias = npt.ArrayLike | Packed
 
 
-def _rounded(values: Array, format: Format) -> Array:
+def _rounded(values: Array, format: Format, scale_rule: str) -> Array:
     if format.name == "fp32":
         return values.astype(np.float32)
     if format.name == "bf16" and values.dtype == np.float32 and np.abs(values).max() < 3e38:
         # Add just under half of the last place, and one more if that place is odd, so that ties go to even.
         bits = values.view(np.uint32)
         return ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)).view(np.float32)
-    return fake_quantize(values, format)
+    return fake_quantize(values, format, scale_rule=scale_rule)
 
 
-def checked(named: Mapping[str, Buffer], inputs: Mapping[str, Given]) -> dict[Buffer, Array]:
+def checked(named: Mapping[str, Buffer], inputs: Mapping[str, Given], scale_rule: str = "floor") -> dict[Buffer, Array]:
     """Some inputs by buffer, each rounded to its format."""
     wanted = {name: buffer for name, buffer in named.items() if buffer.is_input}
     arrays = {}
@@ -47,7 +47,7 @@ def checked(named: Mapping[str, Buffer], inputs: Mapping[str, Given]) -> dict[Bu
                 raise ProgramError(f"expected the shape {buffer.shape}, not {array.shape}.")
             if isinstance(array, Packed) and array.format != buffer.format:
                 raise ProgramError(f"it is packed in {array.format.name}, and its buffer is in {buffer.format.name}.")
-            arrays[buffer] = array if isinstance(array, Packed) else _rounded(array, buffer.format)
+            arrays[buffer] = array if isinstance(array, Packed) else _rounded(array, buffer.format, scale_rule)
     return arrays  # type: ignore[return-value]
 
 
@@ -61,8 +61,9 @@ def require_all(named: Mapping[str, Buffer], arrays: Mapping[Buffer, Array]) -> 
 class Arithmetic:
     """A program's instructions in an order in which they can finish, ready to be carried out on any data."""
 
-    def __init__(self, order: Iterable[Instruction], named: Mapping[str, Buffer]) -> None:
+    def __init__(self, order: Iterable[Instruction], named: Mapping[str, Buffer], scale_rule: str = "floor") -> None:
         self._named, self._steps, kept = named, [], set(named.values())
+        self._scale_rule = scale_rule
         computing = [instruction for instruction in order if instruction.compute]
         self._written = {view.buffer for instruction in computing for view in instruction.writes}
         for instruction in reversed(computing):
@@ -100,11 +101,13 @@ class Arithmetic:
                         raise
                 for (view, index), result in zip(writes, results, strict=True):
                     whole = result if np.shape(result) == view.shape else np.broadcast_to(result, view.shape)
+                    if instruction.rounds:
+                        whole = _rounded(whole, view.format, self._scale_rule)
                     if view.shape == view.buffer.shape and view.buffer not in arrays:
-                        arrays[view.buffer] = _rounded(whole, view.format) if instruction.rounds else whole.copy()
+                        arrays[view.buffer] = whole if instruction.rounds else whole.copy()
                         held += whole.size
                     else:
-                        array(view.buffer)[index] = _rounded(whole, view.format) if instruction.rounds else whole
+                        array(view.buffer)[index] = whole
                 for buffer in last:
                     held -= arrays.pop(buffer).size
         return {name: array(buffer) for name, buffer in self._named.items()}

@@ -38,7 +38,8 @@ def quantize(
     units.as_count("tokens", tokens, 2, MAX_TOKENS)
     with files.naming(text):
         passage = files.read_text(text) if text else None
-    network = load_network(model)
+    with output.progress("Loading the model"):
+        network = load_network(model)
     with output.progress("Quantizing and scoring") as progress:
         quality = measure_quality(
             network,

@@ -13,9 +13,10 @@ from maialab.cli.options import Force, Json, Overrides, changed_system
 from maialab.compiler import Decoder
 from maialab.compiler.decoder import MAX_CONTEXT
 from maialab.compiler.pipeline import OPTIMISATIONS
+from maialab.compiler.quantization import Quantization
 from maialab.course.timelines import timeline
 from maialab.errors import InputError
-from maialab.formats import get_format
+from maialab.formats import SCALE_RULES
 from maialab.inference import decode_step
 from maialab.names import choose
 from maialab.reference import chat_prompt, load_network, stop_tokens
@@ -32,9 +33,10 @@ def run(
     chat: Annotated[bool, Option("--chat", help="Put the prompt in the model's chat template.")] = False,
     weights: Annotated[Format, Option(metavar="FORMAT", help="Of the layers. Default: the checkpoint's.")] = None,
     activations: Annotated[
-        Format, Option(metavar="FORMAT", help="Default: as the weights. fp32 is for checks.")
+        Format, Option(metavar="FORMAT", help="Of the layers' inputs. Default: bf16. fp32 is for checks.")
     ] = None,
     kv: Annotated[Format, Option(metavar="FORMAT", help="Of the cache. Default: bf16, or fp32 in a check.")] = None,
+    scale_rule: Annotated[str, Option(metavar="RULE", help=f"One of {', '.join(SCALE_RULES)}.")] = "floor",
     off: Annotated[
         list[str] | None, Option(metavar="NAME", help=f"Leave out one of: {', '.join(OPTIMISATIONS)}.")
     ] = None,
@@ -47,27 +49,27 @@ def run(
     """Make text with a real checkpoint, through compiled programs on the simulated chip."""
     # Whatever can be refused is, before anything is downloaded.
     machine, wanted = Machine(changed_system(system, overrides)).system, as_whole("tokens", tokens, 1, MAX_CONTEXT)
-    formats = {
-        part: name and get_format(name)
-        for part, name in {"weights": weights, "activations": activations, "kv": kv}.items()
-    }
+    formats = {"weights": weights, "activations": activations, "kv": kv}
+    rule = Quantization.on(machine, weights or "bf16", activations, kv, scale_rule).scale_rule
     unused = [choose("optimisation", name, OPTIMISATIONS) for name in off or ()]
     folder = files.existing(model)
     own = [*machine.files, *((folder if folder.is_dir() else folder.parent).iterdir() if folder else ())]
     output.check_target(save_trace, (".json",), own, force=force)
     output.check_target(plot, output.PICTURES, own, force=force)
-    network = load_network(model)
-    ids = network.tokenize(chat_prompt(network, prompt), special=False) if chat else network.tokenize(prompt)
+    with output.progress("Loading the model"):
+        network = load_network(model)
+        ids = network.tokenize(chat_prompt(network, prompt), special=False) if chat else network.tokenize(prompt)
     if not len(ids):
         raise InputError("The prompt has no tokens. Give some text to continue.")
     context, made = 32 * math.ceil((len(ids) + wanted) / 32), list[int]()
-    with output.progress("Compiling, and making tokens") as progress:
+    with output.progress("Packing the weights, and compiling"):
+        decoder = Decoder(network, machine, context, **formats, scale_rule=rule, off=unused)
+    with output.progress("Reading the prompt, and making tokens") as progress:
 
         def advance(token: int) -> None:
             made.append(token)
             progress(len(made), wanted)
 
-        decoder = Decoder(network, machine, context, **formats, off=unused)
         result = decoder.generate(ids, wanted, stop_tokens(network), advance)
     step, text = decoder.step, network.detokenize(result.tokens, after=ids.tolist())
     named = {part: getattr(decoder, part).name for part in formats}
@@ -88,6 +90,7 @@ def run(
             "prompt_tokens": len(ids),
             "model": network.model.name,
             **named,
+            "scale_rule": rule,
         }
         times = {
             "first_token_time": result.first_token_time,
@@ -96,7 +99,9 @@ def run(
         print(output.as_json(record | step.to_dict() | times | {"context": context, "notes": notes}))
         return
     output.say(f"{network.model.name} on a simulated {machine.title}", "bold")
-    output.say(f"weights {named['weights']}, activations {named['activations']}, KV cache {named['kv']}")
+    output.say(
+        f"weights {named['weights']}, activations {named['activations']}, KV cache {named['kv']}; scale rule {rule}"
+    )
     output.say()
     for line in (text if chat else prompt + text).split("\n"):
         output.say(line)

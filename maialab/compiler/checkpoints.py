@@ -1,6 +1,6 @@
 """A checkpoint's tensors as the inputs of `Layers`: joined, in their formats, and with the matrices packed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from maialab.arrays import Array
 from maialab.chip.values import Given
 from maialab.compiler.layers import blocks_of
+from maialab.compiler.quantization import Quantization
 from maialab.formats import FORMATS, Format, Packed
 from maialab.reference import Network
 
@@ -27,19 +28,27 @@ def stored_format(network: Network) -> Format:
     return FORMATS["bf16" if narrow else "fp32"]
 
 
-def _matrices(network: Network) -> Iterator[tuple[str, list[str]]]:
+def can_join(weights: Format) -> bool:
+    """Whether matrices keep their values when they are stacked, which they do not under one scale for the tensor."""
+    return not (weights.codec and weights.codec.tensor_range)
+
+
+def _matrices(network: Network, *, joined: bool) -> Iterator[tuple[str, list[str]]]:
+    apart = {name: (part,) for name, part in zip("qkv", _MATRICES["qkv"], strict=True)}
+    matrices = _MATRICES if joined else apart | {name: parts for name, parts in _MATRICES.items() if name != "qkv"}
     for index in range(len(network.model.layers)):
-        for name, parts in _MATRICES.items():
+        for name, parts in matrices.items():
             yield f"{index}.{name}", [f"model.layers.{index}.{part}" for part in parts]
 
 
-def inputs_of(network: Network, weights: Format, others: Format) -> dict[str, Given]:
-    """The layers' matrices in one format, and the embedding, the head, the gains and the biases in another."""
+def inputs_of(network: Network, quantization: Quantization, others: Format) -> dict[str, Given]:
+    """The layers' matrices quantized, and the embedding, the head, the gains and the biases in another format."""
     given = network.weights
     inputs: dict[str, Given] = {"embedding": Packed(given[EMBEDDING], others), "last norm": given["model.norm.weight"]}
     inputs["head"] = inputs["embedding"] if network.model.head.tied else Packed(given["lm_head.weight"], others)
-    for name, parts in _matrices(network):
-        inputs[name] = Packed(np.concatenate([given[f"{part}.weight"] for part in parts]), weights)
+    for name, parts in _matrices(network, joined=can_join(quantization.weights)):
+        inputs[name] = quantization.to_load(np.concatenate([given[f"{part}.weight"] for part in parts]))
+    for name, parts in _matrices(network, joined=True):
         if f"{parts[0]}.bias" in given:
             inputs[f"{name} bias"] = np.concatenate([given[f"{part}.bias"] for part in parts])
     for index in range(len(network.model.layers)):
@@ -52,11 +61,11 @@ def inputs_of(network: Network, weights: Format, others: Format) -> dict[str, Gi
     return inputs
 
 
-def as_stored(network: Network, inputs: Mapping[str, Given]) -> Network:
-    """The network with the very matrices that some inputs hold, for the numpy forward pass."""
+def as_stored(network: Network, format: Format, stored: Callable[[str], Array]) -> Network:
+    """The network with the very matrices that are `stored` under each name, for the numpy forward pass."""
     weights: dict[str, Array] = dict(network.weights)
-    for name, parts in _matrices(network):
+    for name, parts in _matrices(network, joined=can_join(format)):
         edges = np.cumsum([len(weights[f"{part}.weight"]) for part in parts])
-        pieces = np.split(inputs[name][:], edges[:-1])  # type: ignore[index]
+        pieces = np.split(stored(name), edges[:-1])
         weights |= {f"{part}.weight": piece for part, piece in zip(parts, pieces, strict=True)}
     return replace(network, weights=weights)

@@ -19,11 +19,11 @@ from maialab.chip.values import Given
 from maialab.compiler import checkpoints, kernels
 from maialab.compiler.layers import Layers, blocks_of, mask_name
 from maialab.compiler.module import Module
-from maialab.compiler.pipeline import checking, compile
+from maialab.compiler.pipeline import compile
+from maialab.compiler.quantization import Quantization
 from maialab.errors import InputError
-from maialab.formats import FORMATS, Format, get_format
-from maialab.hardware import System, load_system
-from maialab.inference.precision import Precision
+from maialab.formats import Format
+from maialab.hardware import System
 from maialab.inference.step import Name
 from maialab.reference import Network
 
@@ -44,11 +44,14 @@ class Generation:
 class Decoder:
     """One sequence of up to `context` tokens on one chip.
 
+    Each format narrows its own part and no other, as in `reference.measure_quality`.
+
     Args:
         weights: Of the layers' matrices, by default as in the checkpoint. The embedding and the head stay as they are.
-        activations: Of those matrices' inputs. By default it follows the weights, as in `decode_step`. "fp32" is the
-            checking mode: everything but the weights is in FP32, on a tensor unit that is made to take it.
+        activations: Of those matrices' inputs. By default BF16, whatever the weights are. "fp32" is the checking
+            mode: everything but the weights is in FP32, on a tensor unit that is made to take it.
         kv: Of the cache: by default BF16, or FP32 when checking.
+        scale_rule: How the scales of the weights' and the activations' blocks are chosen.
         off: Optimisations to leave out.
 
     Attributes:
@@ -64,21 +67,25 @@ class Decoder:
         weights: str | Format | None = None,
         activations: str | Format | None = None,
         kv: str | Format | None = None,
+        scale_rule: str = "floor",
         off: Iterable[str] = (),
     ) -> None:
         self.network, self.context, self.length = network, units.as_whole("context", context, 1, MAX_CONTEXT), 0
         self._others, self._off = checkpoints.stored_format(network), [off] if isinstance(off, str) else list(off)
-        asked = None if activations is None else get_format(activations)
-        self.is_checking = asked is FORMATS["fp32"]
-        self.system = checking(system) if self.is_checking else load_system(system)
-        self._stream = FORMATS["fp32" if self.is_checking else "bf16"]
-        self.weights, self.kv = get_format(weights or self._others), get_format(kv or self._stream)
-        self.activations = Precision(None, asked, self.kv).inputs(self.weights, self.system.values)
-        self._inputs = checkpoints.inputs_of(network, self.weights, self._others)
+        chosen = Quantization.on(system, weights or self._others, activations, kv, scale_rule)
+        self.system = chosen.system
+        self.weights = chosen.weights
+        self.activations = chosen.activations
+        self.kv = chosen.kv
+        self.scale_rule = chosen.scale_rule
+        self.is_checking = chosen.is_checking
+        self._stream = chosen.stream
+        inputs = checkpoints.inputs_of(network, chosen, self._others)
+        self._head_norms = "0.head norms" in inputs
         self.compiled = compile(self.module(1), self.system, off=self._off)
-        self._step = Replay(self.compiled.program)
+        self._step = Replay(self.compiled.program, self.scale_rule)
         caches = (b for name, b in self.compiled.program.named.items() if name.endswith((".keys", ".values")))
-        self._step.load(self._inputs | {cache.name: np.zeros(cache.shape, np.float32) for cache in caches})
+        self._step.load(inputs | {cache.name: np.zeros(cache.shape, np.float32) for cache in caches})
         self._readers: dict[int, Replay] = {}
 
     @property
@@ -89,13 +96,23 @@ class Decoder:
     @property
     def reference(self) -> Network:
         """The network with the weights as they are stored here, for `reference.forward`."""
-        return checkpoints.as_stored(self.network, self._inputs)
+        return checkpoints.as_stored(self.network, self.weights, self._step.stored)
 
     def module(self, new: int) -> Module:
         """The model for this many tokens at once. For one it ends in "scores", and for more it only fills the cache."""
         model, module = self.network.model, Module()
         formats = (self.weights, self.activations, self.kv, self._stream, self._others)
-        layers = Layers(module, 1, new, self.context, *formats, self.network.epsilon, "0.head norms" in self._inputs)
+        layers = Layers(
+            module,
+            1,
+            new,
+            self.context,
+            *formats,
+            self.network.epsilon,
+            self._head_norms,
+            queries=self._stream,
+            joined=checkpoints.can_join(self.weights),
+        )
         table, x = (
             (model.head.vocabulary, model.hidden),
             module.temporary("embedded", (new, model.hidden), self._stream),
@@ -136,7 +153,8 @@ class Decoder:
         chunks = math.ceil((len(tokens) - 1) / _CHUNK)
         size = (len(tokens) - 1) // chunks if len(tokens) > _WORTH_READING else 0
         if size and size not in self._readers:
-            self._readers[size] = Replay(compile(self.module(size), self.system, off=self._off).program)
+            reader = compile(self.module(size), self.system, off=self._off)
+            self._readers[size] = Replay(reader.program, self.scale_rule)
             self._readers[size].share(self._step)
         yield from ((self._readers[size], tokens[n * size : (n + 1) * size]) for n in range(chunks * bool(size)))
         yield from ((self._step, tokens[n : n + 1]) for n in range(chunks * size, len(tokens)))

@@ -121,6 +121,12 @@ def rotary(out: View, x: View, cos: View, sin: View, gains: View | None = None, 
     tl.store(out[rows, own, half:], tl.vector("multiply_add", second, c, first * s))
 
 
+def masked_total(state: tl.Block) -> tl.Block:
+    """What to divide a softmax's shares by, so that a row which is masked whole gives zeros and not 0 / 0."""
+    # Any other row has a share of one, for its largest score.
+    return tl.maximum(state[:, 1:2], 1.0)
+
+
 def attention(
     out: View,
     turned: View,
@@ -129,6 +135,8 @@ def attention(
     values: View,
     positions: View,
     mask: View | None = None,
+    *,
+    activations: Inputs = None,
 ) -> None:
     """Attention for some new tokens of each request, with an online softmax. It then adds them to the cache.
 
@@ -138,7 +146,9 @@ def attention(
         new_values: [requests × new, KV heads × size].
         keys, values: The cache, [requests × KV heads, context, size].
         positions: [requests × new]: where in its cache each new token goes.
-        mask: [requests, new × heads / KV heads, context + new], added to the scores. Without one, all is seen.
+        mask: [requests, new × heads / KV heads, context + new], added to the scaled scores. Without one, all is seen.
+            A row that is -inf throughout gives zeros, as in PyTorch.
+        activations: What the queries and the shares are rounded to. By default it follows the cache.
     """
     caches, context, size = keys.shape
     kv_heads, heads = new_values.shape[1] // size, out.shape[1] // size
@@ -164,13 +174,14 @@ def attention(
             v = tl.cast(tl.load(new_values[rows, columns], transpose=True), values.format)
         if queries is None:
             queries = tl.load(turned[rows, head * group : (head + 1) * group], shape=(-1, size))
-        scores = tl.dot(queries, k)
+        scores = tl.dot(queries, k, inputs=activations)
         if mask is not None:
-            scores = scores + tl.load(mask[request, :, piece])
-        shares, state = tl.softmax(scores, state, scale=size**-0.5)
-        part = tl.dot(shares, v)
+            scores = tl.vector("multiply_add", scores, size**-0.5, tl.load(mask[request, :, piece]))
+        shares, state = tl.softmax(scores, state, scale=size**-0.5 if mask is None else 1.0)
+        part = tl.dot(shares, v, inputs=activations)
         sums = part if sums is None else tl.vector("multiply_add", sums, state[:, 2:], part)
-    tl.store(out[rows, head * group * size : (head + 1) * group * size], sums / state[:, 1:2], reshape=True)
+    total = state[:, 1:2] if mask is None else masked_total(state)
+    tl.store(out[rows, head * group * size : (head + 1) * group * size], sums / total, reshape=True)
     tl.store(keys[cache], k, rows=positions[rows])
     tl.store(values[cache], tl.load(new_values[rows, columns]), rows=positions[rows])
 

@@ -1,5 +1,6 @@
 """A Llama-style layer as launches of the kernel library, whole or as one chip's share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from maialab import units
@@ -35,6 +36,8 @@ class Layers:
         stream: The format of the vectors between kernels.
         masked: Whether the caches are only part full, so that attention takes a mask: "mask", or "mask 4096" by window.
         small: The format of gains and biases.
+        queries: The format in which queries and shares meet the cache. By default it follows the cache's.
+        joined: Whether "3.qkv" is one matrix, and not "3.q", "3.k" and "3.v".
     """
 
     module: Module
@@ -50,6 +53,8 @@ class Layers:
     head_norms: bool = False
     masked: bool = True
     tp: int = 1
+    queries: Format | None = None
+    joined: bool = True
 
     def __post_init__(self) -> None:
         if self.kv.block:
@@ -72,13 +77,16 @@ class Layers:
         )
         return out
 
-    def _linear(self, name: str, x: View, outputs: int, bias: bool) -> Buffer:
-        module, shape = self.module, (self.tokens, outputs)
-        out, w = (
-            module.temporary(f"{name} out", shape, self.stream),
-            module.input(name, (outputs, x.shape[1]), self.weights),
-        )
-        module.launch(kernels.gemm, out, x, w, activations=self.activations)
+    def _linear(self, name: str, x: View, outputs: int, bias: bool, parts: Mapping[str, int] | None = None) -> Buffer:
+        """A product with one matrix, or with some `parts` of so many rows, whose results lie side by side."""
+        module = self.module
+        out = module.temporary(f"{name} out", (self.tokens, outputs), self.stream)
+        start = 0
+        for part, rows in (parts or {name: outputs}).items():
+            w = module.input(part, (rows, x.shape[1]), self.weights)
+            target = out[:, start : start + rows] if parts else out
+            module.launch(kernels.gemm, target, x, w, activations=self.activations)
+            start += rows
         return self._sum(f"{name} biased", out, module.input(f"{name} bias", outputs, self.small)) if bias else out
 
     def _sum(self, name: str, *parts: View) -> Buffer:
@@ -104,7 +112,9 @@ class Layers:
         """The first half of a layer, with its residual sum."""
         module, size = self.module, shape.head_size
         heads, kv_heads = shape.heads // self.tp, max(shape.kv_heads // self.tp, 1)
-        qkv = self._linear(f"{name}.qkv", self.norm(f"{name}.first norm", x), (heads + 2 * kv_heads) * size, shape.bias)
+        parts = {f"{name}.q": heads * size, f"{name}.k": kv_heads * size, f"{name}.v": kv_heads * size}
+        normed = self.norm(f"{name}.first norm", x)
+        qkv = self._linear(f"{name}.qkv", normed, sum(parts.values()), shape.bias, None if self.joined else parts)
         turned = module.temporary(f"{name}.turned", (self.tokens, heads + kv_heads, size), self.stream)
         angles = [self._common(kind, self.tokens, 1, size // 2) for kind in ("cos", "sin")]
         gains = module.input(f"{name}.head norms", turned.shape[1:], self.small) if self.head_norms else None
@@ -119,7 +129,7 @@ class Layers:
         mask = self._common(mask_name(shape), *sides) if self.masked else None
         attended = module.temporary(f"{name}.attended", (self.tokens, heads * size), self.stream)
         fresh, positions = qkv[:, (heads + kv_heads) * size :], self._common("positions", self.tokens)
-        module.launch(kernels.attention, attended, turned, fresh, *cache, positions, mask)
+        module.launch(kernels.attention, attended, turned, fresh, *cache, positions, mask, activations=self.queries)
         out = self._linear(f"{name}.output", attended, shape.hidden, shape.output_bias)
         return self._sum(f"{name}.middle", self._all_reduce(f"{name}.output", out), x)
 
