@@ -6,6 +6,7 @@ import pytest
 from maialab import InputError
 from maialab.compiler import CompileError, compile, from_torch
 from maialab.course.explorers.compiling import example
+from maialab.formats import fake_quantize
 from tests import toys
 
 if not os.environ.get("MAIALAB_REAL_MODELS"):
@@ -68,11 +69,13 @@ def test_a_module_gives_pytorchs_results_on_new_inputs(make, system):
     assert program.error(torch.randn(2, 10, 64)) < 1e-5
 
 
+def llama(**changes):
+    settings = {"num_hidden_layers": 2, "torch_dtype": "float32", "initializer_range": 0.2} | changes
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**toys.CONFIG | settings)).eval()
+
+
 def test_so_does_a_whole_llama_from_transformers():
-    config = transformers.LlamaConfig(
-        **toys.CONFIG | {"num_hidden_layers": 2, "torch_dtype": "float32", "initializer_range": 0.2}
-    )
-    model = Function(lambda ids, llama: llama(ids, use_cache=False).logits, llama=transformers.LlamaForCausalLM(config))
+    model = Function(lambda ids, llama: llama(ids, use_cache=False).logits, llama=llama())
     program = from_torch(model.eval(), torch.randint(1000, (1, 7)), "maia300", **EXACT)
     assert program.error(torch.randint(1000, (1, 7))) < 1e-5
 
@@ -97,9 +100,8 @@ def test_a_modules_buffers_are_left_alone():
 
 
 def test_a_linear_layer_and_its_activation_are_one_kernel():
-    program = from_torch(
-        nn.Sequential(nn.Linear(4096, 6144), nn.SiLU()), torch.randn(32, 4096), "maia300", weights="mxfp8"
-    )
+    model = nn.Sequential(nn.Linear(4096, 6144), nn.SiLU())
+    program = from_torch(model, torch.randn(32, 4096), "maia300", weights="mxfp8", activations="mxfp8")
     by_hand = compile(example(), "maia300").run()
     assert len(program.compiled.launches) == 1
     assert program.run.time == pytest.approx(by_hand.time, rel=0.02)
@@ -133,6 +135,179 @@ def test_narrow_formats_cost_accuracy_and_save_bytes():
 def test_what_is_not_supported_is_refused_by_name(model, message):
     with pytest.raises(CompileError, match=message):
         from_torch(model, torch.randn(4, 8), "maia300")
+
+
+IDS = [[50256, 31373, 995, 1001], [7, 4097, 257, 128_255]]
+OFFSETS = torch.tensor([100_003, 1, -70_001, 2**20 + 1])
+INTEGER_FUNCTIONS = {
+    "itself": lambda ids: ids.clone(),
+    "slice": lambda ids: ids[:, 1:],
+    "transpose": lambda ids: ids.T.flip(0).reshape(-1),
+    "cat": lambda ids: torch.cat([torch.full((2, 1), 128_001), ids[:, :-1], ids.roll(1, 0)], dim=1),
+    "only the constants": lambda ids: torch.cat([ids[0], OFFSETS])[4:].flip(0),
+    "arithmetic": lambda ids: 3 - (ids + 1) * 7 + OFFSETS - (-ids).relu(),
+    "alpha": lambda ids: torch.rsub(torch.sub(ids.add(OFFSETS, alpha=3), ids[0], alpha=2), 5, alpha=3),
+    "powers": lambda ids: ids[0, 2:] ** 2 + ids[1, 0].square(),
+    "sum": lambda ids: ids.sum(-1),
+    "masked": lambda ids: ids.masked_fill(OFFSETS < 0, 100_001.7) * (OFFSETS > 1),
+    "int32": lambda ids: (ids.int() + 1).long().int(),
+    "float": lambda ids: ids.float().T + 1,
+    "half of it": lambda ids: ids / 2,
+    "mean": lambda ids: ids.mean(-1, dtype=torch.float32),
+    "beside floats": lambda ids: torch.cat([ids[0], torch.tensor([1001.5])]),
+    "bfloat16": lambda ids: ids.bfloat16().float() + 1,
+    "float16": lambda ids: (ids.half() + 1).float(),
+    "table": lambda ids: functional.embedding(ids[0, 2:] - 994, torch.arange(16).view(8, 2) + 70_001),
+}
+
+
+@pytest.mark.parametrize(("system", "off"), [("maia300", []), ("maia100", ["fusion", "pinning"])])
+@pytest.mark.parametrize("name", INTEGER_FUNCTIONS)
+def test_integers_stay_exact(name, system, off):
+    function, ids = INTEGER_FUNCTIONS[name], torch.tensor(IDS)
+    program = from_torch(Function(function), torch.zeros_like(ids), system, off=off)
+    torch.testing.assert_close(program(ids), function(ids), rtol=0, atol=0)
+
+
+def test_an_embedding_takes_tokens_that_were_moved_or_computed():
+    def looked_up(ids, table):
+        shifted = torch.cat([torch.tensor([[4099], [1025]]), ids[:, :-1]], dim=1)
+        return table(shifted), table(ids.T + 1), table(ids[:, :1] + torch.arange(4))
+
+    model = Function(looked_up, table=nn.Embedding(5000, 8).bfloat16().float())
+    ids = torch.tensor([[4097, 3001, 995, 1001], [7, 257, 4998, 0]])
+    assert all(map(torch.equal, from_torch(model, ids, "maia300")(ids), model(ids)))
+
+
+@pytest.mark.parametrize(
+    ("function", "ids", "message"),
+    [
+        (lambda ids: ids[1:], torch.tensor([0, 2**24 + 1]), "input 0 has 16,777,217"),
+        (lambda ids: ids[1:], torch.tensor([-(2**63), 0]), "only up to 2"),
+        (lambda ids: ids + 1, torch.tensor([0, 2**24]), "result of add reaches 2"),
+        (lambda ids: ids * ids - ids * ids + 1, torch.tensor([0, 4099]), "result of mul reaches 2"),
+        (lambda ids: ids[0].add(ids[1], alpha=3), torch.tensor([-(2**24), 6_000_001]), "reaches 2"),
+        (lambda ids: ids.sum(-1), torch.tensor([2**24 - 1, 2, 1 - 2**24]), "sum of magnitudes"),
+        (lambda ids: ids + 100, torch.tensor([0, 200], dtype=torch.uint8), "300, which overflows torch.uint8"),
+        (lambda ids: ids.short(), torch.tensor([0, 40_000]), "overflows torch.int16"),
+    ],
+)
+def test_an_integer_that_cannot_be_exact_is_refused_when_it_comes(function, ids, message):
+    program = from_torch(Function(function), torch.zeros_like(ids), "maia300")
+    with pytest.raises(InputError, match=message):
+        program(ids)
+    assert program.error(torch.ones_like(ids)) == 0
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda ids: ids + (2**24 + 1), "a constant of aten.add.Tensor has 16,777,217"),
+        (lambda ids: torch.cat([ids[0], torch.tensor([2**31])]), "a constant of aten.cat"),
+        (lambda ids: ids @ ids.T, "aten.matmul.default on integers"),
+        (lambda ids: functional.linear(ids, OFFSETS[None]), "on integers"),
+        (lambda ids: (ids / 2).sum(-1, dtype=torch.int64), "to torch.int64"),
+        (lambda ids: ids.bool(), "to torch.bool"),
+    ],
+)
+def test_or_when_it_is_compiled(function, message):
+    with pytest.raises(CompileError, match=message):
+        from_torch(Function(function), torch.tensor(IDS), "maia300")
+
+
+def test_an_input_must_be_of_the_kind_and_in_the_range_that_was_compiled():
+    ids, x = torch.tensor(IDS), torch.randn(2, 4)
+    program = from_torch(Function(lambda ids, x: (ids[1:], x[1:])), (ids, x), "maia300")
+    for inputs, message in [
+        ((x, x), "compiled for torch.int64, not torch.float32"),
+        ((ids, ids), "compiled for torch.float32, not torch.int64"),
+        ((ids, x.double() * 1e300), "beyond the range of FP32"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            program(*inputs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_cast_to_half_precision_rounds(dtype):
+    model, x = Function(lambda x: x.to(dtype).float() * 2), torch.randn(4, 8) * 1e5
+    assert torch.equal(from_torch(model, x, "maia300", **EXACT)(x), model(x))
+
+
+def test_a_constant_takes_the_type_of_an_input():
+    model, x = Function(lambda x: x * (1 - torch.eye(8).bool().type_as(x))), torch.randn(8, 8)
+    assert from_torch(model, x, "maia300", **EXACT).error(x) == 0
+
+
+LOWEST = torch.finfo(torch.float32).min
+# Two tokens of left padding in the first of two sequences, so that its first two rows see nothing.
+PADDING = torch.tensor([[0, 0, 1, 1, 1, 1], [1] * 6])
+SEEN = torch.ones(6, 6).tril().bool() & PADDING.bool()[:, None, None]
+
+
+def additive(value):
+    return torch.zeros(SEEN.shape).masked_fill(~SEEN, value)
+
+
+@pytest.mark.parametrize(("formats", "tolerance"), [({}, 0.05), (EXACT, 1e-5)])
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("given", [False, True])
+def test_a_llama_with_left_padding_gives_pytorchs_values(given, attention, formats, tolerance):
+    def scores(ids, mask=PADDING, *, llama):
+        return llama(ids, attention_mask=mask, use_cache=False).logits
+
+    model = Function(scores, llama=llama(attn_implementation=attention, initializer_range=0.1))
+    ids = torch.randint(1000, (2, 6))
+    program = from_torch(model, (ids, additive(0.0))[: 1 + given], "maia300", **formats)
+    assert program.error(*(ids, additive(LOWEST))[: 1 + given]) < tolerance
+
+
+@pytest.mark.parametrize("value", [None, -torch.inf, LOWEST, -1e9, -1e4])
+def test_attention_with_a_row_that_is_masked_whole(value):
+    attend, qkv = functional.scaled_dot_product_attention, tuple(torch.randn(3, 2, 2, 6, 16))
+    mask = SEEN if value is None else additive(value)
+    programs = [(from_torch(Function(lambda *qkv: attend(*qkv, mask)), qkv, "maia300"), qkv)]
+    if value is not None:
+        programs.append((from_torch(Function(attend), (*qkv, additive(0.0)), "maia300"), (*qkv, mask)))
+    for program, inputs in programs:
+        torch.testing.assert_close(program(*inputs), attend(*qkv, mask), rtol=0, atol=0.03)
+        assert bool(program(*inputs)[0, :, :2].any()) == (value not in (None, -torch.inf))
+
+
+@pytest.mark.parametrize("off", [[], ["fusion"]])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, _: x.masked_fill(~SEEN, LOWEST).transpose(0, 1).softmax(-1),
+        lambda x, _: x.masked_fill(~SEEN, -torch.inf).softmax(-1).masked_fill(~SEEN, 0),
+        lambda x, seen: (x + (1 - seen) * LOWEST).softmax(-1),
+        lambda x, seen: (x + (1 - seen) * -1e4).softmax(-1),
+        lambda x, _: (x.half() + additive(-65504).half() / 2).float().softmax(-1),
+        lambda x, seen: x.masked_fill(~SEEN, LOWEST) * seen,
+    ],
+)
+def test_a_mask_by_hand_is_finite_where_pytorchs_is(function, off):
+    inputs = (torch.randn(2, 2, 6, 6), SEEN.float())
+    program = from_torch(Function(function), inputs, "maia300", off=off)
+    torch.testing.assert_close(program(*inputs), function(*inputs), rtol=0, atol=0.02)
+
+
+def test_the_error_is_a_number_whatever_the_outputs_are():
+    x = torch.tensor([1.0, 257.0, 3.0])
+    assert from_torch(Function(lambda x: x * 0), x, "maia300").error(x) == 0
+    assert from_torch(Function(lambda x: x - torch.tensor([1, 257, 3])), x, "maia300").error(x) == 1
+    assert from_torch(Function(lambda x: x / torch.tensor([0, 1, torch.nan])), x, "maia300").error(x) == 1 / 257
+    assert from_torch(Function(lambda x: (x - 256.5).sqrt()), x, "maia300").error(x) == torch.inf
+
+
+@pytest.mark.parametrize("rule", ["floor", "ceil"])
+def test_weights_narrows_the_layers_matrices_and_nothing_else(rule):
+    ids = torch.randint(1000, (1, 7))
+    model = Function(lambda ids, llama: llama(ids, use_cache=False).logits, llama=llama(initializer_range=0.1))
+    program = from_torch(model, ids, "maia300", weights="mxfp4", scale_rule=rule)
+    for name, matrix in model.named_parameters():
+        if name.endswith("_proj.weight"):
+            matrix.data = torch.from_numpy(fake_quantize(matrix.detach().numpy(), "mxfp4", scale_rule=rule))
+    assert program.error(ids) < 0.03
 
 
 def test_without_pytorch_it_says_how_to_get_it(monkeypatch):

@@ -1,7 +1,7 @@
 """A small teaching toolchain for the simulated chip. It is our own, and not Microsoft's SDK.
 
 1. Kernels are written in the `language`, as those of `kernels` are, and launched in a `module`. `layers` makes a
-   model's layers of them, and `pytorch` makes a module from a PyTorch one.
+   model's layers of them, and `pytorch` makes a module from a PyTorch one, by `translation`.
 2. `pipeline` traces them into `ops`, and runs the `passes`; `compiled` is the result.
    `tuning` tries tilings on the simulator.
 3. `decoder` makes text with a real checkpoint.

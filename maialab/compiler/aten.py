@@ -1,8 +1,8 @@
-"""PyTorch's operations as launches of the kernel library. A public method is named after the one that it stands for."""
+"""PyTorch's operations as launches of the kernel library. A method is named after the one that it stands for."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -12,25 +12,19 @@ from maialab.arrays import Array
 from maialab.chip import Buffer, View
 from maialab.compiler import kernels
 from maialab.compiler import language as tl
-from maialab.compiler.arrangements import Arrangements
+from maialab.compiler.arrangements import Arrangements, Value
 from maialab.compiler.ops import CompileError
-from maialab.formats import Format
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """An array that is computed on the chip, as the `numbers` of `Arrangements`."""
-
-    numbers: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """As in PyTorch."""
-        return self.numbers.shape
-
+from maialab.compiler.quantization import Quantization
+from maialab.compiler.ranges import IntegerType, require_exact, require_in_range
+from maialab.formats import Packed
 
 # What does not depend on the module's inputs is worked out beforehand, and comes as an array or a number.
 Operand: TypeAlias = Value | Array | float
+
+
+def copy(x: tl.Block) -> tl.Block:
+    """Itself."""
+    return x
 
 
 def _gelu(x: tl.Block, approximate: str = "none") -> tl.Block:
@@ -56,6 +50,11 @@ def _softmax(x: tl.Block) -> tl.Block:
     return shares / state[:, 1:2]
 
 
+def _masked_softmax(x: tl.Block) -> tl.Block:
+    shares, state = tl.softmax(x)
+    return shares / kernels.masked_total(state)
+
+
 ELEMENTWISE: Mapping[str, Callable[..., tl.Block]] = {
     "add": lambda a, b, alpha=1: a + (b if alpha == 1 else b * alpha),
     "sub": lambda a, b, alpha=1: a - (b if alpha == 1 else b * alpha),
@@ -75,6 +74,12 @@ ELEMENTWISE: Mapping[str, Callable[..., tl.Block]] = {
     "silu": tl.silu,
     "gelu": _gelu,
 }
+# The other operations, and the method of `Operations` for each.
+METHODS: Mapping[str, str] = {
+    **dict.fromkeys(("matmul", "mm", "bmm"), "matmul"),
+    **{name: name for name in ("linear", "scaled_dot_product_attention", "embedding", "masked_fill")},
+    **{name: name for name in ("sum", "mean", "softmax", "rms_norm", "layer_norm")},
+}
 
 
 def _shape(x: Operand) -> tuple[int, ...]:
@@ -82,7 +87,7 @@ def _shape(x: Operand) -> tuple[int, ...]:
 
 
 def _arranged(x: Operand, change: Callable[[Array], Array]) -> Value | Array:
-    return Value(change(x.numbers)) if isinstance(x, Value) else change(np.asarray(x))
+    return Value(change(x.numbers), x.wide) if isinstance(x, Value) else change(np.asarray(x))
 
 
 def _last_axis(name: str, x: Operand, axes: int | Sequence[int] | None) -> None:
@@ -90,21 +95,28 @@ def _last_axis(name: str, x: Operand, axes: int | Sequence[int] | None) -> None:
         raise CompileError(f"{name} is compiled only along the last axis, not along {axes}.")
 
 
+@dataclass(frozen=True)
 class Operations:
-    """Adds to the module of some arrangements. A constant matrix of a product is stored in the format of `weights`."""
+    """Adds to the module of some arrangements. A constant matrix of a product is stored as weights are.
 
-    def __init__(self, arrangements: Arrangements, weights: Format, activations: Format | None) -> None:
-        self._arrangements, self._module = arrangements, arrangements.module
-        self._weights, self._activations = weights, activations
+    Attributes:
+        wide: Whether the results are in FP32.
+        integers: Their type, if they are integers.
+    """
+
+    arrangements: Arrangements
+    quantization: Quantization
+    wide: bool = False
+    integers: IntegerType | None = None
 
     def _matrix(self, x: Value | Array) -> View:
         if isinstance(x, Value):
-            return self._arrangements.matrix(x.numbers)
-        return self._arrangements.constant(x.reshape(-1, math.prod(x.shape[-1:])))
+            return self.arrangements.matrix(x)
+        return self.arrangements.constant(x.reshape(-1, math.prod(x.shape[-1:])))
 
     def _launched(self, name: str, shape: tuple[int, ...], launch: Callable[[Buffer], None]) -> Value:
-        launch(out := self._arrangements.result(name, shape))
-        return Value(self._arrangements.numbers(out, shape))
+        launch(out := self.arrangements.result(name, shape, self.wide, self.integers))
+        return Value(self.arrangements.numbers(out, shape), self.wide)
 
     def _against(self, x: Operand, shape: tuple[int, ...]) -> View:
         """An operand as a matrix that broadcasts against a result: one row or one column, if they are all alike."""
@@ -115,7 +127,8 @@ class Operations:
 
         return self._matrix(_arranged(x, least))
 
-    def _elementwise(self, name: str, function: Callable[..., tl.Block], *given: Operand, **settings: object) -> Value:
+    def apply(self, name: str, function: Callable[..., tl.Block], *given: Operand, **settings: object) -> Value:
+        """A function of some operands, value by value."""
         arrays = [n for n, x in enumerate(given) if isinstance(x, Value | np.ndarray)]
         shape = np.broadcast_shapes(*(_shape(given[n]) for n in arrays))
         views = [self._against(given[n], shape) for n in arrays]
@@ -125,35 +138,52 @@ class Operations:
             return function(*filled.values(), **settings)
 
         applied.__name__ = name
-        return self._launched(name, shape, lambda out: self._module.apply(applied, out, *views))
+        return self._launched(name, shape, lambda out: self.arrangements.module.apply(applied, out, *views))
 
     def _by_rows(self, name: str, x: Value, function: Callable[[tl.Block], tl.Block], width: int = 0) -> Value:
         shape, rows = (*x.shape[:-1], width or x.shape[-1]), self._matrix(x)
         return self._launched(
-            name, shape, lambda out: self._module.launch(kernels.by_rows, out, rows, function=function)
+            name, shape, lambda out: self.arrangements.module.launch(kernels.by_rows, out, rows, function=function)
         )
 
     def _scaled(self, x: Value, weight: Operand | None, bias: Operand | None = None) -> Value:
-        x = x if weight is None else self._elementwise("mul", ELEMENTWISE["mul"], x, weight)
-        return x if bias is None else self._elementwise("add", ELEMENTWISE["add"], x, bias)
+        x = x if weight is None else self.apply("mul", ELEMENTWISE["mul"], x, weight)
+        return x if bias is None else self.apply("add", ELEMENTWISE["add"], x, bias)
 
-    def find(self, name: str) -> Callable[..., Value] | None:
-        """The operation with this name in PyTorch, if there is one."""
+    def _add_integers(self, name: str, a: Operand, b: Operand, alpha: int = 1) -> Value:
+        """The product with `alpha` is a result of its own, so that it is checked too."""
+
+        def times_alpha(x: Operand) -> Operand:
+            if isinstance(x, Value):
+                return self._scaled(x, alpha)
+            require_exact(f"a constant of {name}", product := np.asarray(x, np.int64) * alpha)
+            return np.asarray(product)
+
+        if alpha != 1 and name == "rsub":
+            a = times_alpha(a)
+        elif alpha != 1:
+            b = times_alpha(b)
+        return self.apply(name, ELEMENTWISE[name], a, b)
+
+    def find(self, name: str) -> Callable[..., Value]:
+        """The operation with this name in PyTorch: one of `ELEMENTWISE` or `METHODS`."""
+        if self.integers and name in ("add", "sub", "rsub"):
+            return partial(self._add_integers, name)
         if name in ELEMENTWISE:
-            return lambda *given, **settings: self._elementwise(name, ELEMENTWISE[name], *given, **settings)
-        name = {"mm": "matmul", "bmm": "matmul"}.get(name, name)
-        return None if name == "find" or name.startswith("_") else getattr(self, name, None)
+            return partial(self.apply, name, ELEMENTWISE[name])
+        return getattr(self, METHODS[name])
 
     def linear(self, x: Value | Array, weight: Value | Array, bias: Operand | None = None) -> Value:
         """`x @ weight.T + bias`."""
-        w = (
-            self._matrix(weight)
-            if isinstance(weight, Value)
-            else self._arrangements.constant(weight, self._weights, packed=True)
-        )
+        if isinstance(weight, Value):
+            w = self._matrix(weight)
+            inputs = self.quantization.stream
+        else:
+            w = self.arrangements.constant(self.quantization.to_load(weight), self.quantization.weights)
+            inputs = self.quantization.activations
         rows, shape = self._matrix(x), (*x.shape[:-1], weight.shape[0])
         y = self._launched(
-            "linear", shape, lambda out: self._module.launch(kernels.gemm, out, rows, w, activations=self._activations)
+            "linear", shape, lambda out: self.arrangements.module.launch(kernels.gemm, out, rows, w, activations=inputs)
         )
         return self._scaled(y, None, bias)
 
@@ -168,26 +198,32 @@ class Operations:
         sides = [self._matrix(_arranged(x, lambda y: np.broadcast_to(y, (*batches, *y.shape[-2:])))) for x in (a, b)]
         shape, count = (*batches, a.shape[-2], b.shape[-2]), math.prod(batches)
         return self._launched(
-            "matmul", shape, lambda out: self._module.launch(kernels.batched_gemm, out, *sides, batches=count)
+            "matmul",
+            shape,
+            lambda out: self.arrangements.module.launch(kernels.batched_gemm, out, *sides, batches=count),
         )
 
     def embedding(self, weight: Array, tokens: Value, *_: object, **__: object) -> Value:
         """A gather by the tokens."""
         if isinstance(weight, Value):
             raise CompileError("embedding is compiled only for a table that does not depend on the inputs.")
-        table = self._arrangements.constant(weight, self._arrangements.format, packed=True)
-        if (numbers := self._matrix(_arranged(tokens, lambda x: x.reshape(-1, 1)))).format.name != "fp32":
-            raise CompileError("embedding is compiled only for tokens that come straight from the inputs.")
+        if self.integers:
+            require_exact("the table of an embedding", weight)
+        format = self.arrangements.format(self.wide)
+        table = self.arrangements.constant(Packed(weight, format), format)
+        numbers = self._matrix(_arranged(tokens, lambda x: x.reshape(-1, 1)))
         shape = (*tokens.shape, weight.shape[1])
         return self._launched(
-            "embedding", shape, lambda out: self._module.launch(kernels.gather, out, table, numbers[:, 0])
+            "embedding", shape, lambda out: self.arrangements.module.launch(kernels.gather, out, table, numbers[:, 0])
         )
 
     def sum(self, x: Value, dim: Sequence[int] | None = None, keepdim: bool = False, *, dtype: object = None) -> Value:
         """Along the last axis."""
         _last_axis("a sum or a mean", x, dim)
+        if self.integers:  # No partial sum is larger than this, so checking it checks them all.
+            self._by_rows("a sum of magnitudes", x, lambda row: tl.row_sum(tl.maximum(row, -row)), 1)
         total = self._by_rows("sum", x, tl.row_sum, 1)
-        return total if keepdim else Value(total.numbers[..., 0])
+        return total if keepdim else Value(total.numbers[..., 0], total.wide)
 
     def mean(self, x: Value, *axes: Sequence[int], **settings: bool) -> Value:
         """Likewise."""
@@ -224,7 +260,8 @@ class Operations:
         """With a mask that is known beforehand."""
         if isinstance(mask, Value) or isinstance(value, Value):
             raise CompileError("masked_fill is compiled only for a mask that does not depend on the inputs.")
-        return self._elementwise("masked_fill", partial(tl.vector, "where"), mask.astype(float), float(value), x)
+        filling = float(int(value) if self.integers else value)
+        return self.apply("masked_fill", partial(tl.vector, "where"), mask.astype(float), filling, x)
 
     def scaled_dot_product_attention(
         self,
@@ -238,14 +275,19 @@ class Operations:
         scale: float | None = None,
         enable_gqa: bool = False,
     ) -> Value:
-        """As two batches of products with a softmax between them."""
+        """As two batches of products with a softmax between them. A row that is masked whole gives zeros."""
         if dropout_p:
             raise CompileError("Attention with dropout is not compiled. Call eval() on the module.")
         group = query.shape[-3] // key.shape[-3] if enable_gqa else 1
         keys, values = (_arranged(x, lambda y: y.repeat(group, axis=-3) if group > 1 else y) for x in (key, value))
         mask = np.tri(query.shape[-2], key.shape[-2], dtype=bool) if is_causal else attn_mask
-        if isinstance(mask, np.ndarray) and mask.dtype == bool:
-            mask = np.where(mask, 0.0, -np.inf)
+        boolean = isinstance(mask, np.ndarray) and mask.dtype == bool
+        if isinstance(mask, np.ndarray):
+            mask = np.where(mask, 0.0, -np.inf) if boolean else mask
+            require_in_range("the mask of an attention", mask)
         scores = self.matmul(query, _arranged(keys, lambda x: x.swapaxes(-1, -2)))
-        scores = self._scaled(scores, query.shape[-1] ** -0.5 if scale is None else scale, mask)
-        return self.matmul(self.softmax(scores, -1), values)
+        # In BF16, a large finite mask would swallow the scores.
+        adding = replace(self, wide=mask is not None and not boolean)
+        scores = adding._scaled(scores, query.shape[-1] ** -0.5 if scale is None else scale, mask)
+        shares = self._by_rows("softmax", scores, _softmax if attn_mask is None else _masked_softmax)
+        return self.matmul(shares, values)
