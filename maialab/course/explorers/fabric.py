@@ -51,14 +51,14 @@ def incast(senders: int, window: bool, lossless: bool) -> View:
     times, queued = outcome.queue
     series = [
         Series("Longest queue in a switch", times * 1e6, queued / 1e3, color="blue"),
-        Series("The bystander has its data", [outcome.finish[-1] * 1e6] * 2, [0, 2200], "dashed", "orange"),
+        Series("The bystander has its data", [outcome.finish[-1] * 1e6] * 2, [0, 2600], "dashed", "orange"),
     ]
     readout = {
         "All done†": units.show(outcome.time, "s"),
         "Bystander done†": units.show(outcome.finish[-1], "s"),
         "Packets lost†": f"{outcome.dropped:,} of {outcome.sent:,}",
     }
-    chart = Lines(Axis("Time (µs)", limits=(0, 220)), Axis("Queue (kB)", limits=(0, 2200)), series)
+    chart = Lines(Axis("Time (µs)", limits=(0, 220)), Axis("Queue (kB)", limits=(0, 2600)), series)
     note = f"Each flow is {units.show(MESSAGE, 'B')}, on Maia 100, packet by packet. A new setting takes a few seconds."
     return View(chart, readout, note)
 
