@@ -28,6 +28,10 @@ _SPACER = re.compile(r"(?<=\d)[ '’_](?=\d{3}(?!\d))")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
+class NoHeaderError(InputError):
+    """A table in which no line names the columns that were expected."""
+
+
 @dataclass(frozen=True)
 class Row:
     """The filled cells of one row, by column. `fault` says why they cannot be trusted, if they cannot."""
@@ -52,16 +56,19 @@ class Sheet:
     decimal: str
 
 
-def read_sheet(text: str, known: Mapping[str, str], labels: Collection[str], most_rows: int = MAX_ROWS) -> Sheet:
+def read_sheet(
+    text: str, known: Mapping[str, str], labels: Collection[str], most_rows: int = MAX_ROWS, fewest_columns: int = 2
+) -> Sheet:
     """The rows in a file's text.
 
     Args:
         known: The name of each spelling of a column, in any case and with any separators.
         labels: The columns of text, in which a version such as 0.6.3 says nothing about the decimal mark.
+        fewest_columns: How many known columns make a line a header.
     """
     head = [line[0] for line in islice(re.finditer("^.*", text, re.MULTILINE), _HEADER_WITHIN)]
     folded = {names.fold(spelling): name for spelling, name in known.items()}
-    start, delimiter, header = _header(head, folded)
+    start, delimiter, header = _header(head, folded, fewest_columns)
     columns = [folded.get(names.fold(cell[:100]), "") for cell in header]
     if twice := [name for name, count in Counter(filter(None, columns)).items() if count > 1]:
         raise InputError(f"the column {twice[0]} appears twice.")
@@ -132,9 +139,10 @@ def _plain(cell: str) -> str:
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell.removeprefix("'")
 
 
-def _header(lines: Sequence[str], folded: Mapping[str, str]) -> tuple[int, str, list[str]]:
+def _header(lines: Sequence[str], folded: Mapping[str, str], fewest_columns: int) -> tuple[int, str, list[str]]:
     """The line that names the most known columns: its number, its delimiter and its cells."""
-    best, found = min(len(set(folded.values())) - 1, 1), None
+    best = min(len(set(folded.values())), fewest_columns) - 1
+    found = None
     for number, line in enumerate(lines, 1):
         for delimiter in _DELIMITERS if len(line) <= _LONGEST_HEADER else "":
             cells = next(_records([line], delimiter), (0, []))[1]
@@ -143,7 +151,7 @@ def _header(lines: Sequence[str], folded: Mapping[str, str]) -> tuple[int, str, 
     if found is None:
         examples = ", ".join(islice(dict.fromkeys(folded.values()), 6))
         long = any(len(line) > _LONGEST_HEADER for line in lines)
-        raise InputError(
+        raise NoHeaderError(
             f"no header in its first {_HEADER_WITHIN} lines. Expected CSV with columns such as {examples}."
             + f" The limit for a header is {_LONGEST_HEADER:,} characters." * long
         )
@@ -195,6 +203,16 @@ def _normal(cell: str, decimal: str, *, count: bool) -> tuple[str, str]:
         raise InputError(f"{quoted(cell)} is not a number.")
     # The last zero keeps a number such as 1.024 from looking ambiguous again.
     return f"{whole.replace(grouping, '') or 0}.{fraction}0000{exponent}", rest
+
+
+def number_in(text: str) -> tuple[float, str]:
+    """The number at the start of a text, with either decimal mark, and the words after it.
+
+    >>> number_in("1,234.5 ms"), number_in("12,5")
+    ((1234.5, 'ms'), (12.5, ''))
+    """
+    number, rest = _normal(text, "", count=False)
+    return float(number), rest
 
 
 def count_in(cell: str, decimal: str = "") -> float:

@@ -122,7 +122,7 @@ def use_roster(path):
 
 def use_answers(path):
     marks = homework.grade(SECRET, ["Zoë"], path.parent, [1])
-    assert marks[0].points in range(4) and all(mark.note for mark in marks if mark.points != 3)
+    assert marks[0].points in (None, *range(4)) and all(mark.note for mark in marks if mark.points != 3)
     return marks
 
 

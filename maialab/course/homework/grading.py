@@ -1,20 +1,16 @@
-"""Marks for a folder of answer files. They are read as data, and nothing in them is run."""
+"""Marks for what was handed in. A zero is given only where it is certain, and otherwise a blank with the reason."""
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from maialab import files, units
-from maialab.course.homework.notebooks import stem
-from maialab.course.homework.posing import Posed, pose, seal
-from maialab.course.homework.problems import WEEKS
-from maialab.course.homework.roster import identity
-from maialab.errors import InputError, quoted
-
-_STEM = re.compile(r"week-\d\d-[a-z0-9-]*-[0-9a-f]{8}")
+from maialab import units
+from maialab.course.homework.answers import Unreadable
+from maialab.course.homework.posing import Posed
+from maialab.course.homework.problems import LABELS, WEEKS
+from maialab.course.homework.submissions import Submission, collect
 
 
 class Mark(NamedTuple):
@@ -28,74 +24,158 @@ class Mark(NamedTuple):
     note: str
 
 
-def _fault(posed: Posed, given: object) -> str:
-    """What is wrong with an answer; "" if nothing is."""
-    if given is None:
-        return "not answered"
-    try:
-        value = math.nan if isinstance(given, bool) else float(given)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        value = math.nan
-    if not math.isfinite(value):
-        return f"{quoted(given)} is not a number"
-    return (
-        "" if abs(value - posed.answer) <= posed.tolerance * abs(posed.answer) else f"{value:g}, not {posed.answer:g}"
-    )
+def grade(
+    secret: str,
+    students: Sequence[str],
+    folder: Path,
+    weeks: Sequence[int] = (),
+    *,
+    skip: Sequence[Path] = (),
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Mark]:
+    """A mark for every student and week, and then a row for each file whose sender is not known.
 
+    Files are read as data, and nothing in them is run.
 
-def _read(path: Path, secret: str, roster: Mapping[str, str]) -> tuple[str, int, dict[str, Any]]:
-    if path.suffix.lower() != ".json" or not path.is_file():
-        raise InputError("this is not the .json file that a notebook saves.")
-    sheet = files.read_json(path)
-    if not isinstance(sheet.get("student"), str) or not isinstance(sheet.get("answers"), dict):
-        raise InputError("it has no student or no answers.")
-    if not (student := roster.get(identity(sheet["student"]))):
-        raise InputError(f"{quoted(sheet['student'])} is not on the roster.")
-    week = units.as_whole("week", sheet.get("week"), 1, len(WEEKS))
-    if sheet.get("seal") != seal(secret, student, week):
-        raise InputError(f"it is not from the notebook that this secret and this version give {quoted(student)}.")
-    return student, week, sheet["answers"]
-
-
-def grade(secret: str, students: Sequence[str], folder: Path, weeks: Sequence[int] = ()) -> list[Mark]:
-    """A mark for every student and week, and then a row for each file that could not be marked.
-
-    Subfolders are searched too. Without `weeks`, they are those for which anyone handed in. A student whose only file
-    cannot be marked gets no points rather than zero, if its name is still the one that the notebook gave it.
+    Args:
+        students: From `read_roster`, whose other columns help to tell who uploaded a file, or plain identifiers.
+        folder: A folder or a zip, such as a course system's download. Folders and zips inside it are searched too.
+        weeks: By default, those for which anyone handed in.
+        skip: Files in the folder that nobody handed in.
+        progress: Called with the work that is done, and its total.
     """
-    if not folder.is_dir():
-        raise InputError(f"{folder}: this is not a folder.")
-    roster, strays = {identity(student): student for student in students}, []
-    handed: dict[tuple[str, int], dict[str, dict[str, Any]]] = defaultdict(dict)
-    for path in sorted(folder.rglob("*")):
-        name = path.relative_to(folder)
-        if path.is_dir() or any(part.startswith(".") for part in name.parts):
-            continue
-        try:
-            student, week, answers = _read(path, secret, roster)
-            handed[student, week][name.as_posix()] = answers
-        except InputError as error:
-            strays.append(Mark("", None, None, None, name.as_posix(), str(error)))
-    owners = {stem(student, week): (student, week) for student in students for week in WEEKS}
-    failed = {owner: stray for stray in strays for name in _STEM.findall(stray.file) if (owner := owners.get(name))}
+    chosen = [units.as_whole("week", week, 1, len(WEEKS)) for week in weeks]
+    submissions = collect(secret, students, folder, skip, progress)
+    by_student = defaultdict(list)
+    for each in submissions:
+        for student in each.owners | each.uploaded_by:
+            by_student[student].append(each)
+    unattributed = [each for each in submissions if not _senders(each)]
+    handed_weeks = sorted({each.week for each in submissions if each.week})
     marks = []
-    for week in weeks or sorted({week for _, week in (*handed, *failed)}):
-        for student in students:
-            mark = _mark(pose(secret, student, week), student, week, handed.get((student, week), {}))
-            if not mark.file and (stray := failed.get((student, week))):
-                mark = mark._replace(points=None, file=stray.file, note=stray.note)
-            elif not mark.file and (others := [str(n) for n in WEEKS if (student, n) in handed]):
-                mark = mark._replace(note=f"{mark.note}; there is a file for week {', '.join(others)}")
-            marks.append(mark)
-    claimed = {mark.file for mark in marks}
-    return marks + [stray for stray in strays if stray.file not in claimed]
+    for week in chosen or handed_weeks:
+        downloads = {each.uploader.download for each in submissions if each.uploader and each.week == week}
+        doubt = _doubt([each for each in unattributed if each.week in (week, None)])
+        if handed_weeks and week not in handed_weeks:
+            doubt = "no file is known to be for this week. Is it the right download?"
+        marks += [_mark(student, week, by_student[student], downloads, doubt) for student in students]
+    # If no file says which week it is for, there are no students' rows to hold the reasons.
+    return marks + [_row_for_file(each) for each in (unattributed if marks else submissions)]
 
 
-def _mark(posed: Sequence[Posed], student: str, week: int, copies: Mapping[str, dict[str, Any]]) -> Mark:
-    if not copies:
-        return Mark(student, week, 0, len(posed), "", "nothing handed in")
-    first, *others = copies.values()
-    if any(other != first for other in others):
-        return Mark(student, week, None, len(posed), "; ".join(copies), "these files differ: keep one")
-    faults = [f"{each.label}: {fault}" for each in posed if (fault := _fault(each, first.get(each.label)))]
-    return Mark(student, week, len(posed) - len(faults), len(posed), "; ".join(copies), "; ".join(faults))
+def _senders(submission: Submission) -> frozenset[str]:
+    """Those who may have handed a file in: its uploader if it has one, and else its owner."""
+    return submission.uploaded_by if submission.uploader else submission.owners
+
+
+def _row_for_file(submission: Submission) -> Mark:
+    reason = submission.fault or f"it is the file of {_who(submission.owners)}, and its uploader is not known."
+    return Mark(_who(_senders(submission)), None, None, None, submission.name, reason)
+
+
+def _who(students: Iterable[str]) -> str:
+    return " or ".join(sorted(students))
+
+
+def _names(submissions: Iterable[Submission]) -> str:
+    return "; ".join(each.name for each in submissions)
+
+
+def _doubt(unattributed: Sequence[Submission]) -> str:
+    """Why a student who has no file may still have handed one in; "" if they cannot have."""
+    if not unattributed:
+        return ""
+    count = units.count(len(unattributed), "file")
+    return f"no file is known to be theirs, but {count} could be anyone's, such as {unattributed[0].name}"
+
+
+def _mark(student: str, week: int, related: Sequence[Submission], downloads: set[str], doubt: str) -> Mark:
+    """A student's mark, from the files that they own or uploaded.
+
+    Args:
+        downloads: Those that hold anyone's files for this week.
+        doubt: Why having no file may not mean a zero.
+    """
+
+    def blank(submissions: Sequence[Submission], *notes: str) -> Mark:
+        return Mark(student, week, None, len(LABELS), _names(submissions), "; ".join(filter(None, notes)))
+
+    current = [each for each in related if each.week in (week, None)]
+    sent = [each for each in current if student in _senders(each)]
+    unread = [each for each in sent if each.fault]
+    borrowed = [each for each in sent if not each.fault and not each.owners & _senders(each)]
+    own = [each for each in sent if not each.fault and student in each.owners]
+    by_others = [each for each in current if student in each.owners and student not in _senders(each)]
+    # With no upload that is known to be theirs, a file from an uploader whom the roster does not name may be.
+    own = own or [each for each in by_others if not each.fault and not each.uploaded_by]
+    if any(len(each.owners & (each.uploaded_by or each.owners)) > 1 for each in own):
+        return blank(own, "the file names someone who has a namesake on the roster")
+    mark = _mark_copies(student, week, own) if own else None
+    if borrowed:
+        flags = [f"uploaded the file of {_who(each.owners)}" for each in borrowed]
+        earned = f"their own earns {mark.points}" if mark and mark.points is not None else ""
+        return blank(borrowed + own, *flags, earned, mark.note if mark else "")
+    if mark:
+        remarks = [f"not read: {each.name}: {each.fault}" for each in unread]
+        remarks += [f"also uploaded as {each.name}" for each in by_others if each not in own]
+        # Beside a file that earns nothing, one that was not read may be the real work.
+        points = None if unread and not mark.points else mark.points
+        return mark._replace(points=points, note="; ".join(filter(None, [mark.note, *remarks])))
+    if unread:
+        return blank(unread, *dict.fromkeys(each.fault for each in unread))
+    if sent:
+        return blank(sent, f"the upload may be theirs, but it holds the file of {_who(sent[0].owners)}")
+    if by_others:
+        reasons = (
+            f"their file was uploaded by {_who(each.uploaded_by)}" if each.uploaded_by else each.fault
+            for each in by_others
+        )
+        return blank(by_others, *reasons)
+    other_weeks = [each for each in related if student in _senders(each)]
+    weeks = ", ".join(map(str, sorted({each.week for each in other_weeks if each.week})))
+    remark = f"there is a file for week {weeks}" if weeks else ""
+    if misplaced := [each for each in other_weeks if each.uploader and each.uploader.download in downloads]:
+        return blank(misplaced, f"their upload has nothing for this week; {remark}")
+    if doubt:
+        return blank([], doubt, remark)
+    return Mark(student, week, 0, len(LABELS), "", "; ".join(filter(None, ["nothing handed in", remark])))
+
+
+def _mark_copies(student: str, week: int, copies: Sequence[Submission]) -> Mark:
+    """The mark for a student's own files, which must agree wherever they can be read."""
+    mark = Mark(student, week, None, len(LABELS), _names(copies), "these files differ: keep one")
+    problems = copies[0].problems
+    if any(each.problems != problems for each in copies):
+        return mark
+    points = 0
+    unreadable = 0
+    notes = []
+    for posed, *versions in zip(problems, *(each.answers for each in copies), strict=True):
+        answer, *others = [each for each in versions if not isinstance(each, Unreadable)] or versions[:1]
+        if not all(_same(answer, other) for other in others):
+            return mark
+        if isinstance(answer, Unreadable):
+            unreadable += 1
+            notes.append(f"{posed.label}: {answer.reason} The answer is {posed.answer:g}")
+        elif fault := _fault(posed, answer):
+            notes.append(f"{posed.label}: {fault}")
+        else:
+            points += 1
+    if unreadable:
+        return mark._replace(note="; ".join([*notes, f"{units.count(points, 'point')} for the rest"]))
+    return mark._replace(points=points, note="; ".join(notes))
+
+
+def _same(one: float | None, other: float | None) -> bool:
+    # A notebook prints a float32 with fewer digits than it saves.
+    return one is other if one is None or other is None else math.isclose(one, other, rel_tol=1e-6)
+
+
+def _fault(posed: Posed, value: float | None) -> str:
+    """What is wrong with an answer; "" if nothing is."""
+    if value is None:
+        return "not answered"
+    if posed.accepts(value):
+        return ""
+    slip = posed.slip(value)
+    return f"{value:g}, not {posed.answer:g}" + (f" (as with {slip})" if slip else "")

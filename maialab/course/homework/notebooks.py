@@ -1,18 +1,44 @@
 """A notebook of problems for each student and week. It holds neither the secret nor the answers."""
 
 import hashlib
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from maialab import files
-from maialab.course.homework.posing import pose, seal
+from maialab.course.homework.posing import pose, seal_of
 from maialab.course.homework.roster import identity
 from maialab.errors import InputError
 
 _KERNEL = {"kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"}}
+_INSTRUCTIONS = (
+    "These numbers are yours alone. Give each answer to four digits or more, as a number with no unit and no commas."
+)
+# `notebook_answers` reads the first assignment to `sheet`, and the line that starts with "Saved."
+_SAVING_CELL = """import json
+import math
+from pathlib import Path
+
+sheet = {{"student": {student!r}, "week": {week}, "seal": "{seal}"}}
+sheet["answers"] = {{{answers}}}
+for label, given in sheet["answers"].items():
+    if given is None:
+        print(f"Problem {week}{{label}} is not answered.")
+        continue
+    try:
+        sheet["answers"][label] = float(given)
+    except (TypeError, ValueError, OverflowError):
+        sheet["answers"][label] = math.nan
+    if isinstance(given, bool) or not math.isfinite(sheet["answers"][label]):
+        raise ValueError(
+            f"Problem {week}{{label}}: answer_{{label}} is {{given!r}}, which cannot be marked, so nothing was saved. "
+            "Give one number, such as 1234.5, with no unit and no commas. Then run every cell again."
+        )
+Path("{saved}").write_text(json.dumps(sheet), encoding="utf-8")
+print("Saved.", sheet["answers"])"""
 
 
 def stem(student: str, week: int) -> str:
@@ -23,18 +49,14 @@ def stem(student: str, week: int) -> str:
 
 def notebook(secret: str, student: str, week: int) -> dict[str, Any]:
     """The notebook, as JSON. The student's identifier appears only as a string in its last cell."""
-    posed, saved = pose(secret, student, week), f"{stem(student, week)}.json"
-    cells = [("markdown", f"# Week {week}\n\nThese numbers are yours alone. Give each answer to four digits or more.")]
+    posed = pose(secret, student, week)
+    saved = f"{stem(student, week)}.json"
+    cells = [("markdown", f"# Week {week}\n\n{_INSTRUCTIONS}")]
     for each in posed:
         cells += [("markdown", f"**Problem {week}{each.label}.** {each.text}"), ("code", f"answer_{each.label} = None")]
     answers = ", ".join(f'"{each.label}": answer_{each.label}' for each in posed)
-    saving = f"""import json
-from pathlib import Path
-
-sheet = {{"student": {student!r}, "week": {week}, "seal": "{seal(secret, student, week)}"}}
-sheet["answers"] = {{{answers}}}
-Path("{saved}").write_text(json.dumps(sheet, default=float), encoding="utf-8")
-print("Saved.", sheet["answers"])"""
+    seal = seal_of(secret, student, posed)
+    saving = _SAVING_CELL.format(student=student, week=week, seal=seal, answers=answers, saved=saved)
     cells += [("markdown", f"Run every cell, and hand in the file that this one saves: `{saved}`."), ("code", saving)]
     unrun: dict[str, Any] = {"execution_count": None, "outputs": []}
     listed = [
@@ -44,21 +66,40 @@ print("Saved.", sheet["answers"])"""
     return {"cells": listed, "metadata": _KERNEL, "nbformat": 4, "nbformat_minor": 5}
 
 
-def write_notebooks(secret: str, students: Sequence[str], weeks: Sequence[int], folder: Path) -> list[Path]:
-    """Write them into a folder. If one is already there and differs, none is written."""
-    wanted = {
-        folder / f"{stem(student, week)}.ipynb": json.dumps(notebook(secret, student, week), indent=1).encode() + b"\n"
-        for week in weeks
-        for student in students
-    }
+def write_notebooks(
+    secret: str,
+    students: Sequence[str],
+    weeks: Sequence[int],
+    folder: Path,
+    *,
+    force: bool = False,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Path]:
+    """Write them into a folder. If one is already there and differs, none is written unless they are `force`d.
+
+    Args:
+        progress: Called with the work that is done, and its total.
+    """
+    wanted = list(itertools.product(weeks, students))
+    paths = [folder / f"{stem(student, week)}.ipynb" for week, student in wanted]
+    changed = {}
     try:
-        for path, data in wanted.items():
-            if path.exists() and path.read_bytes() != data:
-                raise InputError(f"{path} is already there and differs, so nothing was written. Use another folder.")
+        for done, (path, (week, student)) in enumerate(zip(paths, wanted, strict=True)):
+            progress(done, 2 * len(paths))
+            data = json.dumps(notebook(secret, student, week), indent=1).encode() + b"\n"
+            if path.exists() and path.read_bytes() == data:
+                continue
+            if path.exists() and not force:
+                raise InputError(
+                    f"{path} is already there and differs, so nothing was written. "
+                    "Use another folder, or replace it with --force (in Python, force=True)."
+                )
+            changed[path] = data
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: cannot be written ({error.strerror}).") from None
-    for path, data in wanted.items():
-        with files.whole_file(path) as file:
+    for done, (path, data) in enumerate(changed.items()):
+        progress(len(changed) + done, 2 * len(changed))
+        with files.whole_file(path, force=force) as file:
             file.write(data)
-    return list(wanted)
+    return paths
