@@ -78,14 +78,14 @@ def write_notebooks(
     """Write them into a folder. If one is already there and differs, none is written unless they are `force`d.
 
     Args:
-        progress: Called with the work that is done, and its total.
+        progress: Called with the notebooks that are done and their total, as they are made and again as they are saved.
     """
     wanted = list(itertools.product(weeks, students))
     paths = [folder / f"{stem(student, week)}.ipynb" for week, student in wanted]
     changed = {}
     try:
         for done, (path, (week, student)) in enumerate(zip(paths, wanted, strict=True)):
-            progress(done, 2 * len(paths))
+            progress(done, len(paths))
             data = json.dumps(notebook(secret, student, week), indent=1).encode() + b"\n"
             if path.exists() and path.read_bytes() == data:
                 continue
@@ -99,7 +99,7 @@ def write_notebooks(
     except OSError as error:
         raise InputError(f"{folder}: cannot be written ({error.strerror}).") from None
     for done, (path, data) in enumerate(changed.items()):
-        progress(len(changed) + done, 2 * len(changed))
+        progress(done, len(changed))
         with files.whole_file(path, force=force) as file:
             file.write(data)
     return paths
