@@ -2,6 +2,7 @@ import json
 import math
 import re
 
+import numpy as np
 import pytest
 
 import maialab
@@ -158,3 +159,16 @@ def test_claims_on_the_command_line(run):
     assert "bandwidth" in run("claims", "bandwith", status=2)
     with pytest.raises(InputError, match="either a context"):
         Bench("llama-3.1-8b", target=Target())
+
+
+def test_draws_in_which_the_target_is_missed_count():
+    bench = evidence.Bench("llama-3.1-70b", context="8k", target=Target(tpot="6 ms"), chips=8, draws=400)
+    found, swapped = bench.compare("maia300", "gb300-nvl72"), bench.compare("gb300-nvl72", "maia300")
+    ours, theirs = found.equal.rates
+    both = np.mean((ours == 0) & (theirs == 0))
+    assert both > 0.1 and found.to_dict()["misses"]["both"] == both
+    assert (found.low, found.high, swapped.low, swapped.high) == (0, np.inf, 0, np.inf)
+    assert found.equal.verdict == "unresolved"
+    assert any(f"both in {both:.0%}" in note for note in found.notes)
+    same = bench.compare("maia300", "maia300")
+    assert (same.low, same.high) == (1, 1)

@@ -66,6 +66,7 @@ def test_sessions_models_prefixes_and_pauses(write):
         ("TIMESTAMP,ContextTokens\n0,5\n", "no column for GeneratedTokens"),
         (AZURE.splitlines()[0], "no requests"),
         ("time,prompt,output\n01/02/2024 10:00,5,5\n02/02/2024 10:00,5,5\n", "day or with the month"),
+        (AZURE.replace("50.0000000", "50+02:00"), "line 3: timestamp: .* only one has a time zone"),
         ("prompt,output,prefix\n5,5,6\n", "longer than the prompt"),
         ('{"prompt": 5, "output": 5}\n{"prompt": 5,\n', "line"),
     ],
@@ -92,6 +93,7 @@ def test_serve_survives_a_trace_of_which_nothing_fits(run, write, tmp_path):
 
 def test_serve_makes_traffic_from_figures(run):
     figures = ("--prompt", "2k", "--output", 50, "--turns", 5, "--added", 300, "--pause", "2s", "--requests", 100)
+    figures += ("--spread", 0)
     kept, dropped = (
         json.loads(run(*SERVE, *figures, "--paused-cache", way, "--interval", "--json"))
         for way in ("keep", "recompute")

@@ -41,11 +41,11 @@ def test_with_nothing_doubtful_the_ideal_has_no_width():
     assert "no error of the model is added" in doubt.notes[0]
 
 
-def test_draws_that_do_not_fit_are_counted_and_left_out(write):
+def test_draws_that_do_not_fit_are_counted(write):
     needed = float(toys.step().memory_per_chip)
     doubt = uncertainty(toy(write, "capacity", needed / 2, 1e9), draws=10**5)
     assert 1 - doubt.fits == approx(needed / 2 / 1e9, rel=0.5) and np.isfinite(doubt.interval()).all()
-    assert "impossible in some draws" in doubt.notes[1]
+    assert f"impossible in {100 * (1 - doubt.fits):.2g}% of the draws" in doubt.notes[1]
     assert np.isnan(uncertainty(llama(batch=10**6)).interval()).all()
 
 
@@ -141,3 +141,24 @@ def test_limits_and_names():
         uncertainty(llama(), draws=5)
     with pytest.raises(InputError, match="Did you mean 'tokens_per_s'"):
         uncertainty(llama(), draws=100).interval("token_per_s")
+
+
+def test_a_draw_that_does_not_fit_is_the_worst_outcome(write):
+    needed = float(toys.step().memory_per_chip)
+    ranged = RANGED.replace("1e9", repr(1.5 * needed)).format("capacity", needed / 2, 2.5 * needed)
+    write("chip.toml", toys.CHIP_FILE.read_text(encoding="utf-8"))
+    doubt = uncertainty(toys.step().under(maialab.load_system(write("tight.toml", ranged)), TYPICAL), draws=4000)
+    assert doubt.fits == approx(0.75, abs=0.03)
+    assert doubt.interval("time").high == doubt.interval("energy_per_token").high == np.inf
+    assert doubt.interval("tokens_per_s").low == doubt.interval(lambda step: 1 / step.time).low == 0
+    # With a quarter of the draws at the top, the median is two thirds of the way up the others.
+    assert doubt.interval("time").median == approx(np.nanquantile(doubt.drawn.time, 0.5 / doubt.fits), rel=0.01)
+    assert doubt.to_dict()["time"]["high"] is None and "unbounded" in repr(doubt)
+
+
+@pytest.mark.parametrize(
+    ("worst", "ends"), [(np.inf, (11, 51, 90)), (0, (6, 46, 85)), (None, (6, 48, 90))], ids=["time", "rate", "ratio"]
+)
+def test_failed_draws_keep_their_rank(worst, ends):
+    values = np.append(np.arange(1.0, 96), [np.nan] * 5)
+    assert Draws.of("h100", count=100).interval(values, worst=worst) == ends

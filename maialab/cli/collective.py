@@ -59,8 +59,9 @@ def collective(
     else:
         topology = fabric.Topology(machine, min(spread * domain, machine["fabric.max_chips"]))
         members = fabric.Placement.evenly(topology, ranks, spread).chips
-        asked = fabric.timings(op, topology, members, algorithm=algorithm, chunks=chunks)
-        ways = fabric.timings(op, topology, members, chunks=chunks) if algorithm else asked
+        with output.progress("Timing the schedules"):
+            asked = fabric.timings(op, topology, members, algorithm=algorithm, chunks=chunks)
+            ways = fabric.timings(op, topology, members, chunks=chunks) if algorithm else asked
 
         def best(among: list[fabric.Timed]) -> dict[str, Any]:
             way = fabric.choose(among, nbytes, profile.bulk_latency)

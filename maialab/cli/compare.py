@@ -47,7 +47,8 @@ def compare(
     )
     if (context is not None) == load.is_given:
         raise InputError("Give one kind of work: --context N, --traffic NAME, --trace FILE, or --prompt with --output.")
-    traffic = load.source() if load.is_given else None
+    with output.progress("Reading"):
+        traffic = load.source() if load.is_given else None
     formats: dict[str, Any] = {"weights": weights, "kv": kv}
     bench = Bench(
         model,

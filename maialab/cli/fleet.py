@@ -1,18 +1,19 @@
 """`maialab fleet`."""
 
+import math
 from typing import Annotated
 
-from maialab import planning, units
+from maialab import planning
 from maialab.cli import output
 from maialab.cli.options import DrawCount, Json, changed_system, option, with_options
 from maialab.cli.traffic import Text, TrafficOptions
-from maialab.errors import InputError
 from maialab.evidence import FleetUncertainty, fleet_uncertainty
+from maialab.evidence.draws import shown
 from maialab.evidence.fleets import DRAWS
 from maialab.hardware.catalog import common_figures, completed
 from maialab.planning import Fleet
-from maialab.serving import Traffic, Workload
-from maialab.units import HOUR, as_quantity, number, rate_of, show
+from maialab.serving import Traffic
+from maialab.units import HOUR, as_quantity, number, show
 
 
 @with_options(TrafficOptions, leading=2)
@@ -20,7 +21,7 @@ def fleet(
     options: TrafficOptions,
     demand: Annotated[Text, option("Traffic", "X", "Output tokens a second at the peak, as in 2M.")] = None,
     rate: Annotated[Text, option("Traffic", "X", "Or sessions that start in a second.")] = None,
-    utilisation: Annotated[str, option("Traffic", "SHARE", "The mean demand over the peak, for the cost.")] = "1",
+    utilisation: Annotated[Text, option("Traffic", "SHARE", "Mean demand over peak. Default: 1, or a trace's.")] = None,
     share: Annotated[str, option("Target", "SHARE", "Requests that must meet the target.")] = "90%",
     availability: Annotated[str, option("Target", "SHARE", "Of a replica; 0 for no spares.")] = "99.9%",
     chips: Annotated[Text, option("Service", "N", "Most chips in a replica. Default: 32 to 96.")] = None,
@@ -29,19 +30,12 @@ def fleet(
     as_json: Json = False,
 ) -> None:
     """Size a deployment for a demand and a latency target: chips, racks, megawatts and dollars."""
-    system, source, notes = changed_system(options.system, options.overrides), options.source(), list[str]()
-    workload = Workload.like(source) if isinstance(source, Traffic) else source
-    if demand is not None and rate is not None:
-        raise InputError("Give --demand or --rate, and not both.")
-    if isinstance(source, Traffic):
-        notes += [*source.notes, "The trace was reduced to its summary figures. `maialab serve` replays its bursts."]
-        rate = str(source.rate) if rate is None and source.rate < float("inf") else rate
-    if demand is None and rate is None:
-        raise InputError("Say how much traffic there is: --demand in output tokens a second, or --rate in sessions.")
-    tokens = rate_of("demand", demand) if demand else rate_of("rate", rate) * workload.turns * workload.output
-    with output.progress("Layouts simulated") as progress:
+    system = changed_system(options.system, options.overrides)
+    with output.progress("Requests simulated") as progress:
+        source = options.source()
         found = planning.fleet(
-            *(options.model, system, workload, tokens, options.target()),
+            *(options.model, system, source, demand, options.target()),
+            rate=rate,
             share=as_quantity("share", share, "", 0.01, 1),
             chips=chips,
             availability=availability,
@@ -50,10 +44,13 @@ def fleet(
             progress=progress,
             **options.settings(),
         )
-    doubt, record = fleet_uncertainty(found, draws=draws), found.to_dict()
+        doubt = fleet_uncertainty(found, draws=draws)
+    record = found.to_dict()
     prices = {key: figure for key, figure in completed(system).figures.items() if key.startswith("price.")}
-    notes += [
+    notes = [
+        *(source.notes if isinstance(source, Traffic) else ()),
         *found.notes,
+        *doubt.notes,
         f"A model of {system.title}, not a measurement. The intervals come from {doubt.draws.basis}",
     ]
     if as_json:
@@ -81,20 +78,20 @@ def _print(found: Fleet, doubt: FleetUncertainty) -> None:
     output.say(f"In simulation, {record['attainment']:.0%} of the requests are within {target}.")
     table = found.table()
     output.table(table.header, table.rows)
-    shown = {"chips": "Chips", "tokens_per_s_per_mw": "Tokens/s per megawatt", "cost_per_million": "Cost per million"}
+    titles = {"chips": "Chips", "tokens_per_s_per_mw": "Tokens/s per megawatt", "cost_per_million": "Cost per million"}
     rows = [
         [
             title,
-            *(show(units.rounded(end, 2), "USD" * ("cost" in name)) for end in doubt.interval(name)),
+            *(shown(end, "USD" * ("cost" in name), 2) for end in doubt.interval(name)),
             next((influence.name for influence in doubt.ranking(name)), ""),
         ]
-        for name, title in shown.items()
+        for name, title in titles.items()
     ]
     output.table(["80% interval", "Low", "Median", "High", "Depends most on"], rows, numbers=(1, 2, 3))
-    if doubt.interval("chips").median > 1.1 * found.chips:
+    if 1.1 * found.chips < doubt.interval("chips").median < math.inf:
         output.aside("The ranges lie mostly on the slow side of the central figures. Budget on the median or above.")
-    if doubt.meets < 0.995:
-        output.aside(f"In {1 - doubt.meets:.0%} of the draws this layout misses the target. They are left out.")
+    if doubt.interval("chips").high == math.inf:
+        output.aside(f"This layout misses the target in {1 - doubt.meets:.0%} of the draws. Loosen it, to be safe.")
     parts, total = found.cost.parts, float(found.cost.per_hour)
     rows = [[name.capitalize(), show(float(d * HOUR), "USD"), f"{d * HOUR / total:.0%}"] for name, d in parts.items()]
     output.table(["Cost", "An hour", "Share"], rows, numbers=(1, 2))

@@ -46,10 +46,19 @@ def gemm(
     sizes = {name: as_whole(name.upper(), text, 1, 2**24) for name, text in zip("mnk", (m, n, k), strict=True)}
     rows, columns, terms = sizes.values()
     options = {"buffers": buffers, "block": block, "multicast": multicast}
-    program = chip.patterns.gemm(
-        machine, rows, columns, terms, format, activations=activations, output="bf16", placement=placement, **options
-    )
-    run, inputs, weights = program.run(), program.named["x"].format, get_format(format)
+    with output.progress("Writing and simulating the program"):
+        program = chip.patterns.gemm(
+            machine,
+            rows,
+            columns,
+            terms,
+            format,
+            activations=activations,
+            output="bf16",
+            placement=placement,
+            **options,
+        )
+        run, inputs, weights = program.run(), program.named["x"].format, get_format(format)
     swapped = divides_rows(machine, rows, columns, weights, inputs)
     placed, regions = program.named["x" if swapped else "w"].placement, program.machine.regions
     machine = machine.replace(
@@ -64,12 +73,13 @@ def gemm(
         limit = gemm_time(
             machine, maialab.load_software("ideal"), weights, rows, columns, terms, activations=inputs
         ).time
-    if save_trace:
-        run.save_trace(save_trace, force=force)
-    if plot:
-        from maialab.views import save  # matplotlib is slow to import
+    with output.progress("Saving"):
+        if save_trace:
+            run.save_trace(save_trace, force=force)
+        if plot:
+            from maialab.views import save  # matplotlib is slow to import
 
-        save(timeline(run), plot, force=force)
+            save(timeline(run), plot, force=force)
     formats = {"format": weights.name, "activations": inputs.name}
     if as_json:
         print(output.as_json(sizes | formats | run.to_dict() | {"closed_form_time": float(limit)}))

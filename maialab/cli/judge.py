@@ -6,9 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from maialab import evidence, load_system
+from maialab.arrays import plain
 from maialab.cli import output
 from maialab.cli.options import DrawCount, Force, Json
 from maialab.errors import InputError, quoted
+from maialab.evidence.draws import percent
+from maialab.evidence.ratios import times
 from maialab.planning.contest import JOBS, MIX
 
 
@@ -41,10 +44,18 @@ def judge(
         ours.save_system(save_system, force=force)
     if as_json:
         budgets = {"tdp": float(ours.tdp), "silicon": float(ours.silicon), "deciding": deciding}
-        print(output.as_json(vars(found) | {"blueprint": ours.choices} | budgets))
+        print(
+            output.as_json(
+                vars(found) | {"blueprint": ours.choices, "low": plain(found.low), "high": plain(found.high)} | budgets
+            )
+        )
         return
     output.say(f"{found.ratio:.2f}× Maia 300's tokens at the central figures", "bold")
-    output.say(f"Four draws in five give {found.low:.2f}× to {found.high:.2f}×, and it wins {found.wins:.0%} of them.")
+    output.say(
+        f"Four draws in five give {times(found.low)} to {times(found.high)}, and it wins {found.wins:.0%} of all."
+    )
+    if found.misses:
+        output.say(f"In {percent(found.misses)} of the draws one design or both miss a target, and make nothing.")
     output.say(f"{ours.chips:.0f} chips of {ours.tdp:,.0f} W, for {ours.silicon:.0%} of the silicon budget.")
     if ours.affordable > ours.chips:
         output.say(f"The budget would buy more: rack.chips = {ours.affordable:.0f}")

@@ -74,14 +74,16 @@ def validate(
     """Predict measured runs and report the error. With no file, those that come with maialab."""
     if software and leave_out:
         raise InputError("--leave-out fits its own profiles, so it cannot take --software.")
-    measurements = setup.load(sources or ["serving"], metric)
+    with output.progress("Reading"):
+        measurements = setup.load(sources or ["serving"], metric)
     output.check_target(plot, output.PICTURES, measurements.files, force=force)
-    if leave_out:
-        result = evidence.leave_out(measurements, leave_out)
-    else:
-        result = evidence.validate(measurements, software=software)
-    if not sources:
-        result = replace(result, notes=(f"These runs come from the tables of {CREDIT}.", *result.notes))
+    with output.progress("Predicting"):
+        if leave_out:
+            result = evidence.leave_out(measurements, leave_out)
+        else:
+            result = evidence.validate(measurements, software=software)
+        if not sources:
+            result = replace(result, notes=(f"These runs come from the tables of {CREDIT}.", *result.notes))
     report = result.to_dict(by or ())
     if plot:
         from maialab.views import save  # matplotlib is slow to import
@@ -152,20 +154,22 @@ def calibrate(
     """Fit a software profile to measured runs, and save it as TOML for --software."""
     if base and from_scratch:
         raise InputError("Choose one of --base and --from-scratch.")
-    measurements = setup.load(sources)
+    with output.progress("Reading"):
+        measurements = setup.load(sources)
     target = out or Path(f"{Path(sources[0]).stem}-software.toml")
     if not (out or force) and files.existing(target):
         raise InputError(f"{target} exists already. To replace it, or to use another name, give --output.")
     output.check_target(target, (".toml",), [*measurements.files, *filter(None, [files.existing(base)])], force=force)
-    result = evidence.calibrate(
-        measurements,
-        name=target.stem,
-        base=None if from_scratch else base or "typical",
-        vendor=vendor,
-        fix=pairs("--fix", fix, "knee=0.5", lambda name: names.choose("constant", name, CONSTANTS)),
-        leave_out=leave_out or (),
-        citations=pairs("--cite", cite, "runs.csv=Our own runs", str.strip),
-    )
+    with output.progress("Fitting"):
+        result = evidence.calibrate(
+            measurements,
+            name=target.stem,
+            base=None if from_scratch else base or "typical",
+            vendor=vendor,
+            fix=pairs("--fix", fix, "knee=0.5", lambda name: names.choose("constant", name, CONSTANTS)),
+            leave_out=leave_out or (),
+            citations=pairs("--cite", cite, "runs.csv=Our own runs", str.strip),
+        )
     # Folders are left out of the record: they mean nothing on another machine.
     words = ["maialab", "calibrate", *(Path(name).name for name in sources), *["--from-scratch"] * from_scratch]
     for flag, value in {**vars(setup), "base": base, "vendor": vendor}.items():

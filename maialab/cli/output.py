@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-import time
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TextIO
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -23,7 +23,7 @@ PICTURES = (".png", ".svg", ".pdf")
 
 # Output that goes to a file or a pipe has no edge to wrap at.
 _PIPED_WIDTH = 160
-_LOG_EVERY = 20.0  # seconds
+_LOG_EVERY = 8.0  # seconds
 
 
 def _console() -> Console:
@@ -62,21 +62,30 @@ def aside(text: str, style: str = "dim") -> None:
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """A function of the work done and its total. It moves a bar in a terminal, and else writes a line now and then."""
-    console, last = Console(stderr=True), time.monotonic()
-    bar = Progress(console=console, transient=True)
-    # In older versions of rich even a disabled bar writes a line when it stops.
-    with bar if console.is_terminal else nullcontext():
-        task = bar.add_task(title, total=None)
+    """A function of the work done and its total. It moves a bar in a terminal, and else writes a line now and then.
 
-        def advance(done: int, total: int) -> None:
-            nonlocal last
-            bar.update(task, completed=done, total=total)
-            if not console.is_terminal and time.monotonic() - last >= _LOG_EVERY:
-                last = time.monotonic()
-                print(f"{title}: {done / total:.0%}", file=sys.stderr)
+    Both go on by themselves, so work that cannot count its parts is shown to be alive too.
+    """
+    console = Console(stderr=True)
+    bar = Progress(
+        *Progress.get_default_columns()[:3], TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
+    )
+    task, over = bar.add_task(title, total=None), threading.Event()
 
-        yield advance
+    def log() -> None:
+        while not over.wait(min(_LOG_EVERY, threading.TIMEOUT_MAX)):
+            (state,) = bar.tasks
+            done = f"{state.completed:,.0f} of {state.total:,.0f}" if state.total else "still working"
+            print(f"{title}: {done}, after {state.elapsed:.0f} s", file=sys.stderr)
+
+    if not console.is_terminal:
+        threading.Thread(target=log, daemon=True).start()
+    try:
+        # In older versions of rich even a disabled bar writes a line when it stops.
+        with bar if console.is_terminal else nullcontext():
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+    finally:
+        over.set()
 
 
 def as_json(data: object) -> str:

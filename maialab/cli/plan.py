@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Option
 
 import maialab
@@ -11,7 +12,7 @@ from maialab.cli.options import DrawCount, Force, Json, Overrides, WithInterval,
 from maialab.cli.step import intervals
 from maialab.course.frontiers import frontier_chart
 from maialab.evidence import uncertainty
-from maialab.evidence.draws import DRAWS
+from maialab.evidence.draws import DRAWS, percent
 from maialab.planning import plan as search
 from maialab.units import as_whole, count, number, show
 
@@ -41,10 +42,13 @@ def plan(
     output.check_target(plot, output.PICTURES, machine.files, force=force)
     formats = {"weights": weights, "activations": activations, "kv": kv}
     routing = {"routing_skew": routing_skew, "redundant_experts": redundant_experts}
-    found = search(work, machine, context, per_token(tpot), chips=chips, software=software, **formats, **routing)
-    record, best = found.to_dict(), found.best
-    doubt = uncertainty(found.step(best), draws=draws) if best and interval else None
+    with output.progress("Searching"):
+        found = search(work, machine, context, per_token(tpot), chips=chips, software=software, **formats, **routing)
+        record, best = found.to_dict(), found.best
+        doubt = uncertainty(found.step(best), draws=draws) if best and interval else None
     notes = [*filter(None, [found.step(best).warning]), *(doubt.notes if doubt else [])] if best else []
+    if doubt and tpot and (late := np.mean(~(doubt.drawn.tpot <= record["tpot"]))):
+        notes.append(f"At this batch, {percent(late)} of the draws miss the limit on the time per token.")
     notes += work.context_notes(record["context"])
     notes.append(f"Decode only: chips for prompts come on top. A model of {machine.title}, not a measurement.")
     if plot and best:

@@ -1,5 +1,6 @@
 """`maialab serve`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,9 @@ from maialab.evidence.fleets import slowdowns
 from maialab.inference.layout import DEGREES
 from maialab.names import choose
 from maialab.serving import Pool, Report, Split, Target, Traffic, Workload
-from maialab.units import count, number, rate_of, show
+from maialab.serving.service import MAX_REPLICAS
+from maialab.serving.settling import requests_to_settle
+from maialab.units import as_whole, count, number, rate_of, show
 
 _USERS = 32
 
@@ -25,7 +28,7 @@ def serve(
     options: TrafficOptions,
     rate: Annotated[Text, option("Traffic", "X", "Sessions that start in a second: an open loop.")] = None,
     users: Annotated[Text, option("Traffic", "N", f"Sessions at once: a closed loop. Default: {_USERS}.")] = None,
-    requests: Annotated[Text, option("Traffic", "N", "Requests to make up. Default: 2,000 to 20,000.")] = None,
+    requests: Annotated[Text, option("Traffic", "N", "Requests to make up. Default: until it settles.")] = None,
     seed: Annotated[str, option("Traffic", "N", "For the random choices.")] = "0",
     replicas: Annotated[str, option("Layout", "N", "Copies of the model.")] = "1",
     tp: Annotated[str, option("Layout", "N", "Chips that share each layer.")] = "1",
@@ -49,11 +52,27 @@ def serve(
         pools["prefill"] = Pool(prefill_replicas or 1, **(own or layout))  # type: ignore[arg-type]
     service, target = options.service(**pools), options.target()
     output.check_target(plot, output.PICTURES, [*service.machine.files, *filter(None, [options.trace])], force=force)
-    traffic, ways = _traffic(options.source(), rate, users, requests, seed), list[Split]()
+    if rate is not None and users is not None:
+        raise InputError("Give --rate for an open loop or --users for a closed one, and not both.")
+    ways: list[Split] = []
     with output.progress("Runs" if split else "Requests") as progress:
-        if split is not None:
-            ways = serving.splits(service, traffic, target, split, seed=seed, progress=progress)
-        report = ways[0].report if ways else serving.serve(service, traffic, seed=seed, progress=progress)
+        source = options.source()
+        loop: dict[str, Any] = {"rate": rate, "users": None if rate else users or _USERS}
+        if isinstance(source, Workload):
+            source = source.within(service.model)
+        if isinstance(source, Workload) and requests is None and split is None:
+            report = serving.steady_state(service, source, target, **loop, seed=seed, progress=progress)
+        else:
+            if isinstance(source, Traffic):
+                traffic = _paced(source, rate, users, requests)
+            else:
+                length = requests or requests_to_settle(_undivided(service, split), source, **loop)
+                traffic = source.traffic(length, **loop, seed=seed)
+            ways = (
+                [] if split is None else serving.splits(service, traffic, target, split, seed=seed, progress=progress)
+            )
+            report = ways[0].report if ways else serving.serve(service, traffic, seed=seed, progress=progress)
+        traffic = report.traffic
         service = report.services[0]
         factors = slowdowns(report) if interval else ()
         ends = [serving.serve(service.replace(slowdown=f), traffic, seed=seed, progress=progress) for f in factors]
@@ -62,6 +81,7 @@ def serve(
 
         save(report_charts(report), plot, force=force)
     record = report.to_dict(target)
+    record["notes"] += source.notes if isinstance(source, Workload) else []
     record["notes"].append(
         f"A model of {service.machine.title}, not a measurement. Its queues are checked against theory only."
     )
@@ -91,16 +111,13 @@ def _degree(name: str) -> str:
     return choose("degree", name, DEGREES)
 
 
-def _traffic(source: Traffic | Workload, rate: Text, users: Text, requests: Text, seed: str) -> Traffic:
-    if rate is not None and users is not None:
-        raise InputError("Give --rate for an open loop or --users for a closed one, and not both.")
-    if isinstance(source, Workload):
-        # Long enough for about six sessions to end one after another, so that the service fills.
-        lifetime = source.turns * (source.pause + source.output * Target().tpot)
-        enough = round(6 * source.turns * (rate_of("rate", rate) * lifetime if rate else 1), -3)
-        return source.traffic(
-            requests or min(max(enough, 2000), 20_000), rate=rate, users=None if rate else users or _USERS, seed=seed
-        )
+def _undivided(service: serving.Service, chips: Text) -> serving.Service:
+    """One pool on all the chips that are to be split."""
+    replicas = min(max(as_whole("chips", chips, 1, 10**9) // service.pool.width, 1), MAX_REPLICAS)
+    return service.replace(pool=replace(service.pool, replicas=replicas), prefill=None)
+
+
+def _paced(source: Traffic, rate: Text, users: Text, requests: Text) -> Traffic:
     if requests is not None:
         raise InputError("--requests is for traffic that is made up. A trace is played whole.")
     if rate is None:
@@ -116,7 +133,7 @@ def _pools(service: serving.Service) -> str:
 
 def _brief(title: str, report: Report, target: Target) -> list[str]:
     times = (show(report.percentile(time, 90), "s") for time in ("ttft", "tpot"))
-    return [title + " (overloaded)" * report.overloaded, *times, number(report.goodput(target))]
+    return [title + " (overloaded)" * report.overloads(target), *times, number(report.goodput(target))]
 
 
 def _print(report: Report, record: dict[str, Any], target: Target) -> None:
@@ -129,10 +146,15 @@ def _print(report: Report, record: dict[str, Any], target: Target) -> None:
     )
     rows = [["Completed", f"{report.completed:,}", f"in {show(report.duration, 's')}; {report.rejected:,} rejected"]]
     if report.completed:
-        whole = number(report.tokens_per_s)
+        begin, end = (show(time, "s") for time in report.window)
+        steady = f"from {begin} to {end}; {number(report.tokens_per_s)} with the start and the tail"
         rows += [
             ["Output tokens", f"{report.output_tokens:,}", f"for {record['input_tokens']:,} in prompts"],
-            ["Throughput", number(report.sustained), f"output tokens/s sustained; {whole} with the start and the tail"],
+            [
+                "Throughput",
+                number(report.sustained),
+                f"output tokens/s {steady if report.window[0] else 'over the whole run'}",
+            ],
             ["Goodput", number(report.goodput(target)), f"{report.attainment(target):.1%} of requests within {target}"],
             ["Per megawatt", number(report.tokens_per_s_per_mw), f"tokens/s, counting {count(report.chips, 'chip')}"],
             ["Energy per token", show(report.energy_per_token, "J"), "in the packages, with the prompt's share"],

@@ -8,11 +8,10 @@ from typing import Annotated, Any
 import numpy as np
 
 import maialab
-from maialab import units
 from maialab.cli import output
 from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, changed_system, tokens, with_step_options
 from maialab.evidence import Uncertainty, uncertainty
-from maialab.evidence.draws import DRAWS
+from maialab.evidence.draws import DRAWS, shown
 from maialab.hardware.resolve import DEFAULT
 from maialab.inference import BREAKDOWN, REASONS, Step
 from maialab.inference.layout import DEGREES
@@ -53,7 +52,8 @@ def _report(
     typed = {"batch": options.batch, **lengths, **{name: getattr(options, name) for name in DEGREES}}
     counts = {name: int(parse_count(text)) for name, text in typed.items()}
     notes = list(_notes(step, options, sum(counts[name] for name in lengths)))
-    doubt = None if draws is None else uncertainty(step, draws=draws)
+    with output.progress("Drawing"):
+        doubt = None if draws is None else uncertainty(step, draws=draws)
     notes += doubt.notes if doubt else []
     if as_json:
         extra = {"interval": doubt.to_dict()} if doubt else {}
@@ -111,16 +111,16 @@ def _results(step: Step, *, decoding: bool, ideal: Step) -> None:
 
 def intervals(doubt: Uncertainty, timed: str) -> None:
     """Print a step's intervals, and the doubts that widen them most."""
-    shown = {
+    fields = {
         timed: ("time", "s"),
         "Tokens/s": ("tokens_per_s", ""),
         "Tokens/s per megawatt": ("tokens_per_s_per_mw", ""),
         "Energy per token": ("energy_per_token", "J"),
     }
     rows = []
-    for title, (field, unit) in shown.items():
+    for title, (field, unit) in fields.items():
         # Two figures are all that an interval this wide deserves.
-        ends = [show(units.rounded(value, 2), unit) for value in doubt.interval(field)]
+        ends = [shown(value, unit, 2) for value in doubt.interval(field)]
         rows.append([title, *ends, next((influence.name for influence in doubt.ranking(field)), "")])
     output.table(["80% interval", "Low", "Median", "High", "Depends most on"], rows, numbers=(1, 2, 3))
     rows = [
@@ -129,9 +129,6 @@ def intervals(doubt: Uncertainty, timed: str) -> None:
     ]
     if rows:
         output.table(["Doubt in the time", "Share", "At its lowest tenth", "At its highest"], rows, numbers=(1, 2, 3))
-    if doubt.fits < 1:
-        output.say()
-        output.say(f"It fits in {doubt.fits:.1%} of the draws.")
 
 
 def _misfit(step: Step, run: Callable[..., Step], counts: dict[str, int]) -> None:

@@ -4,6 +4,7 @@ import io
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import cycle
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -61,16 +62,22 @@ def sweep(
     grid = Grid.of(options, context)
     output.check_target(out, (".csv", ".json"), grid.files, force=force)
     output.check_target(plot, output.PICTURES, grid.files, force=force)
-    columns = grid.evaluate(draws if interval else None)
-    if plot:
-        from maialab.views import save  # matplotlib is slow to import
+    with output.progress("Evaluating and saving"):
+        columns = grid.evaluate(draws if interval else None)
+        if plot:
+            from maialab.views import save  # matplotlib is slow to import
 
-        save(_chart(grid, columns, x, names.choose("--y", y, _PLOTTED)), plot, force=force)
-    if out:
-        with files.whole_file(out, force=force) as file, io.TextIOWrapper(file, encoding="utf-8", newline="") as text:
-            (_write_csv if out.suffix.lower() == ".csv" else _write_json)(columns, text)
+            save(_chart(grid, columns, x, names.choose("--y", y, _PLOTTED)), plot, force=force)
+        if out:
+            with (
+                files.whole_file(out, force=force) as file,
+                io.TextIOWrapper(file, encoding="utf-8", newline="") as text,
+            ):
+                (_write_csv if out.suffix.lower() == ".csv" else _write_json)(columns, text)
     if as_json or as_csv:
-        (_write_csv if as_csv else _write_json)(columns, sys.stdout)
+        # A bar would mix with rows that go to the same terminal, where they show the progress themselves.
+        with nullcontext() if sys.stdout.isatty() else output.progress("Writing rows"):
+            (_write_csv if as_csv else _write_json)(columns, sys.stdout)
         return
     _print(grid, columns)
     for path in filter(None, (out, plot)):

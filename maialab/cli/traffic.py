@@ -27,7 +27,7 @@ class LoadOptions:
     added: Annotated[Text, option("Traffic by its figures", "N", "Mean tokens added before a later turn.")] = None
     pause: Annotated[Text, option("Traffic by its figures", "TIME", "Mean pause before a later turn.")] = None
     shared: Annotated[Text, option("Traffic by its figures", "N", "Tokens that all first prompts share.")] = None
-    spread: Annotated[Text, option("Traffic by its figures", "X", "Deviation of the lengths' logarithms.")] = None
+    spread: Annotated[Text, option("Traffic by its figures", "X", "Of the lengths' logarithms. Default: 0.6.")] = None
     time_unit: Annotated[Text, option("Traffic", "UNIT", "Of a trace's plain timestamps: s, ms, us, ns, days.")] = None
     only_model: Annotated[Text, option("Traffic", "NAME", "Keep only a trace's rows for this model.")] = None
 
@@ -74,7 +74,7 @@ class TrafficOptions(LoadOptions):
     overrides: Annotated[list[str] | None, option("Service", "KEY=VALUE", "Change a figure or a price.", "--set")] = (
         None
     )
-    max_batch: Annotated[Text, option("Scheduler", "N", "Requests at once. Default: 256 for each group.")] = None
+    max_batch: Annotated[Text, option("Scheduler", "N", "Requests at once. Default: all that fit.")] = None
     chunk: Annotated[str, option("Scheduler", "N", "Prompt tokens in a step; 0 for whole prompts.")] = "2048"
     page: Annotated[str, option("Scheduler", "N", "Tokens in a page of the KV cache.")] = "16"
     memory: Annotated[str, option("Scheduler", "SHARE", "Share of HBM to use, as in 90%.")] = "1"

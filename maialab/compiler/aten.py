@@ -179,7 +179,7 @@ class Operations:
             w = self._matrix(weight)
             inputs = self.quantization.stream
         else:
-            w = self.arrangements.constant(self.quantization.to_load(weight), self.quantization.weights)
+            w = self.arrangements.constant(self.quantization.packed(weight), self.quantization.weights)
             inputs = self.quantization.activations
         rows, shape = self._matrix(x), (*x.shape[:-1], weight.shape[0])
         y = self._launched(

@@ -47,7 +47,7 @@ def inputs_of(network: Network, quantization: Quantization, others: Format) -> d
     inputs: dict[str, Given] = {"embedding": Packed(given[EMBEDDING], others), "last norm": given["model.norm.weight"]}
     inputs["head"] = inputs["embedding"] if network.model.head.tied else Packed(given["lm_head.weight"], others)
     for name, parts in _matrices(network, joined=can_join(quantization.weights)):
-        inputs[name] = quantization.to_load(np.concatenate([given[f"{part}.weight"] for part in parts]))
+        inputs[name] = quantization.packed(np.concatenate([given[f"{part}.weight"] for part in parts]))
     for name, parts in _matrices(network, joined=True):
         if f"{parts[0]}.bias" in given:
             inputs[f"{name} bias"] = np.concatenate([given[f"{part}.bias"] for part in parts])

@@ -85,7 +85,6 @@ class Quantization:
         """For the products that are not a layer's, such as the head's."""
         return replace(self, weights=self.stream, activations=self.stream)
 
-    def to_load(self, matrix: Array) -> Array | Packed:
-        """A matrix of weights, for a `Replay` that has this scale rule."""
-        # `Packed` chooses scales by the floor rule. The `Replay` rounds a plain array by its own.
-        return Packed(matrix, self.weights) if self.scale_rule == "floor" else matrix
+    def packed(self, matrix: Array) -> Packed:
+        """A matrix of weights as it is stored."""
+        return Packed(matrix, self.weights, self.scale_rule)

@@ -10,6 +10,7 @@ import numpy as np
 from maialab import names, units
 from maialab.arrays import Array
 from maialab.errors import InputError
+from maialab.evidence.draws import percent
 from maialab.evidence.ratios import Ratio, model_error, times, worlds_of
 from maialab.evidence.scores import COVERAGE
 from maialab.evidence.sides import Side, measured_profile, native_formats
@@ -64,10 +65,12 @@ class Bench:
             raise InputError("Give either a context, to count decode alone, or some traffic, and not both.")
         self.model, self.software, self.target = load_model(model), load_software(software), target or Target()
         self.context = None if context is None else units.as_whole("context", context, 0, MAX_TOKENS)
-        self.traffic = traffic if traffic is None or isinstance(traffic, Traffic) else load_workload(traffic)
+        self.traffic = (
+            traffic if traffic is None or isinstance(traffic, Traffic) else load_workload(traffic).within(self.model)
+        )
         self._formats = [name and get_format(name).name for name in (weights, kv)]
         self._chips = units.as_whole("chips", chips, 1, MAX_CHIPS)
-        self._policies: dict[str, Any] = {"max_batch": 2**20, **policies}
+        self._policies = policies
         self.draws, self.seed = units.as_whole("draws", draws, 100, MAX_DRAWS), seed
         self._sides: dict[tuple[System, str], Side] = {}
 
@@ -183,6 +186,15 @@ class Comparison:
                 notes.append(f"The rack power of {side.system.title} is taken as published. {power.reason}")
         if not self.low * (1 - 1e-9) <= self.ratio <= self.high * (1 + 1e-9):
             notes.append("The ratio is outside its interval, as some central figures are at one end of their ranges.")
+        for title, ratio in zip(BASES.values(), (self.equal, self.measured), strict=True):
+            if any(ratio.misses.values()):
+                a, b, both = map(percent, ratio.misses.values())
+                notes.append(
+                    f"{title}: {self.a.title} misses the target in {a} of the draws, {self.b.title} in {b}, and both "
+                    f"in {both}. They count as the worst outcome."
+                )
+        if isinstance(self.bench.traffic, Workload):
+            notes += self.bench.traffic.notes
         if self.bench.traffic is None:
             notes.append("Only decode is counted. Give some traffic to count the reading of prompts too.")
         notes += self.bench.model.context_notes(max(side.shape.context for side in sides))

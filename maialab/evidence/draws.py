@@ -33,11 +33,21 @@ _NEGLIGIBLE = 1e-4
 
 
 class Interval(NamedTuple):
-    """The ends of a central interval, and the median."""
+    """The ends of a central interval, and the median. An end is 0 or infinite where too many draws fail."""
 
     low: Any
     median: Any
     high: Any
+
+
+def shown(end: float, unit: str = "", digits: int = 0) -> str:
+    """An interval's end as text, rounded to so many figures if any are given."""
+    return "unbounded" if math.isinf(end) else units.show(units.rounded(end, digits) if digits else end, unit)
+
+
+def percent(share: float) -> str:
+    """A share of the draws as text, in which a few do not look like none."""
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 
 class Influence(NamedTuple):
@@ -162,13 +172,27 @@ class Draws:
     def __len__(self) -> int:
         return len(self.slowdown)
 
-    def interval(self, values: Array, coverage: float = COVERAGE) -> Interval:
-        """The central interval of a result over the draws in which it is a number."""
+    def interval(self, values: Array, coverage: float = COVERAGE, *, worst: float | None = math.inf) -> Interval:
+        """The central interval of a result over all the draws; NaN where it is a number in none.
+
+        Args:
+            worst: What a draw with no number counts as: infinity for a time or a cost, and 0 for a rate. With None it
+                counts against both ends, as 0 and as infinity.
+        """
         share = units.as_quantity("coverage", coverage, "", 0.01, 0.999)
-        ordered = np.sort(np.broadcast_to(values, np.broadcast_shapes(np.shape(values), self.slowdown.shape)), axis=0)
-        last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0, keepdims=True) - 1, 0)
-        ranks = (np.rint(last * quantile).astype(np.intp) for quantile in ((1 - share) / 2, 0.5, (1 + share) / 2))
-        return Interval(*(np.take_along_axis(ordered, rank, axis=0)[0][()] for rank in ranks))
+        values = np.broadcast_to(values, np.broadcast_shapes(np.shape(values), self.slowdown.shape))
+        failed, count = np.isnan(values), len(values)
+        # As many draws are cut from each end, so that the interval of a ratio's inverse is the inverse of its own.
+        cut = int(count * (1 - share) / 2 + 1e-9)
+
+        def ranked(fill: Array | float, *ranks: int) -> Array:
+            ordered = np.sort(np.where(failed, fill, values), axis=0)
+            return np.where(failed.all(axis=0), np.nan, ordered[list(ranks)])
+
+        if worst is not None:
+            return Interval(*ranked(worst, cut, count // 2, count - 1 - cut))
+        evenly = np.where(failed.cumsum(axis=0) % 2, 0.0, math.inf)
+        return Interval(*ranked(0.0, cut), *ranked(evenly, count // 2), *ranked(math.inf, count - 1 - cut))
 
     def ranking(self, values: Array, before_error: Array | None = None) -> list[Influence]:
         """The inputs that a positive result depends on, the strongest first. Effects within the noise are left out.
@@ -177,7 +201,7 @@ class Draws:
         """
         if np.size(values) != len(self):
             raise InputError("A ranking is for one point, not for a sweep.")
-        known = np.ravel(values) > 0
+        known = (np.ravel(values) > 0) & (np.ravel(values) < math.inf)
         final, exact = (np.ravel(x)[known] for x in (values, values if before_error is None else before_error))
         if len(final) < 5 * _FEWEST_BINS or np.log(final).std() < _NEGLIGIBLE:
             return []

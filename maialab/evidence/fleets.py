@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from maialab import names
-from maialab.arrays import Array
-from maialab.evidence.draws import Draws, Influence, Interval
+from maialab.arrays import Array, plain
+from maialab.evidence.draws import Draws, Influence, Interval, percent
 from maialab.evidence.scores import COVERAGE
 from maialab.evidence.uncertainty import uncertainty
 from maialab.hardware.catalog import completed
@@ -15,7 +15,7 @@ from maialab.inference import decode_step
 from maialab.planning import Fleet
 from maialab.planning.designs import unqueued
 from maialab.rack import Cost
-from maialab.serving import Report, Shape, Steady, steady
+from maialab.serving import Report, Steady, steady
 from maialab.serving.service import roomy
 from maialab.serving.steady import BATCHES
 
@@ -46,8 +46,13 @@ class FleetUncertainty:
     draws: Draws
 
     def interval(self, result: str) -> Interval:
-        """The central interval of one of the results, over the draws that meet the target."""
-        return Interval(*(float(end[0]) for end in self.draws.interval(self._values(result))))
+        """The central interval of one of the results, over all the draws.
+
+        In one that misses the target no number of chips is enough, and a megawatt makes no tokens.
+        """
+        values = self._values(result)
+        worst = 0.0 if values is self.results["tokens_per_s_per_mw"] else np.inf
+        return Interval(*(float(end[0]) for end in self.draws.interval(np.where(np.isnan(values), worst, values))))
 
     def ranking(self, result: str) -> list[Influence]:
         """What its uncertainty comes from, the largest part first."""
@@ -61,9 +66,17 @@ class FleetUncertainty:
         """The share of the draws in which the layout can meet the target."""
         return float(np.isfinite(self.results["chips"]).mean())
 
+    @property
+    def notes(self) -> list[str]:
+        """What share of the draws fails, if any does."""
+        missed = f"In {percent(1 - self.meets)} of the draws this layout misses the target at any size."
+        return [f"{missed} They count as the worst outcome."] * (self.meets < 1)
+
     def to_dict(self) -> dict[str, Any]:
-        """The intervals for JSON."""
-        intervals = {name: self.interval(name)._asdict() for name in self.results} if self.meets else {}
+        """The intervals for JSON, with None for an end that is unbounded."""
+        intervals = {
+            name: dict(zip(Interval._fields, plain(self.interval(name)), strict=True)) for name in self.results
+        }
         return {"coverage": COVERAGE, "draws": len(self.draws), "meets": self.meets, **intervals}
 
 
@@ -80,7 +93,7 @@ def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> 
     >>> bool(chips.low < found.chips < chips.high)
     True
     """
-    cell, shape = fleet.cell, Shape.of(fleet.workload, fleet.cell)
+    cell, shape = fleet.cell, fleet.shape
     worlds = Draws.of(completed(fleet.system), cell.software, draws, seed, axes=1)
     usual = steady(cell, shape, BATCHES)
     batches = BATCHES[1.5 * BATCHES[np.isfinite(usual.tpot)].max() >= BATCHES]

@@ -27,6 +27,7 @@ class Judgement:
         wins: The share of the draws in which it makes more.
         by_kind: The ratio on each kind of traffic alone.
         deciding: The assumption that moves the ratio most, if any does.
+        misses: The share of the draws in which either misses a target, and so makes nothing.
     """
 
     blueprint: Blueprint
@@ -36,6 +37,7 @@ class Judgement:
     wins: float
     by_kind: Mapping[str, float]
     deciding: Influence | None
+    misses: float
 
 
 def _fault(design: Blueprint) -> str:
@@ -67,10 +69,13 @@ def judge(
     base = completed(load_system(BASE)).replace(
         {key: value for key, value in worlds.inputs.items() if key.startswith(_DRAWN)}
     )
-    drawn = divided(*(contest.score(each, mix, base, worlds.software, worlds.slowdown) for each in (ours, theirs)))
-    low, _, high = (float(end[0]) for end in worlds.interval(drawn[:, None]))
+    scores = [contest.score(each, mix, base, worlds.software, worlds.slowdown) for each in (ours, theirs)]
+    # Two designs that are alike in every draw tie, even where both miss a target.
+    drawn = np.ones_like(scores[0]) if np.array_equal(scores[0], scores[1]) else divided(*scores)
+    misses = float(np.mean(np.minimum(*scores) == 0))
+    low, _, high = (float(end[0]) for end in worlds.interval(drawn[:, None], worst=None))
     stated = {kind: contest.rates(ours, kind)[0] for kind in shares}
     by_kind = {kind: float(rate / contest.benchmark()[kind]) for kind, rate in stated.items()}
     ratio = float(contest.mixed(shares, stated) / contest.mixed(shares, contest.benchmark()))
     deciding = next(iter(worlds.ranking(np.where(np.isfinite(drawn), drawn, 0))), None)
-    return Judgement(ours, ratio, low, high, float(np.mean(drawn[~np.isnan(drawn)] > 1)), by_kind, deciding)
+    return Judgement(ours, ratio, low, high, float(np.mean(drawn > 1)), by_kind, deciding, misses)

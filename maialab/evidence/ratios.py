@@ -16,7 +16,6 @@ import numpy as np
 
 from maialab.arrays import Array, plain
 from maialab.evidence.draws import MODEL_ERROR, Draws, Influence, errors
-from maialab.evidence.scores import COVERAGE
 from maialab.evidence.sides import Side
 from maialab.hardware import load_software
 from maialab.hardware.software import CONSTANTS
@@ -67,7 +66,10 @@ def divided(a: Any, b: Any) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class Ratio:
-    """`a`'s tokens per megawatt over `b`'s. The interval holds 80% of the draws in which either meets the target."""
+    """`a`'s tokens per megawatt over `b`'s. The interval holds 80% of all the draws.
+
+    A side that misses the target makes nothing. A draw in which both do has no ratio, and counts against both ends.
+    """
 
     a: Side
     b: Side
@@ -92,16 +94,20 @@ class Ratio:
 
     @cached_property
     def _ends(self) -> tuple[float, float, float]:
-        drawn = np.sort(divided(*self.rates))
-        if not (count := np.count_nonzero(~np.isnan(drawn))):
-            return math.nan, math.nan, math.nan
-        # The same number of draws is cut from each end, so that a swap inverts them exactly.
-        cut = round((count - 1) * (1 - COVERAGE) / 2)
-        return (
-            float(drawn[cut]),
-            float(np.sqrt(drawn[(count - 1) // 2] * drawn[count // 2])),
-            float(drawn[count - 1 - cut]),
-        )
+        if np.array_equal(self.rates[0], self.rates[1]) and self.rates[0].any():
+            return 1.0, 1.0, 1.0
+        drawn = divided(*self.rates)
+        low, _, high = self.worlds[0].interval(drawn[:, None], worst=None)
+        # The two middle draws are joined so that a swap inverts the median exactly.
+        known = np.sort(drawn[~np.isnan(drawn)])
+        below, above = known[[(len(known) - 1) // 2, len(known) // 2]].tolist() if known.size else (math.nan,) * 2
+        return float(low[0]), math.sqrt(below * above), float(high[0])
+
+    @property
+    def misses(self) -> dict[str, float]:
+        """The shares of the draws in which "a", "b" and "both" miss the target."""
+        a, b = (rates == 0 for rates in self.rates)
+        return {"a": float(a.mean()), "b": float(b.mean()), "both": float((a & b).mean())}
 
     @property
     def low(self) -> float:
@@ -149,6 +155,7 @@ class Ratio:
         return {
             **{name: plain(getattr(self, name)) for name in ("ratio", "low", "median", "high")},
             "ratio_per_chip": plain(float(divided(self.a.tokens_per_s_per_chip, self.b.tokens_per_s_per_chip))),
+            "misses": self.misses,
             "verdict": self.verdict,
             "deciding": self.deciding and self.deciding._asdict(),
             "a": self.a.to_dict(),

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from maialab import names, units
+from maialab import names
 from maialab.arrays import Array, plain
 from maialab.errors import InputError
-from maialab.evidence.draws import DRAWS, Draws, Influence, Interval
+from maialab.evidence.draws import DRAWS, Draws, Influence, Interval, percent, shown
 from maialab.evidence.scores import COVERAGE
 from maialab.hardware import load_software
 from maialab.inference import Step
@@ -54,8 +54,16 @@ class Uncertainty:
     draws: Draws
 
     def interval(self, result: Result = "time", coverage: float = COVERAGE) -> Interval:
-        """The central interval of a field, or of any function of the step, over the draws that fit."""
-        return self.draws.interval(_values(self.drawn, result), coverage)
+        """The central interval of a field, or of any function of the step, over all the draws.
+
+        In one that does not fit, a step takes for ever and makes nothing.
+        """
+        values = _values(self.drawn, result)
+        if np.all(self.fits == 1):
+            return self.draws.interval(values, coverage)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            failed = np.isnan(values) & (self.fits > 0)
+            return self.draws.interval(np.where(failed, _values(self.drawn.never(), result), values), coverage)
 
     def ranking(self, result: Result = "time") -> list[Influence]:
         """What the result's uncertainty comes from, the largest part first. For a single point."""
@@ -71,7 +79,9 @@ class Uncertainty:
         """What the intervals rest on, and what they leave out."""
         notes = [f"The intervals come from {self.draws.basis}"]
         if np.any((self.fits > 0) & (self.fits < 1)):
-            notes.append("The step is impossible in some draws. The intervals are over the others.")
+            fails = 1 - np.min(self.fits, where=self.fits > 0, initial=1.0)
+            share = f"{'up to ' * bool(self.step.shape)}{percent(fails)}"
+            notes.append(f"The step is impossible in {share} of the draws, which count as the worst outcome.")
         low, _, high = self.interval("energy_per_token")
         if np.any((self.step.energy_per_token < 1.05 * low) | (self.step.energy_per_token > high / 1.05)) and np.any(
             high > 1.2 * low
@@ -98,7 +108,7 @@ class Uncertainty:
         if self.step.shape:
             return Table(["points", "draws"], [[str(self.step.shape), f"{len(self.draws):,}"]])
         rows = [
-            [name, *(units.show(value, unit) for value in (getattr(self.step, name), *self.interval(name)))]
+            [name, *(shown(value, unit) for value in (getattr(self.step, name), *self.interval(name)))]
             for name, unit in FIELDS.items()
         ]
         return Table(["", "as stated", "10th percentile", "median", "90th percentile"], rows)

@@ -32,8 +32,8 @@ class Packed:
     ([[3.0, 6.0]], 6)
     """
 
-    def __init__(self, matrix: npt.ArrayLike, format: str | Format) -> None:
-        whole = quantize(matrix, format)
+    def __init__(self, matrix: npt.ArrayLike, format: str | Format, scale_rule: str = "floor") -> None:
+        whole = quantize(matrix, format, scale_rule=scale_rule)
         if len(whole.shape) != 2:
             raise InputError(f"Only a matrix can be kept packed, not an array of shape {whole.shape}.")
         self.format, self.shape, self.nbytes = whole.format, whole.shape, whole.nbytes

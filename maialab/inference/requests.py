@@ -86,16 +86,18 @@ def request_times(
     cached = np.minimum(cached, inputs - 1)
     decode = decode_step(model, system, requests, inputs + outputs // 2, **options)
     together = requests if mode == "static_batch" else 1
+    options.pop("draft", None)
     prompt = prefill(decode.model, decode.system, together, inputs - cached, context=cached, **options)
     if mode == "static_batch":
-        ttft, tpot = prompt.time + 0 * decode.time, decode.time + 0 * prompt.time
+        ttft, tpot = prompt.time + 0 * decode.time, decode.tpot + 0 * prompt.time
     else:
         # The step that a prompt joins reads the weights and starts the kernels anyway.
         bare = decode_step(decode.model, decode.system, 1, 0, **options).time
         stall = np.maximum(prompt.time - bare, 0.0)
         # In its lifetime a request sees each of the others replaced once. A prompt holds one stage at a time.
         stages = as_count("pp", options.get("pp", 1), 1, MAX_DEGREE)
-        tpot = decode.time + stall / stages * (requests - 1) / outputs
+        tpot = decode.tpot + stall / stages * (requests - 1) / outputs
         # A prompt waits for half of the step under way, and then shares its own with the others.
-        ttft = prompt.time + (requests > 1) * (tpot / 2 + decode.time - bare)
+        seconds = decode.with_drafting[0]
+        ttft = prompt.time + (requests > 1) * (seconds * tpot / decode.tpot / 2 + seconds - bare)
     return RequestTimes(ttft, tpot, ttft + (outputs - 1) * tpot, prompt, decode)

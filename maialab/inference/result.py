@@ -13,6 +13,7 @@ from maialab.hardware import Software, System
 from maialab.inference import scope
 from maialab.inference.evaluation import BOTTLENECKS, COUNTS, OPERATIONS, Evaluation
 from maialab.inference.layout import DEGREES, REASONS
+from maialab.inference.speculation import Speculation
 from maialab.tables import Table, data_frame
 from maialab.workloads import Model
 
@@ -51,10 +52,11 @@ class Step:
     `time`, `energy` and `fits` are computed on first use.
 
     Attributes:
-        time: Seconds between one request's tokens; for a prefill, until the batch's first tokens.
+        time: Seconds for the step, in which each request gets a token; for a prefill, its first.
         energy: Joules for the whole batch in the replica's accelerator packages, idle power included.
         fits: Whether the point is possible.
         software, profile: The name of the software profile, and the profile.
+        speculation: The draft tokens that it checks, if any. Drafting them is in `tpot` and the rates, not in `time`.
 
     >>> from maialab import decode_step
     >>> step = decode_step("llama-3.1-70b", "maia300", batch=[1, 4096], context="8k", weights="fp8")
@@ -88,10 +90,12 @@ class Step:
         profile: Software,
         inputs: Mapping[str, Any],
         run: Callable[[Measure], dict[str, Array]],
-        again: Callable[[System, Software], "Step"],
+        again: Callable[[System, Software, Speculation | None], "Step"],
+        speculation: Speculation | None = None,
     ) -> None:
         self.model, self.system, self.profile, self.software = model, system, profile, profile.name
         self._inputs, self._run, self._again = inputs, run, again
+        self.speculation = speculation
         headline = run(Evaluation.headline)
         self.shape: tuple[int, ...] = headline["time"].shape
         self._reason = headline["reason"].astype(np.uint8)
@@ -101,7 +105,7 @@ class Step:
 
     def under(self, system: System, software: Software) -> "Step":
         """The same work on another system, or under another profile."""
-        return self._again(system, software)
+        return self._again(system, software, self.speculation)
 
     def taking(self, time: Real) -> "Step":
         """This step if it took another time. Its parts stretch alike, and it draws idle power for the difference."""
@@ -109,7 +113,35 @@ class Step:
         energy = np.minimum(self.energy + (time - self.time) * tdp * self._inputs["power.idle_share"], time * tdp)
         headline = {"time": self.time * stretch, "energy": energy, "reason": self._reason}
         run = partial(_stretched, self._run, stretch, headline)
-        return Step(self.model, self.system, self.profile, self._inputs, run, self._again)
+        step = Step(self.model, self.system, self.profile, self._inputs, run, self._again, self.speculation)
+        step.with_drafting = (self.with_drafting[0] * stretch, self.with_drafting[1] * energy / self.energy)
+        return step
+
+    def never(self) -> "Step":
+        """This step if it never ended, which is how an interval counts a draw in which it is impossible."""
+        step = self.taking(self.time)
+        step.time = step.energy = np.full(self.shape, np.inf)[()]
+        step.with_drafting = (step.time, step.energy)
+        return step
+
+    @cached_property
+    def with_drafting(self) -> tuple[Any, Any]:
+        """The step's seconds and joules, with those of drafting any tokens that it checks."""
+        if self.speculation is None:
+            return self.time, self.energy
+        plain = self._again(self.system, self.profile, None)
+        share = self.speculation.tokens * self.speculation.cost
+        return self.time + share * plain.time, self.energy + share * plain.energy
+
+    @property
+    def _tokens(self) -> Any:
+        """Those of one request that count: the accepted ones, or a prompt's."""
+        return self.speculation.gain if self.speculation else self._inputs["new"]
+
+    @cached_property
+    def tpot(self) -> Any:
+        """Seconds between one request's output tokens in decode. Without draft tokens it is `time`."""
+        return self.with_drafting[0] / (self.speculation.gain if self.speculation else 1.0)
 
     def _fields(self, measure: Measure) -> dict[str, Any]:
         return {name: array[()] for name, array in self._run(measure).items()}
@@ -122,7 +154,7 @@ class Step:
     @cached_property
     def tokens_per_s(self) -> Any:
         """Tokens per second from the replica: output tokens in decode, prompt tokens in a prefill."""
-        return self._inputs["batch"] * self._inputs["new"] / self.time
+        return self._inputs["batch"] * self._tokens / self.with_drafting[0]
 
     @cached_property
     def tokens_per_s_per_chip(self) -> Any:
@@ -137,7 +169,7 @@ class Step:
     @cached_property
     def energy_per_token(self) -> Any:
         """Joules in the accelerator packages per token."""
-        return self.energy / (self._inputs["batch"] * self._inputs["new"])
+        return self.with_drafting[1] / (self._inputs["batch"] * self._tokens)
 
     @cached_property
     def power_per_chip(self) -> Any:

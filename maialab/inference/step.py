@@ -22,8 +22,9 @@ from maialab.inference.precision import Precision
 from maialab.inference.replica import Replica
 from maialab.inference.result import Measure, Step
 from maialab.inference.routing import Routing
+from maialab.inference.speculation import Speculation, as_speculation
 from maialab.inference.work import Load, Setting
-from maialab.units import as_count, as_whole
+from maialab.units import as_count
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
 
@@ -54,7 +55,7 @@ def decode_step(
     routing_skew: float = 0.0,
     redundant_experts: int = 0,
     placement: Placement | None = None,
-    draft: int = 0,
+    draft: Speculation | int | None = 0,
 ) -> Step:
     """What it costs to make one more token for each of `batch` requests.
 
@@ -83,26 +84,18 @@ def decode_step(
         redundant_experts: Extra copies of the busiest experts, per layer.
         placement: The chips that the ranks are on. Collectives are then timed there as schedules, on the
             placement's own topology, and not in closed form. The degrees must be plain numbers.
-        draft: Guessed tokens that the step checks for each request, as in speculative decoding. The result's
-            rates then count them as if all were right.
+        draft: Draft tokens that the step checks for each request, or a `Speculation` with their acceptance and
+            cost too. The result's `tpot` and rates count the accepted ones.
     """
     return _step(
         model,
         system,
-        {
-            "batch": batch,
-            "context": context,
-            "tp": tp,
-            "pp": pp,
-            "ep": ep,
-            "attention_dp": attention_dp,
-            "cp": cp,
-            "new": 1 + as_whole("draft", draft, 0, 1024),
-        },
+        {"batch": batch, "context": context, "tp": tp, "pp": pp, "ep": ep, "attention_dp": attention_dp, "cp": cp},
         _precision(weights, activations, kv),
         load_software(software),
         Routing.checked(routing_skew, redundant_experts),
         placement,
+        as_speculation(draft),
     )
 
 
@@ -170,6 +163,7 @@ def _step(
     software: Software,
     routing: Routing,
     placement: Placement | None,
+    speculation: Speculation | None = None,
 ) -> Step:
     model, system, profile = load_model(model), load_system(system), software
     _check_size({**counts})  # before anything is copied
@@ -183,9 +177,9 @@ def _step(
         software = software.replace(dict.fromkeys(software.arrays, 0.1))
     shape = _check_size(inputs)
     decoding = "prompt" not in inputs
-    inputs["new"] = inputs.pop("new" if decoding else "prompt")
+    inputs["new"] = inputs.pop("prompt", 1.0 + (speculation.tokens if speculation else 0))
     sweep = _Sweep(model, (software, precision, routing, placement), decoding, inputs, shape)
-    return Step(model, system, profile, inputs, sweep.run, sweep.again)
+    return Step(model, system, profile, inputs, sweep.run, sweep.again, speculation)
 
 
 def _check_placement(placement: Placement, system: System, inputs: Inputs) -> None:
@@ -222,11 +216,11 @@ class _Sweep:
     def run(self, measure: Measure) -> dict[str, Array]:
         return in_pieces(lambda piece: measure(self._evaluate(piece)), self.inputs, self.shape, DEGREES)
 
-    def again(self, system: System, software: Software) -> Step:
+    def again(self, system: System, software: Software, speculation: Speculation | None) -> Step:
         counts = {name: self.inputs[name] for name in ("batch", "context", *DEGREES)}
-        prompt = {"new" if self.decoding else "prompt": self.inputs["new"]}
+        prompt = {} if self.decoding else {"prompt": self.inputs["new"]}
         _, precision, routing, placement = self.choices
-        return _step(self.model, system, counts | prompt, precision, software, routing, placement)
+        return _step(self.model, system, counts | prompt, precision, software, routing, placement, speculation)
 
     def _evaluate(self, piece: Inputs) -> Evaluation:
         batch, cached, new = (piece.pop(name) for name in ("batch", "context", "new"))

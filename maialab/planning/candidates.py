@@ -52,7 +52,7 @@ def largest_batches(evaluate: Evaluate, table: Array, low: Array, high: Array, l
     low, high = low.copy(), high.copy()
     while (open_ := np.flatnonzero(low < high)).size:
         middle = np.ceil((low[open_] + high[open_]) / 2)
-        within = evaluate(middle, table[open_]).time <= limit
+        within = evaluate(middle, table[open_]).tpot <= limit
         low[open_], high[open_] = np.where(within, middle, low[open_]), np.where(within, high[open_], middle - 1)
     return low
 

@@ -50,7 +50,7 @@ _LEVELS, _LARGEST = 10, 1024
 @cache
 def _service(kind: str, pool: Pool, fp4: bool) -> tuple[Service, Shape]:
     formats = {"weights": "mxfp4", "activations": "mxfp4" if fp4 else "mxfp8", "kv": "fp8"}
-    service = Service(JOBS[kind].model, "maia300", pool, pause="host", max_batch=2**20, **formats)  # type: ignore[arg-type]
+    service = Service(JOBS[kind].model, "maia300", pool, pause="host", **formats)  # type: ignore[arg-type]
     return service, Shape.of(kind, service)
 
 

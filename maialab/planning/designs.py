@@ -47,9 +47,20 @@ def unqueued(target: Target) -> Target:
 
 
 def designs(
-    base: Service, shape: Shape, demand: float, target: Target, chips: int, *, apart: bool = True
+    base: Service,
+    shape: Shape,
+    demand: float,
+    target: Target,
+    chips: int,
+    *,
+    apart: bool = True,
+    in_cells: bool = False,
 ) -> list[Design]:
-    """The best layout for each size of replica, and the best pair of pools, with the fewest chips first."""
+    """The best layout for each size of replica, and the best pair of pools, with the fewest chips first.
+
+    Args:
+        in_cells: Whether the pools must keep the whole numbers of a cell, as a simulated fleet's do.
+    """
     table = candidates.layouts(base.model, base.machine, chips)  # type: ignore[arg-type]
     degrees = dict(zip(DEGREES, table.T[:, :, None], strict=True))
     batches = np.hstack([np.ones((len(table), 1)), candidates.units_of(table)[:, None] * _RUNGS])
@@ -58,8 +69,8 @@ def designs(
     rates = np.where(together.meets(strict), together.tokens_per_s, 0.0).max(axis=1)
     rows = [int((rates * (widths == width)).argmax()) for width in np.unique(widths[rates > 0])]
     services = [base.replace(pool=_pool(table[row])) for row in rows]
-    services += _apart(base, shape, table, batches, degrees, strict) if apart else []
-    found = [design for service in services if (design := _sized(service, shape, demand, strict))]
+    services += _apart(base, shape, table, batches, degrees, strict, in_cells) if apart else []
+    found = [design for service in services if (design := _sized(service, shape, demand, strict, in_cells))]
     if not found:
         raise NoLayoutError(_problem(together, strict, chips))
     return sorted(found, key=lambda design: (design.chips, design.cell.chips))
@@ -70,24 +81,39 @@ def _pool(row: Array) -> Pool:
 
 
 def _apart(
-    base: Service, shape: Shape, table: Array, batches: Array, degrees: Mapping[str, Array], target: Target
+    base: Service,
+    shape: Shape,
+    table: Array,
+    batches: Array,
+    degrees: Mapping[str, Array],
+    target: Target,
+    in_cells: bool,
 ) -> list[Service]:
     """The layout that reads prompts most cheaply within the target, with the one that decodes most cheaply."""
     widths = table[:, 0] * table[:, 1]
     # Each layout is tried in both roles at once.
     alone = steady(base.replace(prefill=Pool()), shape, batches, degrees=degrees, prefill_degrees=degrees)
-    reading = np.where(alone.ttft <= target.ttft, (alone.chips - widths[:, None]) / alone.tokens_per_s, np.inf)[:, 0]
+    reading = np.where(alone.ttft <= target.ttft, (alone.chips - widths[:, None]) / alone.tokens_per_s, np.inf)
+    reading = reading.min(axis=1)
     decoding = np.where(alone.tpot <= target.tpot, widths[:, None] / alone.tokens_per_s, np.inf).min(axis=1)
     if not (np.isfinite(reading).any() and np.isfinite(decoding).any()):
         return []
-    # Of the layouts within 5% of the best, the smallest.
-    reader, decoder = (np.lexsort((each, widths, each > 1.05 * each.min()))[0] for each in (reading, decoding))
+    decoder = _smallest_of_best(decoding, widths)
+    if in_cells:
+        rates = np.arange(1, 2 * _MOST_IN_CELL + 1)[:, None] * widths[decoder] / decoding[decoder]
+        reading = (np.ceil(reading * rates / widths) * widths / rates).min(axis=0)
+    reader = _smallest_of_best(reading, widths)
     if not Links.of(base.machine.values).reaches(float(widths[reader] + widths[decoder])):
         return []
     return [base.replace(pool=_pool(table[decoder]), prefill=_pool(table[reader]))]
 
 
-def _sized(service: Service, shape: Shape, demand: float, target: Target) -> Design | None:
+def _smallest_of_best(costs: Array, widths: Array) -> int:
+    """Of the layouts within 5% of the cheapest, the one on the fewest chips."""
+    return int(np.lexsort((costs, widths, costs > 1.05 * costs.min()))[0])
+
+
+def _sized(service: Service, shape: Shape, demand: float, target: Target, in_cells: bool) -> Design | None:
     point = steady(service, shape, BATCHES)
     if not (within := point.meets(target)).any():
         return None
@@ -105,8 +131,9 @@ def _sized(service: Service, shape: Shape, demand: float, target: Target) -> Des
         counts = np.arange(count, min(needed, 2 * _MOST_IN_CELL) + 1)
         waste = (np.ceil(ratio * counts) - ratio * counts) * reader.chips / (counts * point.chips[best])
         count = int(counts[waste.clip(0.04).argmin()])
+        ratio = math.ceil(ratio * count) / count if in_cells else ratio
         chips += math.ceil(ratio * demand / rate) * reader.chips
-        reader = Pool(math.ceil(ratio * count), **reader.degrees)
+        reader = Pool(math.ceil(ratio * count - 1e-9), **reader.degrees)
     cell = service.replace(pool=Pool(count, **service.pool.degrees), prefill=reader)
     return Design(cell, float(BATCHES[best]), float(point.tpot[best]), count * rate, chips)
 

@@ -126,7 +126,7 @@ def plan(
     Args:
         tpot: The longest time per output token. Without it only memory limits the batch.
         chips: The most chips in a replica. By default two domains, but from 64 to 256.
-        options: The formats and routing, as `decode_step` takes them.
+        options: The formats, routing and `draft` tokens, as `decode_step` takes them.
     """
     model, system, software = load_model(model), load_system(system), load_software(software)
     if searched := [name for name in (*DEGREES, "batch", "placement") if name in options]:
@@ -142,7 +142,7 @@ def plan(
         options | {"software": software},
     )
     table, alone = search.alone()
-    if (usable := alone.time <= search.limit).any():
+    if (usable := alone.tpot <= search.limit).any():
         return Plan(
             search.run(table[usable], np.clip(alone.max_batch[usable], 1, MAX_BATCH)), "", [], len(table), search
         )
@@ -161,7 +161,7 @@ def _remedies(search: Search, alone: Step) -> Iterator[str]:
     """Single changes after which some layout works. If there is none, the smallest replica with them all."""
     found = []
     if alone.fits.any():
-        fastest = float(np.nanmin(alone.time))
+        fastest = float(np.nanmin(alone.tpot))
         scale = 10 ** (math.floor(math.log10(fastest)) - 2)
         found.append(f"A limit of {units.show(math.ceil(fastest / scale) * scale, 's')} per token.")
     largest = replace(search, chips=max(min(MAX_CHIPS // 2, int(search.system["fabric.max_chips"])), search.chips))
@@ -190,4 +190,4 @@ def _remedies(search: Search, alone: Step) -> Iterator[str]:
 
 def _fewest_chips(search: Search) -> int:
     step = search.alone()[1]
-    return int(step.chips[step.time <= search.limit].min()) if (step.time <= search.limit).any() else 0
+    return int(step.chips[step.tpot <= search.limit].min()) if (step.tpot <= search.limit).any() else 0

@@ -21,7 +21,7 @@ _MOST_REFINED = 400
 
 @dataclass(frozen=True)
 class Choice:
-    """A layout and a batch, with the step's time in seconds and its rates in output tokens per second."""
+    """A layout and a batch, with the seconds between a request's tokens, and rates in output tokens per second."""
 
     tp: int
     pp: int
@@ -69,7 +69,7 @@ class Search:
         return table, self.evaluate(np.ones(len(table)), table)
 
     def works(self) -> bool:
-        return bool((self.alone()[1].time <= self.limit).any())
+        return bool((self.alone()[1].tpot <= self.limit).any())
 
     def ladder(self, table: Array, tops: Array, ratio: float) -> tuple[Array, Array]:
         """Batches a ratio apart for each layout, from one request up to its top, and the layout of each."""
@@ -87,18 +87,18 @@ class Search:
         tops = candidates.largest_batches(self.evaluate, table, np.ones(len(table)), tops, self.limit)
         batches, rows = self.ladder(table, tops, _FINE)
         step = self.evaluate(batches, table[rows])
-        times = np.where(step.time <= self.limit, step.time, np.nan)
+        times = np.where(step.tpot <= self.limit, step.tpot, np.nan)
         best = candidates.frontier(times, step.tokens_per_s_per_chip, step.chips)
         table, batches = table[rows[best]], batches[best]
         step = self.evaluate(batches, table)
         whole = np.column_stack([table, batches, step.chips]).astype(int).tolist()
-        rates = (step.time, 1 / step.time, step.tokens_per_s_per_chip, step.tokens_per_s_per_mw)
+        rates = (step.tpot, 1 / step.tpot, step.tokens_per_s_per_chip, step.tokens_per_s_per_mw)
         rest = zip(*(column.tolist() for column in (*rates, step.bottleneck, step.validated)), strict=True)
         return [Choice(*counts, *results) for counts, results in zip(whole, rest, strict=True)]
 
     def _promise(self, step: Step, rows: Array, count: int) -> Array:
         """For each layout, how near it comes to the best throughput at the same time per step, within the limit."""
-        times, rates = step.time, step.tokens_per_s_per_chip
+        times, rates = step.tpot, step.tokens_per_s_per_chip
         # Times between two rungs are read off the straight line that joins them, as a step's time nearly follows one.
         along = np.linspace(0, 1, 7)[:-1, None]
         after = np.arange(len(rows)) + (np.diff(rows, append=-1) == 0)

@@ -77,6 +77,7 @@ def failover(
     lost = np.ceil(batch * len(np.unique(np.flatnonzero(moved) % tp // (tp // groups))) / groups)
     # The contexts are read in as many turns as is fastest; all at once may not fit.
     together = np.unique(np.ceil(lost / np.geomspace(1, lost, 32)))
+    options.pop("draft", None)
     again = prefill(model, topology.system, together, context, placement=mended, **options)
     recompute = np.where(again.fits, again.time * np.ceil(lost / together), np.inf).min()
     return Failover(before, after, mended, reload, float(recompute))

@@ -17,7 +17,7 @@ from maialab.hardware import load_system
 from maialab.rack.control import Controller, Row
 from maialab.rack.power import Power
 from maialab.rack.ratings import CLOCKS, Demand, Rating
-from maialab.serving.engine import Process
+from maialab.serving.simulator import Process
 
 TICK = 300.0
 MAX_ROWS = 64

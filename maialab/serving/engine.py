@@ -1,32 +1,52 @@
 """One replica's scheduler: continuous batching, chunked prefill, paging and pre-emption.
 
 Every step gives each running request a token, and then reads as much of the waiting prompts as its budget allows.
-Requests are admitted in order, once their whole prompt fits. When a request needs a page and there is none, the
-newest is pre-empted: it loses its cache, and goes back to the front of the queue.
+Requests are admitted in order, once their whole prompt fits. When the running ones outgrow the memory, the newest is
+pre-empted: it loses its cache, and goes back to the front of the queue.
 
-A step must not cost time for each request in it. So a running request is looked at only in the step in which it
-fills a page or ends, and the sum of all the contexts is carried along.
+The simulation must cost time for each request, and not for each token. So a running request grows evenly until the
+step in which it is due, and only the sums over the batch are carried along. Steps in which nothing else happens are
+taken together, as a stretch, which a new request cuts short.
 """
 
+import heapq
 import math
-import random
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from itertools import count
 
+import numpy as np
 import simpy
 
+from maialab.inference.speculation import Speculation
 from maialab.serving.memory import Memory
-from maialab.serving.service import REQUESTS_PER_GROUP
+from maialab.serving.service import Service
 from maialab.serving.tables import StepTable
 
 # The share of the room that admission leaves for running requests to grow into.
 WATERMARK = 0.01
 # Without chunks, a step takes whole prompts until it has this many tokens.
 _WHOLE_BUDGET = 16384
+# Over a quarter of a context, and within these many tokens, time and bytes are taken to follow a straight line.
+_SHORTEST_PLAN, _LONGEST_PLAN = 256, 8192
 
-Process = Generator[simpy.Event, Any, None]
+
+class Acceptances:
+    """Random runs of draft tokens, drawn once for a whole simulation."""
+
+    def __init__(self, speculation: Speculation, generator: np.random.Generator) -> None:
+        at_least = speculation.acceptance ** np.arange(speculation.tokens + 1)
+        made = np.searchsorted(-at_least, -generator.random(16 * _LONGEST_PLAN))
+        self._totals: list[int] = made.cumsum().tolist()
+        self._next = 0
+
+    def steps_for(self, tokens: int) -> int:
+        """The steps that one request takes to make this many tokens."""
+        start = self._next % (len(self._totals) - _LONGEST_PLAN)
+        self._next = bisect_left(self._totals, self._totals[start] + tokens, start)
+        return self._next - start
 
 
 @dataclass(eq=False, slots=True)
@@ -37,7 +57,7 @@ class Request:
         prefix, shared: Tokens that the session's cache may have, and tokens that are sure to be cached.
         made: Output tokens so far. While it runs, as of the step `since`; by the step `due` it has `gain` more.
         read, goal: Tokens that have a cache, and that need one before it can run.
-        held: Bytes that it holds on each chip.
+        held, target: Bytes that it holds on each chip. While it runs, as of `since` and by `due`.
         sender: The prefill replica that still has its cache.
         queued, waited: When it last joined a queue, and all its time in queues.
     """
@@ -55,6 +75,7 @@ class Request:
     read: int = 0
     goal: int = 0
     held: float = 0.0
+    target: float = 0.0
     sender: "Engine | None" = None
     first: float = math.nan
     hit: int = -1
@@ -63,11 +84,13 @@ class Request:
     preemptions: int = 0
 
 
+Pieces = list[tuple[Request, int]]
+
+
 class Engine:
     """A replica. It calls `finished` with each request that has ended, and `hand_on`, if given, after each prompt.
 
     Attributes:
-        load: Requests that it has been given and has not passed on.
         steps, busy, joules: Steps so far, their seconds, and their energy above idle.
         made, read: Output tokens made, and prompt tokens read.
     """
@@ -75,36 +98,44 @@ class Engine:
     def __init__(
         self,
         clock: simpy.Environment,
+        service: Service,
         table: StepTable,
-        chance: random.Random,
+        acceptances: Acceptances | None,
         finished: Callable[[Request], None],
         hand_on: Callable[[Request], None] | None = None,
     ) -> None:
-        service, pool = table.service, table.pool
-        self.clock, self.table, self._chance, self._finished, self._hand_on = clock, table, chance, finished, hand_on
-        self.memory = Memory(table.room * pool.attention_dp)
-        self.host = Memory(table.values["host.memory"] * pool.attention_dp)
-        self._lanes = pool.pp * pool.attention_dp
-        self._most = service.max_batch or REQUESTS_PER_GROUP * self._lanes
-        self._pause = service.pause if service.prefix_caching else "recompute"
+        groups = table.pool.attention_dp
+        self.clock, self.table = clock, table
+        self._acceptances, self._finished, self._hand_on = acceptances, finished, hand_on
+        self.memory = Memory(table.room * groups)
+        self.host = Memory(table.values["host.memory"] * groups)
+        self._chunk, self._page = service.chunk, service.page
+        self._budget = (service.chunk or _WHOLE_BUDGET) * table.pool.pp * groups
+        self._most = service.max_batch or math.inf
+        keeps = service.prefix_caching and service.pause != "recompute" and (hand_on or service.prefill is None)
+        self._store = (self.host if service.pause == "host" else self.memory) if keeps else None
         self.link_rate, self.link_latency = math.inf, 0.0
-        self._links_free = {way: [0.0] * pool.attention_dp for way in ("host", "fabric")}
+        self._links_free = {way: [0.0] * groups for way in ("host", "fabric")}
         self.waiting: deque[Request] = deque()
         self.running: dict[Request, None] = {}
         self._reading: deque[Request] = deque()
         self._arrived: list[Request] = []
-        self._calendar: dict[int, list[Request]] = {}
-        self._context = self._growth = 0.0
-        self.load = self.admitted = self.steps = self.made = self.read = 0
+        self._calendar: list[tuple[int, int, Request]] = []
+        self._order = count()
+        # Over the batch: the tokens of context, and the tokens and bytes that a step adds.
+        self._context = self._tokens_a_step = self._bytes_a_step = 0.0
+        self.admitted = self.steps = self.made = self.read = 0
         self.busy = self.joules = 0.0
-        self._sleep: simpy.Event | None = None
-        clock.process(self._run())
+        # The work under way, if any: its timer and its start, and then its steps, seconds, joules and prompt tokens.
+        self._timer: simpy.Event | None = None
+        self._began = 0.0
+        self._work: tuple[int, float, float, Pieces] = (0, 0.0, 0.0, [])
 
     def submit(self, request: Request) -> None:
         """Take a request. One whose cache is in the host's memory joins the queue once that has come back."""
-        self.load += 1
         if (
-            request.sender is None
+            self._store is self.host
+            and request.sender is None
             and (stored := min(self.host.claim(request.session), request.prefix)) > request.shared
         ):
             request.shared = stored
@@ -126,41 +157,87 @@ class Engine:
     def _enqueue(self, request: Request) -> None:
         request.queued = self.clock.now
         self.waiting.append(request)
-        self._wake()
+        if len(self.waiting) == 1:
+            self._wake()
 
     def _wake(self) -> None:
-        if self._sleep:
-            self._sleep.succeed()
-            self._sleep = None
+        """Plan again: at once if the replica is idle, and otherwise when the step under way has ended."""
+        if self._timer is None:
+            return self._end_after(0.0, (0, 0.0, 0.0, []))
+        steps, seconds, _, _ = self._work
+        if steps > 1:
+            elapsed = self.clock.now - self._began
+            begun = int(steps * elapsed / seconds) + 1
+            if begun < steps:
+                self._timer.callbacks.clear()
+                seconds, joules = self._decoding(begun)
+                # The early steps of a stretch are its shortest.
+                while seconds < elapsed and begun < steps:
+                    begun += 1
+                    seconds, joules = self._decoding(begun)
+                self._end_after(max(seconds - elapsed, 0.0), (begun, seconds, joules, []))
+        return None
 
-    def _run(self) -> Process:
-        clock, table, running, calendar = self.clock, self.table, self.running, self._calendar
-        while True:
-            while self._arrived:
-                self._start(self._arrived.pop())
-            pieces = self._pieces() if self.waiting or self._reading else None
-            if not running and not pieces:
-                self._context = self._growth = 0.0
-                self._sleep = clock.event()
-                yield self._sleep
-                continue
-            seconds, joules = table.decode(len(running), self._context / len(running)) if running else (0.0, 0.0)
-            if pieces:
+    def _end_after(self, delay: float, work: tuple[int, float, float, Pieces]) -> None:
+        self._work = work
+        self._timer = self.clock.timeout(delay)
+        self._timer.callbacks.append(self._end)
+
+    def _decoding(self, steps: int) -> tuple[float, float]:
+        """Seconds and joules for the batch's next steps."""
+        batch = len(self.running)
+        seconds, joules = self.table.decode(batch, (self._context + self._tokens_a_step * (steps - 1) / 2) / batch)
+        return seconds * steps, joules * steps
+
+    def _begin(self) -> None:
+        """Start a step with some prompt tokens, or a stretch without any, or go idle."""
+        memory, running = self.memory, self.running
+        while self._arrived:
+            self._start(self._arrived.pop())
+        while running and memory.held + self._bytes_a_step > memory.capacity * (1 + 1e-10):
+            self._preempt(self._reading[-1] if self._reading else next(reversed(running)))
+        if not running:
+            self._context = self._tokens_a_step = self._bytes_a_step = 0.0
+        pieces = self._pieces() if self.waiting or self._reading else []
+        self._began = self.clock.now
+        if pieces:
+            seconds, joules = self._priced(pieces)
+            if running:
                 # A prompt that joins a step finds the weights being read and the kernels started anyway.
-                shared, (reading, heat) = table.bare if running else (0.0, 0.0), self._priced(pieces)
-                seconds, joules = seconds + max(reading - shared[0], 0.0), joules + max(heat - shared[1], 0.0)
-            yield clock.timeout(seconds)
-            self.busy, self.joules, self.steps = self.busy + seconds, self.joules + joules, self.steps + 1
-            self._context += self._growth
-            if self.steps in calendar:
-                self._attend(calendar.pop(self.steps))
-            if pieces:
-                self._have_read(pieces)
+                shared, own = self.table.bare, self._decoding(1)
+                seconds = own[0] + max(seconds - shared[0], 0.0)
+                joules = own[1] + max(joules - shared[1], 0.0)
+            self._end_after(seconds, (1, seconds, joules, pieces))
+        elif running:
+            steps = self._calendar[0][0] - self.steps
+            if (room := memory.capacity - memory.held) < steps * self._bytes_a_step:
+                steps = max(int(room / self._bytes_a_step), 1) if room > 0 else 1
+            seconds, joules = self._decoding(steps)
+            self._end_after(seconds, (steps, seconds, joules, pieces))
+        else:
+            self._timer = None
 
-    def _pieces(self) -> list[tuple[Request, int]]:
+    def _end(self, timer: simpy.Event) -> None:
+        steps, seconds, joules, pieces = self._work
+        self._work = (0, 0.0, 0.0, [])
+        self.steps += steps
+        self.busy += seconds
+        self.joules += joules
+        self._context += self._tokens_a_step * steps
+        self.memory.grow(self._bytes_a_step * steps)
+        calendar = self._calendar
+        while calendar and calendar[0][0] <= self.steps:
+            due, _, request = heapq.heappop(calendar)
+            if request.due == due:
+                self._attend(request)
+        if pieces:
+            self._have_read(pieces)
+        self._begin()
+
+    def _pieces(self) -> Pieces:
         """The prompt tokens for the next step: of the prompts under way, and then of any that can be admitted."""
-        chunk, pieces = self.table.service.chunk, list[tuple[Request, int]]()
-        budget = (chunk or _WHOLE_BUDGET) * self._lanes
+        chunk, budget = self._chunk, self._budget
+        pieces: Pieces = []
         while budget > 0:
             if len(pieces) < len(self._reading):
                 request = self._reading[len(pieces)]
@@ -171,20 +248,25 @@ class Engine:
                 break
         return pieces
 
-    def _priced(self, pieces: list[tuple[Request, int]]) -> tuple[float, float]:
+    def _priced(self, pieces: Pieces) -> tuple[float, float]:
         """Unequal pieces are priced as equal ones with the same tokens, and as many pairs of tokens to score."""
-        tokens = sum([count for _, count in pieces])
-        pairs = sum([count * (request.read + count / 2) for request, count in pieces])
+        if len(pieces) == 1:
+            return self.table.prefill(1, pieces[0][1], pieces[0][0].read)
+        tokens = sum([length for _, length in pieces])
+        pairs = sum([length * (request.read + length / 2) for request, length in pieces])
         each = round(tokens / len(pieces))
         return self.table.prefill(len(pieces), each, max(pairs / tokens - each / 2, 0.0))
 
     def _admit(self) -> bool:
         if not self.waiting or self.admitted >= self._most:
             return False
-        request, memory, page = self.waiting[0], self.memory, self.table.service.page
+        request, memory, page = self.waiting[0], self.memory, self._page
         request.goal = request.prompt + max(request.made - 1, 0)
         needed = self.table.size(request.goal + (request.output > 1 and not self._hand_on))
-        if memory.held + needed > memory.capacity * (1 - WATERMARK) and self.admitted:
+        if (
+            self.admitted
+            and memory.held + needed + max(WATERMARK * memory.capacity, self._bytes_a_step) > memory.capacity
+        ):
             return False
         known = min(memory.claim(request.session), request.prefix)
         if not memory.take(needed):
@@ -208,15 +290,13 @@ class Engine:
         assert request.sender is not None
         sender, request.sender = request.sender, None
         sender.memory.give(sender.table.size(request.prompt))
-        sender._remember(request, request.prompt)
+        sender.remember(request.session, request.prompt)
         sender._wake()
         self._arrived.append(request)
         self._wake()
 
-    def _have_read(self, pieces: list[tuple[Request, int]]) -> None:
+    def _have_read(self, pieces: Pieces) -> None:
         for request, tokens in pieces:
-            if not request.held:  # Pre-empted in this step.
-                continue
             request.read, self.read = request.read + tokens, self.read + tokens
             if request.read < request.goal:
                 continue
@@ -228,7 +308,8 @@ class Engine:
                 self._finish(request)
             elif self._hand_on:
                 # Its pages stay held until a decoding replica has room, and has fetched them.
-                self.load, self.admitted, request.sender = self.load - 1, self.admitted - 1, self
+                self.admitted -= 1
+                request.sender = self
                 self._hand_on(request)
             else:
                 self._start(request)
@@ -239,79 +320,61 @@ class Engine:
         self._plan(request)
 
     def _plan(self, request: Request) -> None:
-        """Put a running request in the calendar, for the step in which it fills its page or ends."""
-        service, left = self.table.service, request.output - request.made
-        steps = gain = min(left, service.page - (request.prompt + request.made - 1) % service.page)
-        if guess := service.speculation:
-            wanted, steps, gain, draw = gain, 0, 0, self._chance.random
-            while gain < wanted:
-                right = 0
-                while right < guess.tokens and draw() < guess.acceptance:
-                    right += 1
-                steps, gain = steps + 1, min(gain + right + 1, left)
+        """Put a running request in the calendar, for the step in which it ends or must be planned again."""
+        context = request.prompt + request.made - 1
+        gain = min(request.output - request.made, max(context // 4, _SHORTEST_PLAN), _LONGEST_PLAN)
+        steps = self._acceptances.steps_for(gain) if self._acceptances else gain
         request.since, request.due, request.gain = self.steps, self.steps + steps, gain
-        self._growth += gain / steps
-        self._calendar.setdefault(request.due, []).append(request)
+        request.target = self.table.size(context + gain)
+        self._tokens_a_step += gain / steps
+        self._bytes_a_step += (request.target - request.held) / steps
+        heapq.heappush(self._calendar, (request.due, next(self._order), request))
 
-    def _attend(self, listed: list[Request]) -> None:
-        """The requests that are due end, or get another page. Those that end go first, since they free some."""
-        growing, now, memory, sizes = [], self.steps, self.memory, self.table.sizes
-        page, plain = self.table.service.page, self.table.service.speculation is None
-        for request in listed:
-            if request.due != now:
-                continue
-            request.made += request.gain
-            self.made += request.gain
-            if plain and request.output - request.made >= page:
-                # The usual case, kept short: there is a free page, and it will fill that too.
-                needed = sizes[(request.prompt + request.made) // page + (page > 1)]
-                if (held := memory.held + needed - request.held) + memory.cached <= memory.capacity:
-                    memory.held, request.held = held, needed
-                    request.since, request.due, request.gain = now, now + page, page
-                    self._calendar.setdefault(now + page, []).append(request)
-                    continue
-            self._growth -= request.gain / (request.due - request.since)
-            request.due = -1
-            if request.made < request.output:
-                growing.append(request)
-            else:
-                self._stop(request)
-                self._finish(request)
-        for request in growing:
-            needed = self.table.size(request.prompt + request.made)
-            while request.held and not self.memory.take(needed - request.held):
-                self._preempt(self._reading[-1] if self._reading else next(reversed(self.running)))
-            if request.held:
-                request.held = needed
-                self._plan(request)
+    def _catch_up(self, request: Request) -> None:
+        """Give a running request the tokens and bytes that it has gained, and take it out of the calendar."""
+        planned, taken = request.due - request.since, self.steps - request.since
+        tokens = request.gain * taken // planned
+        bytes_a_step = (request.target - request.held) / planned
+        self._context += tokens - request.gain * taken / planned
+        self._tokens_a_step -= request.gain / planned
+        self._bytes_a_step -= bytes_a_step
+        self.made += tokens
+        request.made += tokens
+        request.held += bytes_a_step * taken
+        request.due = -1
+
+    def _attend(self, request: Request) -> None:
+        self._catch_up(request)
+        if request.made < request.output:
+            self._plan(request)
+        else:
+            self._stop(request)
+            self._finish(request)
 
     def _stop(self, request: Request) -> None:
-        """Take a request out of the batch, with the tokens that it has made since it was last looked at."""
         del self.running[request]
         self._context -= request.prompt + request.made - 1
-        if request.due >= 0:
-            rate, steps = request.gain / (request.due - request.since), self.steps - request.since
-            self._context, self._growth = self._context - rate * steps, self._growth - rate
-            request.made, self.made, request.due = request.made + int(rate * steps), self.made + int(rate * steps), -1
 
     def _release(self, request: Request) -> None:
         self.memory.give(request.held)
         self.admitted, request.held = self.admitted - 1, 0.0
 
     def _preempt(self, request: Request) -> None:
-        self._stop(request) if request in self.running else self._reading.remove(request)
+        if request in self.running:
+            self._catch_up(request)
+            self._stop(request)
+        else:
+            self._reading.remove(request)
         self._release(request)
         request.preemptions, request.queued, request.shared = request.preemptions + 1, self.clock.now, 0
         self.waiting.appendleft(request)
 
     def _finish(self, request: Request) -> None:
         self._release(request)
-        self.load -= 1
-        if self._hand_on or self.table.service.prefill is None:
-            self._remember(request, request.prompt + max(request.made - 1, 0))
+        self.remember(request.session, request.prompt + max(request.made - 1, 0))
         self._finished(request)
 
-    def _remember(self, request: Request, tokens: int) -> None:
-        """The scheduler cannot know whether a session will go on, so it treats every turn as if it would."""
-        if request.session >= 0 and self._pause != "recompute":
-            (self.host if self._pause == "host" else self.memory).keep(request.session, tokens, self.table.size(tokens))
+    def remember(self, session: int, tokens: int) -> None:
+        """Keep a turn's cache. The scheduler cannot know whether a session will go on, and supposes that it will."""
+        if session >= 0 and self._store:
+            self._store.keep(session, tokens, self.table.size(tokens))

@@ -14,9 +14,14 @@ class Memory:
         """Hold some more bytes, if there is room."""
         if self.held + nbytes > self.capacity * (1 + 1e-12):
             return False
-        self.held += nbytes
-        self._make_room()
+        self.grow(nbytes)
         return True
+
+    def grow(self, nbytes: float) -> None:
+        """Hold some more bytes, for which there is known to be room."""
+        self.held += nbytes
+        if self.held + self.cached > self.capacity:
+            self._make_room()
 
     def give(self, nbytes: float) -> None:
         """Stop holding some bytes."""

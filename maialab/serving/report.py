@@ -11,6 +11,7 @@ import numpy as np
 from maialab import names, units
 from maialab.arrays import Array, plain
 from maialab.hardware import load_software
+from maialab.serving import queues
 from maialab.serving.service import Service
 from maialab.serving.traffic import Traffic
 from maialab.tables import Table, data_frame
@@ -23,8 +24,8 @@ TIMES: Mapping[str, str] = {
     "task": "Whole session",
 }
 PERCENTILES = (50, 90, 99)
-# Overload is a wait that grows by more than this for each second that passes.
-_GROWTH = 0.05
+# In the lifetimes that nine sessions in ten stay within: how long a service takes to fill, and a run to settle.
+_WARM_UP, LONG_ENOUGH = 2.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Report:
         arrival, first, finish: When each came, had its first token, and ended.
         waited, hit, preemptions: Its time in queues, its prompt tokens found in a cache, and how often it lost its own.
         refusal: Its position in `reasons`; 0 if it was served.
-        duration: From the first arrival until the last end. Rates are over this, unless they say otherwise.
+        duration: From the first arrival until the last end. `tokens_per_s` and the energy are over this.
         energy: Joules in the accelerator packages of all pools, idle ones included.
         steps, made, read: The replicas' own counts of steps, output tokens, and prompt tokens read or read again.
         busy: The share of the time that each replica was in a step, a service's decoding ones first.
@@ -131,18 +132,57 @@ class Report:
     @cached_property
     def task(self) -> Array:
         """Each session's time from its first arrival to its last end, pauses included; NaN if a turn was rejected."""
-        sessions = self.traffic.session
-        own = np.where(sessions < 0, sessions.max() + np.cumsum(sessions < 0), sessions)
-        starts, ends = np.full(own.max() + 1, np.inf), np.zeros(own.max() + 1)
-        np.minimum.at(starts, own, self.arrival)
-        np.maximum.at(ends, own, np.nan_to_num(self.finish, nan=np.inf))
+        starts = self.arrival[self.traffic.starts]
+        ends = np.zeros(len(starts))
+        np.maximum.at(ends, self.traffic.opener, np.nan_to_num(self.finish, nan=np.inf))
         return np.where(np.isfinite(ends), ends - starts, np.nan)
 
+    @cached_property
+    def lifetime(self) -> float:
+        """The time that nine whole sessions in ten stay within."""
+        return _percentile(self.task, 90)
+
+    @cached_property
+    def window(self) -> tuple[float, float]:
+        """The times between which the load was steady: from when the service had filled until the last session began.
+
+        It is the whole run for a trace, and for traffic with too few sessions to tell.
+        """
+        starts = self.arrival[self.traffic.starts]
+        end = float(starts.max())
+        begin = float(np.fmin(np.fmax(_WARM_UP * self.lifetime, end / 10), end / 2))
+        has_one = self.traffic.stationary and (starts > begin).sum() >= queues.FEWEST / 2
+        return (begin, end) if has_one else (0.0, self.duration)
+
+    def _inside(self, ended: Array) -> Array:
+        """What ended in the `window`; everything, if that is too little to go by."""
+        begin, end = self.window
+        inside = (ended >= begin) & (ended <= end)
+        return inside if begin and inside.sum() >= max(len(ended) / 5, queues.FEWEST) else np.ones_like(inside)
+
+    @cached_property
+    def measured(self) -> Array:
+        """The requests that percentiles and shares count: those that ended, or were rejected, in the `window`."""
+        return self._inside(np.where(self.served, self.finish, self.arrival))
+
+    @cached_property
+    def settled(self) -> bool:
+        """Whether the run shows a steady state: it is long beside its sessions, and was no longer slowing down."""
+        counted = self.measured & self.served
+        return (
+            self.window[0] > 0
+            and LONG_ENOUGH * self.lifetime <= self.window[1]
+            and not queues.drifts(self.arrival[counted], (self.latency / self.traffic.output.clip(1))[counted])
+        )
+
     def percentile(self, time: str, rank: float) -> float:
-        """A percentile of one of `TIMES`; NaN if no request has that time."""
-        values = getattr(self, names.choose("time", time, TIMES))
-        known, rank = values[np.isfinite(values)], units.as_quantity("rank", rank, "", 0, 100)
-        return float(np.percentile(known, rank)) if known.size else math.nan
+        """A percentile of one of `TIMES` over what was `measured`; NaN if nothing has that time."""
+        time = names.choose("time", time, TIMES)
+        counted = self.measured
+        if time == "task":
+            # In a short run only the short sessions end in the window.
+            counted = self._inside(self.arrival[self.traffic.starts] + self.task) | (not self.settled)
+        return _percentile(getattr(self, time)[counted], units.as_quantity("rank", rank, "", 0, 100))
 
     @property
     def chips(self) -> int:
@@ -156,19 +196,16 @@ class Report:
 
     @property
     def sustained(self) -> float:
-        """The same, without the start and the tail: over the time in which the second half of the sessions start.
-
-        With under 20 sessions, or if those all start at once, it is `tokens_per_s`.
-        """
+        """The same over the `window`, which leaves out the start and the tail of all but a trace."""
         return self._sustained(self.served)
 
     def _sustained(self, counted: Array) -> float:
-        starts = self.arrival[self.traffic.starts]
         first, finish, tokens = (column[counted] for column in (self.first, self.finish, self.traffic.output))
-        if len(starts) < 20 or (end := starts.max()) == (middle := np.median(starts)):
+        begin, end = self.window
+        if not begin:
             return _over(tokens.sum(), self.duration)
-        before, after = (((time - first) / (finish - first).clip(1e-12)).clip(0, 1) @ tokens for time in (middle, end))
-        return float((after - before) / (end - middle))
+        before, after = (((time - first) / (finish - first).clip(1e-12)).clip(0, 1) @ tokens for time in (begin, end))
+        return float((after - before) / (end - begin))
 
     @property
     def tokens_per_s_per_mw(self) -> float:
@@ -182,62 +219,75 @@ class Report:
 
     @property
     def hit_rate(self) -> float:
-        """The share of the prompt tokens that were found in a cache."""
-        return _over(self.hit.sum(dtype=float), self.traffic.prompt[self.served].sum())
+        """The share of the `measured` prompt tokens that were found in a cache."""
+        counted = self.measured & self.served
+        return _over(self.hit[counted].sum(dtype=float), self.traffic.prompt[counted].sum())
 
     def meets(self, target: Target) -> Array:
         """Which requests were served within a target."""
         return (self.ttft <= target.ttft) & ~(self.tpot > target.tpot)
 
     def attainment(self, target: Target) -> float:
-        """Their share of all the requests."""
-        return float(self.meets(target).mean())
+        """Their share of the `measured` requests, rejected ones included."""
+        return float(self.meets(target)[self.measured].mean())
 
     def goodput(self, target: Target) -> float:
         """Their part of the `sustained` output tokens per second."""
         return self._sustained(self.meets(target))
 
+    @property
+    def _prefill(self) -> Array:
+        return (self.ttft - self.waited).clip(0)
+
     @cached_property
     def overload(self) -> float:
         """Seconds by which the wait in the queue grew for each second of arrivals; 0 unless it kept growing.
 
-        The requests are cut into quarters by arrival, up to the start of the last session, and the median wait must
-        rise from each to the next, to more than a request takes to serve. A closed loop cannot be overloaded.
+        In a closed loop it cannot.
         """
-        counted = np.flatnonzero(self.served & (self.arrival <= self.arrival[self.traffic.starts].max()))
-        if self.traffic.users or len(counted) < 20:
-            return 0.0
-        quarters = np.array_split(counted[np.argsort(self.arrival[counted], kind="stable")], 4)
-        times, waits = (np.array([np.median(column[q]) for q in quarters]) for column in (self.arrival, self.waited))
-        rising = waits[3] > waits[2] > waits[1] >= waits[0] and times[3] > times[1]
-        if not rising or waits[3] < 3 * np.median((self.ttft - self.waited)[counted].clip(0)):
-            return 0.0
-        growth = float((waits[3] - waits[1]) / (times[3] - times[1]))
-        return growth if growth > _GROWTH else 0.0
+        counted = self.served & (self.arrival <= self.arrival[self.traffic.starts].max()) & (not self.traffic.users)
+        return queues.growth(self.arrival[counted], self.waited[counted], self._prefill[counted])
+
+    def _excess_wait(self, target: Target) -> float:
+        counted = self.measured & self.served
+        return queues.excess_wait(self.waited[counted], self._prefill[counted], target.ttft)
+
+    def overloads(self, target: Target) -> bool:
+        """Whether the queue kept growing, or at some time grew far past a target."""
+        return self.overload > 0 or self._excess_wait(target) > 0
 
     @property
     def overloaded(self) -> bool:
-        """Whether requests came faster than they could be served."""
-        return self.overload > 0
+        """Whether it `overloads` the default target."""
+        return self.overloads(Target())
 
     def keeps_up(self, target: Target, share: float) -> bool:
         """Whether this share of the requests was on target, with no overload."""
-        return self.attainment(target) >= share and not self.overloaded
+        return self.attainment(target) >= share and not self.overloads(target)
 
     @property
     def notes(self) -> list[str]:
-        """What a reader of the results should know."""
+        """What a reader of the results should know, under the default target."""
+        return self.notes_for(Target())
+
+    def notes_for(self, target: Target) -> list[str]:
+        """The same under another."""
         notes = [f"Rejected {units.count(count, 'request')}: {reason}." for reason, count in self.rejections.items()]
-        if self.overloaded:
+        if self.overload:
             notes.append(
                 f"Overloaded: the wait in the queue grows by {units.show(self.overload, 's', 2)} for every second of "
                 "traffic, so the percentiles only reflect the length of the run. Add replicas, or lower the rate."
             )
-        starting, lasting = np.ptp(self.arrival[self.traffic.starts]), self.percentile("task", 90)
-        if not self.overloaded and len(self.traffic.starts) >= 20 and 0 < starting < 3 * lasting:
+        elif wait := self._excess_wait(target):
             notes.append(
-                f"Short run: sessions started for {units.show(starting, 's', 2)}, and one in ten lasts over "
-                f"{units.show(lasting, 's', 2)}. The service may not have filled, so longer traffic may fare worse."
+                f"Overloaded: one request in a hundred queues for over {units.show(wait, 's', 2)}, where the target "
+                f"for a first token is {units.show(target.ttft, 's')}. Add replicas, or lower the load."
+            )
+        elif self.traffic.stationary and self.completed and not self.settled:
+            notes.append(
+                f"Short run: sessions started for {units.show(self.arrival[self.traffic.starts].max(), 's', 2)}, and "
+                f"one in ten lasts over {units.show(self.lifetime, 's', 2)}. The service had not settled, so longer "
+                "traffic may fare worse."
             )
         if len(self.services) == 1:
             model, lengths = (
@@ -286,10 +336,9 @@ class Report:
             "system": service.machine.name,
             "software": load_software(service.software).name,
             "requests": len(self.traffic),
-            **{
-                name: plain(getattr(self, name))
-                for name in (*counts, "energy", "energy_per_token", "hit_rate", "overloaded")
-            },
+            **{name: plain(getattr(self, name)) for name in (*counts, "energy", "energy_per_token", "hit_rate")},
+            "overloaded": self.overloads(target),
+            "window": list(self.window),
             "input_tokens": int(self.traffic.prompt[self.served].sum()),
             "preemptions": int(self.preemptions.sum()),
             "rejections": self.rejections,
@@ -301,13 +350,18 @@ class Report:
             "occupancy": {
                 name: plain(column[:: max(len(column) // 100, 1)]) for name, column in self.occupancy._asdict().items()
             },
-            "notes": self.notes,
+            "notes": self.notes_for(target),
         }
 
     def __repr__(self) -> str:
         counts = f"{self.completed:,} completed and {self.rejected:,} rejected in {units.show(self.duration, 's')}"
         heading = f"{counts}: {units.number(self.tokens_per_s)} tokens/s"
         return "\n".join([heading, repr(self.table()), *map(names.printable, self.notes)])
+
+
+def _percentile(values: Array, rank: float) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.percentile(known, rank)) if known.size else math.nan
 
 
 def _over(amount: float, per: float) -> float:

@@ -4,19 +4,17 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from maialab import names, units
 from maialab.arrays import refuse_arrays
 from maialab.errors import InputError, quoted
 from maialab.formats import Format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference.layout import DEGREES, describe
+from maialab.inference.speculation import Speculation
 from maialab.inference.step import MAX_DEGREE, Name
 from maialab.workloads import Model, load_model
 
 MAX_REPLICAS = 4096
-REQUESTS_PER_GROUP = 256
 
 PAUSES: Mapping[str, str] = {
     "keep": "stays in HBM, until its pages are needed",
@@ -80,48 +78,21 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Speculation:
-    """Speculative decoding: something cheap guesses the next tokens, and one step checks them all.
-
-    Attributes:
-        tokens: Guesses for each request in a step.
-        acceptance: The chance that a guess is right, if those before it were.
-        cost: The time and energy to make one guess, as a share of a step without guesses.
-
-    >>> round(Speculation(tokens=3, acceptance=0.5).gain, 3)
-    1.875
-    """
-
-    tokens: int = 3
-    acceptance: float = 0.7
-    cost: float = 0.05
-
-    def __post_init__(self) -> None:
-        _settle(self, tokens=units.as_whole("guessed tokens", self.tokens, 1, 64))
-        _settle(
-            self, **{name: units.as_quantity(name, getattr(self, name), "", 0, 1) for name in ("acceptance", "cost")}
-        )
-
-    @property
-    def gain(self) -> float:
-        """The mean tokens that a request gets from a step: the right guesses, and one more."""
-        return float(np.sum(self.acceptance ** np.arange(self.tokens + 1)))
-
-
-@dataclass(frozen=True)
 class Service:
     """A model on a system. The formats, the profile and the routing are those of `decode_step`.
 
     Attributes:
         pool: The replicas that decode. They read the prompts too, unless there is a `prefill` pool.
         prefill: Replicas that only read prompts, and hand each cache over the fabric.
-        max_batch: Requests that a replica runs at once. By default 256 for each stage and attention group.
+        max_batch: Requests that a replica runs at once. By default only memory limits them.
         chunk: Prompt tokens that a step takes for each stage and attention group. With 0, prompts are taken whole.
         page: Tokens in a page of the KV cache.
         memory: The share of HBM that weights, caches and activations may fill.
         slowdown: A factor on every step's time, to try the model's error.
         prefix_caching: Whether the cache of a prefix is used again.
         pause: What happens to a session's cache between turns; a key of `PAUSES`.
+        cell_of: The chips in a whole deployment, if this stands for a part of one. Pools that outgrow a domain hand
+            their caches over its edge.
 
     >>> from maialab.serving import Pool
     >>> Service("llama-3.1-70b", "maia300", Pool(2, tp=2), prefill=Pool(1, tp=2), weights="fp8").chips
@@ -147,6 +118,7 @@ class Service:
     prefix_caching: bool = True
     pause: str = "keep"
     speculation: Speculation | None = None
+    cell_of: int | None = None
 
     def __post_init__(self) -> None:
         _settle(
@@ -159,6 +131,7 @@ class Service:
         _settle(
             self,
             max_batch=None if self.max_batch is None else units.as_whole("max_batch", self.max_batch, 1, 2**20),
+            cell_of=None if self.cell_of is None else units.as_whole("cell_of", self.cell_of, 1, 10**15),
             chunk=units.as_whole("chunk", self.chunk, 0, 2**24),
             page=units.as_whole("page", self.page, 1, 2**20),
             memory=units.as_quantity("memory", self.memory, "", 0.001, 1),

@@ -1,9 +1,9 @@
 """Playing traffic against services on SimPy: the clients, the choice of a replica, and the record of what happened."""
 
 import math
-import random
-from collections.abc import Callable, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Generator, Mapping
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 import simpy
@@ -11,71 +11,94 @@ import simpy
 from maialab import names, units
 from maialab.errors import InputError, quoted
 from maialab.fabric import Links
-from maialab.serving.engine import Engine, Process, Request
+from maialab.serving.engine import Acceptances, Engine, Request
 from maialab.serving.report import Occupancy, Report
+from maialab.serving.router import Router
 from maialab.serving.service import Service
-from maialab.serving.tables import StepTable
+from maialab.serving.tables import StepTables
 from maialab.serving.traffic import Traffic
+from maialab.serving.warm import History
 
 Progress = Callable[[int, int], None]
+Process = Generator[simpy.Event, Any, None]
 
 _SAMPLES = 1024
 _PROGRESS_EVERY = 256
-_LOAD = attrgetter("load")
 
 
 class _Deployment:
-    """One service's replicas. A request goes where its session's cache is, or else to the one with the fewest."""
+    """One service's pools: the `entries` that take new requests, and the `decoders`, which may be the same."""
 
     def __init__(
         self,
         clock: simpy.Environment,
         service: Service,
+        tables: StepTables,
         longest: float,
-        chance: random.Random,
+        generator: np.random.Generator,
         finished: Callable[[Request], None],
     ) -> None:
-        self.service = service
-        table = StepTable(service, service.pool, longest)
-        self.decoders = self.entries = [Engine(clock, table, chance, finished) for _ in range(service.pool.replicas)]
-        self.engines = list(self.decoders)
+        self.service, self._tell = service, finished
+        acceptances = Acceptances(service.speculation, generator) if service.speculation else None
+        table = tables.get(service, service.pool, longest)
+        self.engines = [
+            Engine(clock, service, table, acceptances, self._finished) for _ in range(service.pool.replicas)
+        ]
+        self.decoders = self.entries = Router(self.engines[:], follows_caches=service.prefill is None)
+        self._longest_context = self._longest_prompt = table.longest
         if pool := service.prefill:
             links = Links.of(service.machine.values)
             if not links.reaches(float(pool.width + service.pool.width)):
                 raise InputError(f"The fabric of {service.machine.title} cannot join a replica of each pool.")
-            table = StepTable(service, pool, longest)
-            self.entries = [Engine(clock, table, chance, finished, self._hand_on) for _ in range(pool.replicas)]
-            self.engines += self.entries
-            for engine in self.entries:
-                # Pools that outgrow a domain meet across its edge, where every chip is taken to be sending.
-                engine.link_rate, engine.link_latency = links.between(within=bool(service.chips <= links.domain))
+            table = tables.get(service, pool, longest)
+            readers = [Engine(clock, service, table, None, self._finished, self._hand_on) for _ in range(pool.replicas)]
+            # Pools that outgrow a domain meet across its edge, where every chip is taken to be sending.
+            link = links.between(within=bool(max(service.chips, service.cell_of or 0) <= links.domain))
+            for engine in readers:
+                engine.link_rate, engine.link_latency = map(float, link)
+            self.engines += readers
+            self.entries = Router(readers, follows_caches=True)
+            self._longest_prompt = table.longest
 
     def refusal(self, request: Request) -> str:
         """Why a request can never be served; "" if it can."""
-        for table, tokens in (
-            (self.entries[0].table, request.prompt),
-            (self.decoders[0].table, request.prompt + request.output - 1),
-        ):
-            if tokens > table.longest:
-                return f"its KV cache can never fit: beside the weights there is room for {table.longest:,} tokens"
-        return ""
+        if request.prompt <= self._longest_prompt and request.prompt + request.output - 1 <= self._longest_context:
+            return ""
+        room = self._longest_prompt if request.prompt > self._longest_prompt else self._longest_context
+        return f"its KV cache can never fit: beside the weights there is room for {room:,} tokens"
 
-    def submit(self, request: Request) -> None:
-        session, home = request.session, None
-        if session >= 0 and len(self.entries) > 1:
-            home = next((e for e in self.entries if e.memory.known(session) or e.host.known(session)), None)
-        (home or min(self.entries, key=_LOAD)).submit(request)
+    def recall(self, history: History) -> None:
+        """Deal the caches that earlier turns left to the replicas, in turn."""
+        tokens = history.prompt if self.service.prefill else history.prompt + history.output - 1
+        tokens = tokens.clip(1, self._longest_prompt).astype(np.int64)
+        for engine, session, length in zip(cycle(self.entries.engines), history.session.tolist(), tokens.tolist()):
+            engine.remember(session, length)
+            self.entries.homes[session] = engine
 
     def _hand_on(self, request: Request) -> None:
-        min(self.decoders, key=_LOAD).submit(request)
+        self.entries.release(request)
+        self.decoders.submit(request)
+
+    def _finished(self, request: Request) -> None:
+        self.entries.release(request)
+        self.decoders.release(request)
+        self._tell(request)
 
 
 class _Simulation:
-    def __init__(self, services: Mapping[str, Service], traffic: Traffic, seed: int, progress: Progress | None) -> None:
+    def __init__(
+        self,
+        services: Mapping[str, Service],
+        traffic: Traffic,
+        seed: int,
+        progress: Progress | None,
+        tables: StepTables,
+        history: History | None,
+    ) -> None:
         self.clock, self.traffic, self.progress = simpy.Environment(), traffic, progress
-        longest, chance = float((traffic.prompt + traffic.output).max()), random.Random(seed)
+        longest, generator = float((traffic.prompt + traffic.output).max()), np.random.default_rng(seed)
         self.deployments = {
-            name: _Deployment(self.clock, s, longest, chance, self._finished) for name, s in services.items()
+            name: _Deployment(self.clock, s, tables, longest, generator, self._finished) for name, s in services.items()
         }
         self.engines = [engine for deployment in self.deployments.values() for engine in deployment.engines]
         # The last entry is for requests that name no model.
@@ -88,18 +111,27 @@ class _Simulation:
         self.samples: list[tuple[float, ...]] = []
         self.over = self.clock.event()
         starts = traffic.starts
-        self._starts, self._shared = iter(starts), np.zeros(count)
-        self._shared[starts] = traffic.prefix[starts]
+        self._starts = iter(starts)
+        self._shared = history.shared if history else traffic.prefix[starts][traffic.opener]
+        if history:
+            self.deployments[""].recall(history)
         self.clock.process(self._watch())
         for _ in range(min(traffic.users, len(starts))):
             self._later(0.0, int(next(self._starts)))
         if not traffic.users:
-            self.clock.process(self._open_loop())
+            self._next_session()
 
-    def _open_loop(self) -> Process:
-        for index in self._starts:
-            yield self.clock.timeout(max(self.traffic.arrival.item(index) - self.clock.now, 0.0))
-            self._arrive(int(index))
+    def _next_session(self) -> None:
+        """In an open loop, each session that starts calls up the next."""
+        if (index := next(self._starts, None)) is not None:
+            self._coming = int(index)
+            delay = self.traffic.arrival.item(self._coming) - self.clock.now
+            self.clock.timeout(delay if delay > 0 else 0.0).callbacks.append(self._open)
+
+    def _open(self, event: simpy.Event) -> None:
+        index = self._coming
+        self._next_session()
+        self._arrive(index)
 
     def _later(self, delay: float, index: int) -> None:
         self.clock.timeout(delay).callbacks.append(lambda _: self._arrive(index))
@@ -107,15 +139,14 @@ class _Simulation:
     def _arrive(self, index: int) -> None:
         traffic = self.traffic
         self.columns["arrival"][index] = self.clock.now
-        prompt, output, prefix = (
-            int(column.item(index)) for column in (traffic.prompt, traffic.output, traffic.prefix)
-        )
+        prefix = int(traffic.prefix.item(index))
         home = self._homes[traffic.model.item(index)]
         shared = min(int(self._shared.item(index)), prefix) if home and home.service.prefix_caching else 0
-        request = Request(index, traffic.session.item(index), max(prompt, 1), output, prefix, shared)
+        prompt = int(traffic.prompt.item(index)) or 1
+        request = Request(index, traffic.session.item(index), prompt, int(traffic.output.item(index)), prefix, shared)
         if home and not (reason := home.refusal(request)):
             self.present += 1
-            return home.submit(request)
+            return home.entries.submit(request)
         if not home:
             reason = f"no service is given for the model {quoted((*traffic.models, '')[traffic.model.item(index)])}"
         self.columns["refusal"][index] = self.reasons.setdefault(reason, len(self.reasons))
@@ -136,7 +167,6 @@ class _Simulation:
         """The session's next turn follows, or in a closed loop the next session."""
         traffic, self.ended = self.traffic, self.ended + 1
         if (following := traffic.following.item(index)) >= 0:
-            self._shared[following] = self._shared[index]
             if math.isnan(delay := traffic.pause.item(index)):
                 delay = 0.0 if traffic.users else max(traffic.arrival.item(following) - self.clock.now, 0.0)
             self._later(delay, following)
@@ -149,7 +179,12 @@ class _Simulation:
 
     def _watch(self) -> Process:
         """Sample the replicas at even times. When there are too many samples, every other one is dropped."""
-        interval, engines = 2.0**-12, self.engines
+        traffic, engines = self.traffic, self.engines
+        # Each sample looks at every replica, so they start no closer than the shortest possible run needs.
+        shortest = float(traffic.arrival[traffic.starts].max())
+        if traffic.users:
+            shortest = len(traffic) / traffic.users * engines[0].table.bare[0]
+        interval = 2.0 ** math.floor(math.log2(max(shortest / _SAMPLES, 2.0**-12)))
         capacity = sum(engine.memory.capacity for engine in engines)
         while True:
             yield self.clock.timeout(interval)
@@ -169,7 +204,7 @@ def serve(
 
     Args:
         service: One for all the requests, or one for each model that they name.
-        seed: For the guesses of speculative decoding. The traffic has its own.
+        seed: For the acceptance of draft tokens. The traffic has its own.
         progress: Called now and then with the requests that have ended, and their total.
 
     >>> from maialab import serving
@@ -183,7 +218,19 @@ def serve(
     services = dict(service) if isinstance(service, Mapping) else {"": service}
     if not services or not all(isinstance(each, Service) for each in services.values()):
         raise InputError(f"Expected a Service, or one for each model's name, not {quoted(service)}.")
-    simulation = _Simulation(services, traffic, units.as_seed(seed), progress)
+    return play(services, traffic, units.as_seed(seed), progress, StepTables())
+
+
+def play(
+    services: Mapping[str, Service],
+    traffic: Traffic,
+    seed: int,
+    progress: Progress | None,
+    tables: StepTables,
+    history: History | None = None,
+) -> Report:
+    """`serve` on checked arguments, with step times that other runs may have tabulated, and perhaps a warm start."""
+    simulation = _Simulation(services, traffic, seed, progress, tables, history)
     simulation.clock.run(simulation.over)
     engines, duration = simulation.engines, float(simulation.clock.now)
     return Report(

@@ -24,6 +24,7 @@ _WORDED = re.compile(
     re.IGNORECASE,
 )
 _DATE = re.compile(r"(\d{1,4})([./-])(\d{1,2})\2(\d{1,4})(?:,? +|T|$)(.*)")
+_ZONE = re.compile(r"(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$", re.IGNORECASE)
 _CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))? *(?:([AP])M)? *(?:Z|UTC|GMT)?", re.IGNORECASE)
 
 
@@ -41,6 +42,8 @@ def seconds_from_start(cells: Sequence[tuple[str, str]], decimal: str, unit: str
             times[index] = _moment(cell, day_first) if dated else _number(cell, decimal, unit or "s")
         except InputError as error:
             raise InputError(f"{place}: timestamp: {error}") from None
+    if dated:
+        _check_zones(cells)
     if not dated and unit is None and (unit := _unix_unit(times)):
         times *= TIME_UNITS[unit]
         notes.append(f"its timestamps are read as Unix times in {unit}.")
@@ -59,6 +62,17 @@ def seconds_from_start(cells: Sequence[tuple[str, str]], decimal: str, unit: str
     with naming("the span of its timestamps"):
         units.check_range(float(np.ptp(times)), 0, MAX_SECONDS, unit="s")
     return times - times.min()
+
+
+def _check_zones(cells: Sequence[tuple[str, str]]) -> None:
+    """Raise if only some timestamps name their zone, since the others could be in any."""
+    zoned = bool(_ZONE.search(cells[0][1][-8:]) and ":" in cells[0][1])
+    for place, cell in cells:
+        if zoned != bool(_ZONE.search(cell[-8:]) and ":" in cell):
+            raise InputError(
+                f"{place}: timestamp: of {quoted(cells[0][1])} and {quoted(cell)}, only one has a time zone. "
+                "Give it for all, or for none."
+            )
 
 
 def _number(cell: str, decimal: str, unit: str) -> float:

@@ -1,7 +1,7 @@
 """A replica under an even load, in closed form. With no queue, it is a limit for the simulator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,9 @@ from maialab.arrays import Array, Real
 from maialab.hardware import Software, System
 from maialab.hardware.catalog import completed
 from maialab.inference import Step, decode_step, prefill
+from maialab.inference.speculation import Speculation
 from maialab.serving.report import Target
-from maialab.serving.service import REQUESTS_PER_GROUP, Service, roomy
+from maialab.serving.service import Service, roomy
 from maialab.serving.traffic import Traffic
 from maialab.serving.workloads import Workload, load_workload
 
@@ -32,6 +33,7 @@ class Shape(NamedTuple):
         long: The fresh tokens that nine requests in ten stay within.
         kept: The mean request's tokens, times the seconds that their cache must be kept after it.
         missed: The shape if the sessions' caches do not fit, and are made again.
+        apart: The shape for a prefill pool, which has seen a session's prompts but never its replies.
     """
 
     fresh: float
@@ -41,33 +43,40 @@ class Shape(NamedTuple):
     long: float
     kept: float = 0.0
     missed: "Shape | None" = None
+    apart: "Shape | None" = None
 
     @classmethod
     def of(cls, traffic: Traffic | Workload | str, service: Service) -> "Shape":
         """The shape of some traffic under a service's policy for prefixes."""
         if not isinstance(traffic, Traffic):
-            traffic = load_workload(traffic).traffic(_SAMPLE, rate=1)
+            traffic = load_workload(traffic).within(service.model).traffic(_SAMPLE, rate=1)
         prompts, outputs, cached = (
             traffic.prompt.clip(1),
             traffic.output.clip(1),
             traffic.prefix * service.prefix_caching,
         )
 
-        def lengths(found: Array) -> list[float]:
+        def shape(found: Array) -> "Shape":
             fresh = (prompts - found).clip(1)
-            behind, context = (
-                np.average(prompts - fresh / 2, None, fresh),
-                np.average(prompts + outputs / 2, None, outputs),
-            )
-            return [float(x) for x in (fresh.mean(), outputs.mean(), behind, context, np.quantile(fresh, 0.9))]
+            behind = np.average(prompts - fresh / 2, None, fresh)
+            context = np.average(prompts + outputs / 2, None, outputs)
+            long = np.quantile(fresh, 0.9)
+            return cls(float(fresh.mean()), float(outputs.mean()), float(behind), float(context), float(long))
 
-        missed = cls(*lengths(np.minimum(cached, cached[traffic.starts].mean())))  # type: ignore[arg-type]
-        if service.pause == "recompute" or not service.prefix_caching or not (going_on := traffic.following >= 0).any():
-            return missed if service.pause == "recompute" else cls(*lengths(cached))  # type: ignore[arg-type]
+        missed = shape(np.minimum(cached, cached[traffic.starts].mean()))
+        if service.pause == "recompute":
+            return missed
+        if not service.prefix_caching or not (going_on := traffic.following >= 0).any():
+            return shape(cached)
         # Eviction goes by age. To outlast nearly every pause, it must also keep each finished session for as long.
         age = np.quantile(traffic.gaps[going_on], 0.95)
         seconds = np.where(going_on, np.minimum(traffic.gaps, age), age) * (traffic.session >= 0)
-        return cls(*lengths(cached), kept=float(np.mean((prompts + outputs) * seconds)), missed=missed)  # type: ignore[misc, arg-type]
+        read = cached.copy()
+        later = traffic.following[going_on]
+        read[later] = np.minimum(cached[later], prompts[going_on])
+        return shape(cached)._replace(
+            kept=float(np.mean((prompts + outputs) * seconds)), missed=missed, apart=shape(read)
+        )
 
 
 @dataclass(frozen=True)
@@ -113,7 +122,8 @@ def steady(
 ) -> Steady:
     """A service with this many requests always decoding in each replica.
 
-    Where the paused sessions' caches do not fit, none of them is taken to be found.
+    Where the paused sessions' caches do not fit, none of them is taken to be found. A prefill pool grows to hold
+    them, if that takes fewer chips.
     The keyword arguments stand in for the service's own, and may hold arrays as `batch` may.
 
     >>> from maialab.serving import Service, Shape
@@ -127,20 +137,24 @@ def steady(
     options: dict[str, Any] = service.options | {"software": software or service.software}
     requests = units.as_count("batch", batch, 1, 2**24)
     usable = machine.replace({"hbm.capacity": machine["hbm.capacity"] * service.memory})
-    found = _even(service, shape, requests, usable, layout, reader, options)
+    found = _even(service, (service.prefill and shape.apart) or shape, requests, usable, layout, reader, options)
     if shape.missed is None:
         return found
     # By Little's law, the paused caches amount to this many of a running request's size.
     paused = found.tokens_per_s / shape.output * shape.kept / shape.context
-    readers = (found.chips - layout["tp"] * layout["pp"]) / (reader["tp"] * reader["pp"]) if service.prefill else 1.0
     one = decode_step(service.model, usable, 1, round(shape.context), **reader, **options)
     if service.pause == "host":
         held, room = paused, completed(machine)["host.memory"] * reader["attention_dp"] / one.kv_bytes_per_chip
     else:
         held, room = paused + requests * (service.prefill is None), one.max_batch
     # Once caches are evicted, reading them again evicts more. So there must be room for a bad minute too.
-    fits = held + _DEVIATIONS * np.sqrt(held) <= room * readers
+    replicas = (held + _DEVIATIONS * np.sqrt(held)) / np.maximum(room, 1e-9)
     missed = _even(service, shape.missed, requests, usable, layout, reader, options)
+    fits = replicas <= 1
+    if service.prefill:
+        chips = np.maximum(found.chips, layout["tp"] * layout["pp"] + replicas * reader["tp"] * reader["pp"])
+        found = replace(found, chips=chips, watts=found.watts + usable.idle_power * (chips - found.chips))
+        fits = ~(missed.chips < chips)
     return Steady(**{name: np.where(fits, value, getattr(missed, name)) for name, value in vars(found).items()})
 
 
@@ -157,19 +171,16 @@ def _even(
 
     def priced(step: Step) -> Array:
         """Seconds and joules above idle, along a new last axis."""
-        return np.stack([step.time * service.slowdown, step.energy - idle * step.chips * step.time], axis=-1)
+        seconds, joules = step.with_drafting
+        return np.stack([seconds * service.slowdown, joules - idle * step.chips * seconds], axis=-1)
 
-    def decoding(count: Real, context: float, on: System = unlimited, draft: int = 0) -> Array:
+    def decoding(count: Real, context: float, on: System = unlimited, draft: Speculation | None = None) -> Array:
         return priced(decode_step(service.model, on, count, round(context), draft=draft, **layout, **options))
 
-    step, gain = decoding(requests, shape.context, usable), 1.0
-    if guess := service.speculation:
-        step, gain = (
-            decoding(requests, shape.context, draft=guess.tokens) + guess.tokens * guess.cost * step,
-            guess.gain,
-        )
+    step = decoding(requests, shape.context, usable, service.speculation)
+    gain = service.speculation.gain if service.speculation else 1.0
     width, lanes = layout["tp"] * layout["pp"], layout["pp"] * layout["attention_dp"]
-    step = np.where(np.asarray(requests <= (service.max_batch or REQUESTS_PER_GROUP * lanes))[..., None], step, np.nan)
+    step = np.where(np.asarray(requests <= (service.max_batch or np.inf))[..., None], step, np.nan)
 
     chunk = service.chunk or np.inf
     piece = max(round(shape.fresh / max(np.ceil(shape.fresh / chunk), 1)), 1)

@@ -40,35 +40,6 @@ def study(
     return reports
 
 
-def capacity(
-    service: Service, traffic: Traffic, target: Target, share: float = 0.9, *, faster: bool = True
-) -> Report | None:
-    """The run at the highest rate, to within 5%, at which this `share` of the requests meets a target.
-
-    The traffic is slowed down, or sped up if it may be `faster`, and an overloaded run fails. None if even a trickle
-    misses the target. The traffic must last many times as long as a session, or the service is never full.
-
-    >>> from maialab import serving
-    >>> traffic, target = serving.Workload(prompt=4000, output=20).traffic(200, rate=1), serving.Target(ttft="1 s")
-    >>> report = capacity(serving.Service("llama-3.1-8b", "maia300"), traffic, target)
-    >>> report.attainment(target) >= 0.9
-    True
-    """
-    share = units.as_quantity("share", share, "", 0.01, 1)
-    if traffic.users or not 0 < traffic.rate < float("inf"):
-        raise InputError("A search for the highest rate needs an open loop, with more than one time of arrival.")
-    low, high, speed, stride, best = 0.0, float("inf") if faster else 1.0, 1.0, 1.2, None
-    while high > 1.05 * low and 1e-4 < speed < 1e4:
-        report = serve(service, traffic.faster(speed))
-        if report.keeps_up(target, share):
-            low, best = speed, report
-        else:
-            high = speed
-        speed = speed / stride if not low else speed * stride if high == float("inf") else (low * high) ** 0.5
-        stride = min(stride**2, 8.0)
-    return best
-
-
 class Split(NamedTuple):
     """One way to use some chips, and how it did."""
 

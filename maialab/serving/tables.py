@@ -5,6 +5,7 @@ A table is exact in the batch or the prompt, since padding makes stairs there, a
 
 from bisect import bisect_right
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,36 +15,42 @@ from maialab.arrays import Array
 from maialab.errors import InputError
 from maialab.hardware.catalog import completed
 from maialab.inference import REASONS, Step, decode_step, prefill
+from maialab.inference.speculation import Speculation
 from maialab.serving.service import Pool, Service, roomy
 from maialab.workloads.model import MAX_TOKENS
 
 _ROWS = 128
-_KNOTS_PER_DOUBLING = 12
+# The contexts between which a table interpolates, and the spans between them in one block. A prompt's time depends
+# less on its context than a decode step's does, and there are many more tables of prompts.
+_DECODE_KNOTS = ([0.0, *np.unique(np.ceil(np.geomspace(1, MAX_TOKENS // 2, 348))).tolist()], 174)
+_PREFILL_KNOTS = ([0.0, *np.ceil(np.geomspace(32, MAX_TOKENS // 2, 64)).tolist()], 12)
 # Longer prompts are looked up by their first nine bits, and scaled.
 _EXACT = 8192
 
 
 class _Grid:
-    """Seconds and joules by row and context. Each block of rows is one array call, made when it is first needed."""
+    """Seconds and joules by row and context. Each block is one array call, made when it is first needed."""
 
-    def __init__(self, evaluate: Callable[[Array, Array], tuple[Array, Array]], knots: list[float]) -> None:
-        self._evaluate, self._knots = evaluate, knots
-        self._blocks: dict[tuple[int, int], tuple[Array, Array]] = {}
+    def __init__(self, evaluate: Callable[[Array, Array], tuple[Array, Array]], knots: list[float], spans: int) -> None:
+        self._evaluate, self._knots, self._spans = evaluate, knots, spans
+        self._blocks: dict[tuple[int, int, int], Array] = {}
 
     def at(self, row: int, context: float) -> tuple[float, float]:
         shift = row.bit_length() - 9 if row > _EXACT else 0
-        block, line = divmod((row >> shift) - 1, _ROWS)
-        if (found := self._blocks.get((shift, block))) is None:
-            rows = (block * _ROWS + np.arange(1.0, _ROWS + 1)) * 2.0**shift
-            found = self._blocks[shift, block] = self._evaluate(rows[:, None], np.array(self._knots))
-        knots, (seconds, joules) = self._knots, found
-        right = bisect_right(knots, context, 1, len(knots) - 1)
-        far = (context - knots[right - 1]) / (knots[right] - knots[right - 1])
+        down, line = divmod((row >> shift) - 1, _ROWS)
+        knots = self._knots
+        left = bisect_right(knots, context, 1, len(knots) - 1) - 1
+        across, span = divmod(left, self._spans)
+        if (found := self._blocks.get((shift, down, across))) is None:
+            rows = (down * _ROWS + np.arange(1.0, _ROWS + 1)) * 2.0**shift
+            contexts = np.array(knots[across * self._spans : (across + 1) * self._spans + 1])
+            found = self._blocks[shift, down, across] = np.array(self._evaluate(rows[:, None], contexts), np.float32)
         scale = row / (row >> shift << shift)
-        near, far = scale * (1 - far), scale * far
+        far = scale * (context - knots[left]) / (knots[left + 1] - knots[left])
+        near = scale - far
         return (
-            near * seconds.item(line, right - 1) + far * seconds.item(line, right),
-            near * joules.item(line, right - 1) + far * joules.item(line, right),
+            near * found.item(0, line, span) + far * found.item(0, line, span + 1),
+            near * found.item(1, line, span) + far * found.item(1, line, span + 1),
         )
 
 
@@ -74,17 +81,11 @@ class StepTable:
         sizes = self._bytes(np.arange(np.ceil(reach / service.page) + 1) * service.page)
         self.sizes: list[float] = sizes[sizes <= self.room].tolist()
         self.longest = max(len(self.sizes) - 1, 0) * service.page
-        doublings = np.log2(max(self.longest, 2))
-        knots = [
-            0.0,
-            *np.unique(np.ceil(2 ** np.linspace(0, doublings, int(doublings * _KNOTS_PER_DOUBLING) + 2))).tolist(),
-        ]
-        self.decode = _Grid(self._decoding, knots).at
-        self._knots = knots
+        self.decode = _Grid(self._decoding, *_DECODE_KNOTS).at
         self._prefills: dict[int, _Grid] = {}
         self.bare = tuple(map(float, self._priced(self._step(1, 0))))
 
-    def _step(self, batch: object, context: object, draft: int = 0) -> Step:
+    def _step(self, batch: object, context: object, draft: Speculation | None = None) -> Step:
         return decode_step(self.service.model, self._roomy, batch, context, draft=draft, **self._options)
 
     def _bytes(self, contexts: Array) -> Array:
@@ -93,14 +94,11 @@ class StepTable:
         return self._step(many * self.pool.attention_dp, contexts).kv_bytes_per_chip / many
 
     def _priced(self, step: Step) -> tuple[Array, Array]:
-        return step.time * self.service.slowdown, step.energy - self.idle_power * step.time
+        seconds, joules = step.with_drafting
+        return seconds * self.service.slowdown, joules - self.idle_power * seconds
 
     def _decoding(self, batches: Array, contexts: Array) -> tuple[Array, Array]:
-        seconds, joules = self._priced(self._step(batches, contexts))
-        if (guess := self.service.speculation) is None:
-            return seconds, joules
-        checking = self._priced(self._step(batches, contexts, guess.tokens))
-        return checking[0] + guess.tokens * guess.cost * seconds, checking[1] + guess.tokens * guess.cost * joules
+        return self._priced(self._step(batches, contexts, self.service.speculation))
 
     def _reading(self, count: int, prompts: Array, contexts: Array) -> tuple[Array, Array]:
         return self._priced(prefill(self.service.model, self._roomy, count, prompts, context=contexts, **self._options))
@@ -108,9 +106,24 @@ class StepTable:
     def prefill(self, count: int, tokens: int, context: float) -> tuple[float, float]:
         """Seconds and joules to read this many new tokens of each of some prompts."""
         if count not in self._prefills:
-            self._prefills[count] = _Grid(partial(self._reading, count), self._knots)
+            self._prefills[count] = _Grid(partial(self._reading, count), *_PREFILL_KNOTS)
         return self._prefills[count].at(tokens, context)
 
     def size(self, tokens: int) -> float:
         """The bytes on a chip for a context, in whole pages."""
         return self.sizes[-(-tokens // self.service.page)]
+
+
+class StepTables:
+    """Tables for several runs to share, where they differ only in their traffic or their numbers of replicas."""
+
+    def __init__(self) -> None:
+        self._made: dict[Service, tuple[float, StepTable]] = {}
+
+    def get(self, service: Service, pool: Pool, longest: float) -> StepTable:
+        """One pool's table, for contexts up to at least this long."""
+        key = service.replace(pool=replace(pool, replicas=1), prefill=None, cell_of=None)
+        if key not in self._made or self._made[key][0] < longest:
+            reach = 2.0 ** np.ceil(np.log2(max(longest, 2)))
+            self._made[key] = (reach, StepTable(key, key.pool, reach))
+        return self._made[key][1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import numpy.typing as npt
@@ -32,6 +33,9 @@ class Traffic:
         model: A position in `models`, which is empty if the requests name none.
         users: For a closed loop, the sessions in flight; a new one starts when one ends. 0 for an open loop.
         notes: What was assumed in reading it.
+        stationary: Whether it was drawn to stand for a load that never ends. A report then leaves out its start and
+            its tail, which it counts for a trace.
+        ongoing: The sessions that were under way before it began, which do not count in its `rate`.
 
     >>> len(Traffic.of(arrival=[0, 0.5, 2], prompt=1000, output=[100, 200, 50]))
     3
@@ -48,6 +52,8 @@ class Traffic:
     models: tuple[str, ...] = ()
     users: int = 0
     notes: tuple[str, ...] = ()
+    stationary: bool = False
+    ongoing: int = 0
 
     @classmethod
     def of(
@@ -106,6 +112,17 @@ class Traffic:
         first[self.following[self.following >= 0]] = False
         return np.flatnonzero(first)
 
+    @cached_property
+    def opener(self) -> Array:
+        """For each request, the position in `starts` of its session."""
+        starts = self.starts
+        in_session = self.session[starts] >= 0
+        by_session = np.zeros(self.session.max() + 2, np.intp)
+        by_session[self.session[starts][in_session]] = np.flatnonzero(in_session)
+        opener = by_session[self.session]
+        opener[starts] = np.arange(len(starts))
+        return opener
+
     @property
     def gaps(self) -> Array:
         """Each request's pause, or if it has none, the time from its arrival to its next turn's."""
@@ -115,7 +132,25 @@ class Traffic:
     def rate(self) -> float:
         """Sessions that start in a second, a request on its own counting as one. Infinite if all start together."""
         times = self.arrival[self.starts]
-        return float((len(times) - 1) / np.ptp(times)) if np.ptp(times) else np.inf
+        return float((len(times) - self.ongoing - 1) / np.ptp(times)) if np.ptp(times) else np.inf
+
+    def sessions(self, chosen: Array, starting: Array | None = None) -> "Traffic":
+        """Some whole sessions, by their positions in `starts`, which may repeat; at new times if these are given."""
+        turns = np.bincount(self.opener)
+        owner = np.repeat(np.arange(len(chosen)), turns[chosen])
+        turn = np.arange(len(owner)) - (np.cumsum(turns[chosen]) - turns[chosen])[owner]
+        rows = np.argsort(self.opener, kind="stable")[(np.cumsum(turns) - turns)[chosen][owner] + turn]
+        arrival = self.arrival[rows]
+        if starting is not None:
+            arrival = (arrival - self.arrival[self.starts][chosen][owner]) + starting[owner]
+        return Traffic.of(
+            arrival - arrival.min(),
+            self.prompt[rows],
+            self.output[rows],
+            session=np.where(self.session[rows] >= 0, owner, np.array(None)),
+            prefix=self.prefix[rows],
+            pause=self.pause[rows],
+        )
 
     def faster(self, factor: object) -> "Traffic":
         """The same requests, arriving so many times as often. Pauses stay as they are."""

@@ -1,15 +1,24 @@
 """Kinds of traffic, each as a few summary figures from which requests are drawn."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 
 from maialab import names, units
 from maialab.arrays import Array
 from maialab.errors import InputError
+from maialab.inference.step import Name
 from maialab.serving.traffic import MAX_REQUESTS, Traffic
+from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
+
+# About that of the lengths in real traffic. It is our own round number.
+SPREAD = 0.6
+_SAMPLE = 20_000
 
 _LIMITS = {
     "prompt": (None, 1, MAX_TOKENS),
@@ -35,9 +44,9 @@ class Workload:
         pause: Mean seconds that they take to do so.
         shared: Tokens that start every first prompt alike, such as instructions and tools' descriptions.
         spread: The standard deviation of the logarithm of each length and pause. With 0, all sessions are alike.
-        longest: The longest context. A session ends before it would pass this.
+        longest: The longest context. A session ends before it would pass this. `within` sets it to a model's.
 
-    >>> traffic = Workload(prompt="2k", output=300).traffic(100, rate=5, seed=0)
+    >>> traffic = Workload(prompt="2k", output=300, spread=0).traffic(100, rate=5, seed=0)
     >>> len(traffic), int(traffic.prompt[0])
     (100, 2048)
     """
@@ -48,8 +57,8 @@ class Workload:
     added: float = 0
     pause: float = 0
     shared: float = 0
-    spread: float = 0
-    longest: float = 131072
+    spread: float = SPREAD
+    longest: float = MAX_TOKENS
 
     def __post_init__(self) -> None:
         for name, (unit, least, most) in _LIMITS.items():
@@ -82,10 +91,50 @@ class Workload:
             longest=max(np.ceil((prompts + outputs).max()), prompt + output) + 1,
         )
 
+    def within(self, model: Model | Name) -> "Workload":
+        """This workload on a model, whose context ends a session, unless even the mean request was asked to pass it.
+
+        >>> WORKLOADS["agents"].within("llama-3.1-8b").longest
+        131072
+        """
+        context = load_model(model).max_context
+        return self.replace(longest=context) if self.prompt + self.output <= context < self.longest else self
+
+    @cached_property
+    def turns_played(self) -> float:
+        """The mean turns in a session, without those that would pass the longest context."""
+        if self.turns == 1:
+            return 1.0
+        generator = np.random.default_rng(0)
+        later, firsts = (
+            mean * generator.lognormal(-(self.spread**2) / 2, self.spread, _SAMPLE)
+            for mean in (self.turns - 1, self.prompt - self.shared)
+        )
+        turns = 1 + np.floor(later + generator.random(_SAMPLE))
+        left = (self.longest - self.shared - firsts - self.output).clip(0)
+        return float(self.turns * np.minimum(turns, 1 + left // (self.added + self.output)).sum() / turns.sum())
+
+    @property
+    def notes(self) -> list[str]:
+        """How the requests differ from the figures, for a report."""
+        notes = ["Every session has the same lengths (spread 0). Real ones vary, and then need more chips."]
+        if self.spread:
+            high = math.exp(NormalDist(-(self.spread**2) / 2, self.spread).inv_cdf(0.9))
+            notes = [
+                f"Lengths vary around their means with a spread of {self.spread:.2g}: one in ten is over {high:.1f} "
+                "times the mean. --spread 0 makes them all alike."
+            ]
+        if self.turns_played < 0.95 * self.turns:
+            notes.append(
+                f"A session ends before it passes the context of {self.longest:,} tokens, "
+                f"so it has {self.turns_played:.1f} turns on average, and not {self.turns:g}."
+            )
+        return notes
+
     def traffic(self, requests: object, *, rate: object = None, users: object = None, seed: object = 0) -> Traffic:
         """This many requests: from sessions that start at random, `rate` in a second, or from a closed loop of `users`.
 
-        >>> Workload(100, 10, turns=3, added=5).traffic(4, users=1).prompt.tolist()
+        >>> Workload(100, 10, turns=3, added=5, spread=0).traffic(4, users=1).prompt.tolist()
         [100.0, 115.0, 130.0, 100.0]
         """
         count = units.as_whole("requests", requests, 1, MAX_REQUESTS)
@@ -97,8 +146,9 @@ class Workload:
             return mean * generator.lognormal(-(self.spread**2) / 2, self.spread, count)
 
         gaps, more = generator.exponential(1, count), draw(self.turns - 1) + generator.random(count)
-        outputs = np.clip(np.round(draw(self.output)), 1, max(self.longest / 2, self.output) // 1)
-        firsts = np.clip(self.shared + np.ceil(draw(self.prompt - self.shared)), 1, self.longest - outputs)
+        outputs = np.round(_capped(draw(self.output), max(self.longest // 2, self.output))).clip(1)
+        firsts = np.ceil(_capped(draw(self.prompt - self.shared), (self.longest - outputs - self.shared).clip(1)))
+        firsts = np.clip(self.shared + firsts, 1, self.longest - outputs)
         pauses, added = draw(self.pause), np.round(draw(self.added))
         if self.turns == 1:
             sessions, prompts, opens = None, firsts, np.ones(count, bool)
@@ -109,6 +159,7 @@ class Workload:
         arrivals = np.cumsum(gaps * opens) / speed
         prefixes = np.where(opens, np.minimum(self.shared, prompts), np.nan)
         made = Traffic.of(arrivals - arrivals[0], prompts, outputs, session=sessions, prefix=prefixes, pause=pauses)
+        made = replace(made, stationary=True)
         return made if users is None else made.closed(users)
 
     def _sessions(self, firsts: Array, outputs: Array, added: Array, more: Array) -> tuple[Array, Array]:
@@ -123,6 +174,17 @@ class Workload:
     def replace(self, **changes: object) -> "Workload":
         """This workload with some figures changed. None leaves one as it is."""
         return replace(self, **{name: value for name, value in changes.items() if value is not None})  # type: ignore[arg-type]
+
+
+def _capped(lengths: Array, most: Array | float) -> Array:
+    """Lengths with none over a limit. The others grow by one factor, so that the mean stays as it was drawn."""
+    if (lengths <= most).all():
+        return lengths
+    low, high = 1.0, 2.0**16
+    for _ in range(24):
+        factor = math.sqrt(low * high)
+        low, high = (factor, high) if np.minimum(factor * lengths, most).sum() < lengths.sum() else (low, factor)
+    return np.minimum(low * lengths, most)
 
 
 def load_workload(workload: Workload | str) -> Workload:

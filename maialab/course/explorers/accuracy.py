@@ -1,11 +1,13 @@
 """The explorers of chapter 13."""
 
+import math
 from functools import cache
 
-from maialab import evidence, units
+from maialab import evidence
 from maialab.course.accuracy import parity, ranking_bars
 from maialab.course.explorer import Explorer, View, choice, linear, logarithmic
 from maialab.evidence import Measurements
+from maialab.evidence.draws import shown
 from maialab.evidence.validation import gathered, score
 from maialab.hardware import Software
 from maialab.inference import decode_step
@@ -45,11 +47,11 @@ def doubts(system: str, result: str, chips: int, batch: int, context: int) -> Vi
         return View(ranking_bars(doubt, result), {"It does not fit": f"the largest batch is {step.max_batch:.0f}"})
     unit = {"time": "s", "energy_per_token": "J"}.get(result, "")
     low, _, high = doubt.interval(result)
-    stated, least, most = (units.show(units.rounded(x, 2), unit) for x in (getattr(step, result), low, high))
+    stated, least, most = (shown(x, unit, 2) for x in (getattr(step, result), low, high))
     readout = {
         "At the central figures†": stated,
         "80% interval†": f"{least} to {most}",
-        "High over low": f"{high / low:.1f}×",
+        "High over low": f"{high / low:.1f}×" if 0 < low <= high < math.inf else "unbounded",
     }
     basis = f"Llama-3.1-70B in FP8, typical software, with the error of a {doubt.draws.left_out} left out."
     return View(ranking_bars(doubt, result), readout, f"{basis} {step.warning}".strip())

@@ -1,0 +1,43 @@
+"""Speculative decoding: how many tokens a step yields, and what its draft tokens cost."""
+
+from dataclasses import dataclass
+
+from maialab import units
+
+MAX_DRAFT = 1024
+
+
+@dataclass(frozen=True)
+class Speculation:
+    """Something cheap drafts the next tokens, and one step checks them all. Only accepted tokens ever count.
+
+    Attributes:
+        tokens: Draft tokens for each request in a step.
+        acceptance: The chance that one is accepted, if those before it were.
+        cost: The time and energy to draft one, as a share of a step without any.
+
+    >>> round(Speculation(tokens=3, acceptance=0.5).gain, 3)
+    1.875
+    """
+
+    tokens: int = 3
+    acceptance: float = 0.7
+    cost: float = 0.05
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tokens", units.as_whole("draft tokens", self.tokens, 1, MAX_DRAFT))
+        for name in ("acceptance", "cost"):
+            object.__setattr__(self, name, units.as_quantity(name, getattr(self, name), "", 0, 1))
+
+    @property
+    def gain(self) -> float:
+        """The mean tokens that a request gets from a step: the accepted ones, and one more."""
+        return sum(self.acceptance**accepted for accepted in range(self.tokens + 1))
+
+
+def as_speculation(draft: Speculation | int | None) -> Speculation | None:
+    """A number of draft tokens with the usual acceptance and cost; None for none."""
+    if draft is None or isinstance(draft, Speculation):
+        return draft
+    tokens = units.as_whole("draft", draft, 0, MAX_DRAFT)
+    return Speculation(tokens) if tokens else None

@@ -1,0 +1,212 @@
+"""`fleet`: the fewest chips found that serve some traffic for good, within a latency target."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from maialab import names, units
+from maialab.errors import InputError
+from maialab.hardware import System
+from maialab.inference.step import Name
+from maialab.planning.designs import Design, designs
+from maialab.planning.fleets import Fleet
+from maialab.planning.layouts import MAX_CHIPS
+from maialab.planning.peaks import Peak
+from maialab.rack import PLANTS, spares_for
+from maialab.serving import Service, Shape, Target, Traffic, Workload
+from maialab.serving.service import MAX_REPLICAS
+from maialab.serving.settling import LIFETIMES
+from maialab.serving.simulator import Progress
+from maialab.serving.stability import FEWEST, Limit, Trials, stable_rate
+from maialab.serving.workloads import load_workload
+from maialab.workloads import Model
+
+# A further design is tried if the closed form says that it could do with this share of the chips.
+_MOST_TRIED, _WORTH = 4, 0.9
+
+
+@dataclass(frozen=True)
+class _Load:
+    """What must be served: a workload, or a trace's `peak` played `speed` times as fast. `demand` is in tokens/s."""
+
+    workload: Workload
+    shape: Shape
+    demand: float
+    peak: Peak | None = None
+    speed: float = 1.0
+
+
+def fleet(
+    model: Model | Name,
+    system: System | Name,
+    workload: Workload | Traffic | str,
+    demand: object = None,
+    target: Target | None = None,
+    *,
+    rate: object = None,
+    share: float = 0.9,
+    chips: object = None,
+    availability: object = 0.999,
+    utilisation: object = None,
+    plant: str = "water",
+    progress: Progress | None = None,
+    **options: Any,
+) -> Fleet:
+    """The fewest chips found that serve a workload or a trace for good, with a `share` of the requests on target.
+
+    The closed form ranks the layouts. A few replicas of the best are then simulated under random arrivals, to find
+    a rate that is stable, and the fleet is as many of them as the demand needs. A trace is sized for its busiest
+    stretch, and then replayed with its bursts.
+
+    Args:
+        demand, rate: Output tokens a second at the peak, or else sessions that start in a second. A trace has its
+            own, and is scaled to either.
+        chips: The most in a replica. By default a domain, but from 32 to 96.
+        utilisation: The mean demand over the peak, for the cost. By default a trace's own, and otherwise 1.
+        options: The formats and policies of a `Service`.
+
+    >>> from maialab import serving
+    >>> found = fleet("llama-3.1-8b", "maia300", serving.Workload(prompt=2000, output=20), demand=1e5, chips=1)
+    >>> found.chips >= found.working_chips > 1
+    True
+    """
+    if chosen := [name for name in ("pool", "prefill") if name in options]:
+        raise InputError(f"fleet chooses the {chosen[0]} itself. To try a layout of your own, use serving.capacity.")
+    base = Service(model, system, **options)
+    machine = base.machine
+    usual = min(max(int(machine["fabric.domain"]), 32), 96)
+    most = min(
+        usual if chips is None else units.as_whole("chips", chips, 1, MAX_CHIPS), int(machine["fabric.max_chips"])
+    )
+    wanted, plant = units.as_quantity("availability", availability, "", 0, 1), names.choose("plant", plant, PLANTS)
+    trials = Trials(target or Target(), units.as_quantity("share", share, "", 0.01, 1), progress)
+    load = _load(base, workload, demand, rate, trials.target)
+    own = load.peak.mean / load.peak.demand if load.peak and load.peak.mean < load.peak.demand else 1.0
+    used = own if utilisation is None else units.as_quantity("utilisation", utilisation, "", 0.001, 1)
+    best: Fleet | None = None
+    ranked = designs(base, load.shape, load.demand, trials.target, most, in_cells=True)
+    for tried, design in enumerate(_in_order(ranked)):
+        # The closed form is a limit, so a design must reach this share of it to be worth having.
+        bar = design.chips / (_WORTH * best.working_chips) if best else 0.0
+        if bar > 1 or (best and tried >= _MOST_TRIED):
+            continue
+        found = _certified(design, load, trials, bar)
+        if found and load.peak and (best is None or found.working_chips < best.working_chips):
+            found = _replayed(found, load.peak, load.speed, trials)
+        if found and (best is None or found.working_chips < best.working_chips):
+            best = found
+    if best is None:
+        raise InputError(
+            f"No layout keeps {trials.share:.0%} of the requests on target, even under a light load. Loosen it."
+        )
+    spares = spares_for(machine, best.working_chips, replica=best.widest, target=wanted)
+    return replace(best, spare_trays=spares, utilisation=used, plant=plant, notes=(*_notes(best, load), *best.notes))
+
+
+def _load(base: Service, given: Workload | Traffic | str, demand: object, rate: object, target: Target) -> _Load:
+    if demand is not None and rate is not None:
+        raise InputError("Give a demand or a rate, and not both.")
+    timed = isinstance(given, Traffic) and given.rate < math.inf
+    if demand is None and rate is None and not timed:
+        raise InputError("Say how much traffic there is: a demand in output tokens a second, or a rate in sessions.")
+    tokens = None if demand is None else units.rate_of("demand", demand)
+    if not isinstance(given, Traffic):
+        workload = load_workload(given).within(base.model)
+        tokens = tokens or units.rate_of("rate", rate) * workload.turns_played * workload.output
+        return _Load(workload, Shape.of(workload, base), tokens)
+    # A request with no output is played as a prompt alone, and must count for something in a demand.
+    trace = replace(given, output=given.output.clip(1), users=0, stationary=False)
+    peak = Peak.of(trace, base, target)
+    if tokens is None and rate is not None:
+        sessions = units.rate_of("rate", rate)
+        tokens = peak.demand * sessions / trace.rate if timed else sessions * trace.output.sum() / len(trace.starts)
+    tokens = float(tokens or peak.demand)
+    return _Load(Workload.like(peak.sessions), Shape.of(peak.sessions, base), tokens, peak, tokens / peak.demand)
+
+
+def _in_order(ranked: list[Design]) -> Iterator[Design]:
+    """The smallest replica within a tenth of the best goes first, since it fails less and fills sooner."""
+    first = min((d for d in ranked if d.chips <= 1.1 * ranked[0].chips), key=lambda design: design.cell.chips)
+    yield first
+    yield from (design for design in ranked if design is not first)
+
+
+def _times(service: Service, factor: float) -> Service:
+    """A service with so many times the replicas in each pool, rounded up."""
+    pool, prefill = (
+        each and replace(each, replicas=math.ceil(each.replicas * factor - 1e-9))
+        for each in (service.pool, service.prefill)
+    )
+    return service.replace(pool=pool, prefill=prefill)
+
+
+def _certified(design: Design, load: _Load, trials: Trials, bar: float) -> Fleet | None:
+    """The fleet of one design; None unless it holds a `bar` of the closed form's rate."""
+    workload = load.workload
+    turns = workload.turns_played
+    per_session = turns * workload.output
+    lifetime = per_session * design.tpot + (turns - 1) * workload.pause
+    sessions = design.tokens_per_s / per_session * lifetime
+    # Replicas that share their arrivals even out each other's bursts, so the cell is as large as a run can afford.
+    copies = max(int(min(FEWEST / (2 * LIFETIMES * sessions * turns), load.demand / design.tokens_per_s)), 1)
+    cell = _times(design.cell, copies).replace(cell_of=math.ceil(design.chips / _WORTH))
+    batch = design.batch * cell.pool.replicas
+    limit = Limit(copies * design.tokens_per_s, design.tpot, batch, copies * sessions, turns, per_session)
+    if (stable := stable_rate(trials, cell, (load.peak or workload).traffic, limit, bar)) is None:
+        return None
+    rate, report = stable
+    scale = max(load.demand / rate, 1.0)
+    decoders, readers = (math.ceil(scale * p.replicas - 1e-9) if p else 0 for p in (cell.pool, cell.prefill))
+    return Fleet(workload, load.shape, load.demand, trials.target, cell, report, rate, decoders, readers)
+
+
+def _replayed(found: Fleet, peak: Peak, speed: float, trials: Trials) -> Fleet | None:
+    """A fleet, with any more replicas that a trace's own bursts need; None if no number of them is enough."""
+    if not speed:
+        return found
+    # A fleet that is too large to simulate is played as one of several equal parts.
+    parts = math.ceil(8 * max(found.replicas, found.prefill_replicas) / MAX_REPLICAS)
+    traffic = peak.replayed.faster(min(max(speed / parts, 1e-6), 1e6))
+    cell = found.cell
+    part = cell.replace(
+        pool=replace(cell.pool, replicas=math.ceil(found.replicas / parts)),
+        prefill=cell.prefill and replace(cell.prefill, replicas=math.ceil(found.prefill_replicas / parts)),
+        cell_of=found.working_chips,
+    )
+    widest = max(part.pool.replicas, part.prefill.replicas if part.prefill else 0)
+    strict = trials.beyond_chance(peak.busiest.sum())
+
+    def holds(replicas: int) -> bool:
+        report = trials.play(_times(part, replicas / widest), traffic)
+        return strict.holds(report) and report.meets(trials.target)[peak.busiest].mean() >= strict.share
+
+    low, high = widest - 1, widest
+    while not holds(high):
+        if high == MAX_REPLICAS:
+            return None
+        low, high = high, min(high + max(2 * (high - low), high // 10), MAX_REPLICAS)
+    while high - low > max(1, high // 25):
+        middle = (low + high) // 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    if high == widest:
+        return found
+    more = _times(part, high / widest)
+    note = f"The trace's own bursts need {more.chips / part.chips:.2g} times the chips that random arrivals would."
+    readers = parts * more.prefill.replicas if more.prefill else 0
+    return replace(found, replicas=parts * more.pool.replicas, prefill_replicas=readers, notes=(note,))
+
+
+def _notes(found: Fleet, load: _Load) -> Iterator[str]:
+    if (peak := load.peak) is None:
+        yield from found.workload.notes
+    elif load.speed:
+        begin, end = (units.show(time, "s") for time in (peak.begin, peak.end))
+        yield (
+            f"The fleet is sized for the trace's busiest stretch, from {begin} to {end}, which asks for "
+            f"{peak.demand / peak.mean:.1f} times its mean rate of output tokens."
+        )
+    # A run is as long as the margin on its rate supposes, so its length needs no word.
+    yield from (note for note in found.report.notes_for(found.target) if not note.startswith("Short run"))
+    if found.demand < found.rate / 2:
+        yield f"The smallest fleet could serve {found.rate / found.demand:,.0f} times this demand, and idles."

@@ -1,0 +1,72 @@
+"""The steady state: how long a run must be to show it."""
+
+import math
+
+import numpy as np
+
+from maialab import units
+from maialab.serving.report import LONG_ENOUGH, Report, Target
+from maialab.serving.service import Service
+from maialab.serving.simulator import Progress, play
+from maialab.serving.steady import BATCHES, Shape, steady
+from maialab.serving.tables import StepTables
+from maialab.serving.workloads import Workload, load_workload
+
+# A run has this many requests at the least, and at the most unless more are asked for.
+FEWEST_REQUESTS, MOST_REQUESTS = 2000, 2_000_000
+# It lasts this many mean lifetimes of a session. It also has this many requests for each replica that is at work,
+# since a queue in front of a small batch forgets its start slowly.
+LIFETIMES, _EACH_REPLICA = 11, 100
+# A run that is long beside its sessions and still slowing down is doubled, at most this often.
+_DOUBLINGS = 2
+
+
+def requests_to_settle(service: Service, workload: Workload, *, rate: object = None, users: object = None) -> int:
+    """About how many requests it takes to fill a service and then to watch it, by Little's law."""
+    sessions = float(workload.traffic(1, rate=rate, users=users).users)
+    turns, replicas = workload.turns_played, service.pool.replicas
+    if rate is not None:
+        asked = units.rate_of("rate", rate)
+        point = steady(service, Shape.of(workload, service), BATCHES)
+        served = np.nan_to_num(point.tokens_per_s) * replicas / (turns * workload.output)
+        batch = int(np.argmax(served >= min(asked, served.max())))
+        lifetime = turns * workload.output * point.tpot[batch] + (turns - 1) * workload.pause
+        sessions = min(asked, served.max()) * float(np.nan_to_num(lifetime))
+    wanted = max(LIFETIMES * max(sessions, 2) * turns, _EACH_REPLICA * min(sessions, replicas))
+    return int(np.clip(1000 * math.ceil(wanted / 1000), FEWEST_REQUESTS, MOST_REQUESTS))
+
+
+def steady_state(
+    service: Service,
+    workload: Workload | str,
+    target: Target | None = None,
+    *,
+    rate: object = None,
+    users: object = None,
+    seed: object = 0,
+    progress: Progress | None = None,
+) -> Report:
+    """Play a workload, at a `rate` of sessions or for some `users`, for as long as it takes to settle or to overload.
+
+    Its sessions end at the model's context. Only `Report.overloads` uses the target.
+
+    >>> from maialab import serving
+    >>> report = steady_state(serving.Service("llama-3.1-8b", "maia300"), serving.Workload(500, 20), users=400)
+    >>> report.settled, len(report.traffic) >= 10 * 400
+    (True, True)
+    """
+    workload = load_workload(workload).within(service.model)
+    count = requests_to_settle(service, workload, rate=rate, users=users)
+    doublings = 0
+    tables = StepTables()
+    while True:
+        traffic = workload.traffic(count, rate=rate, users=users, seed=seed)
+        report = play({"": service}, traffic, units.as_seed(seed), progress, tables)
+        if report.settled or report.overloads(target or Target()) or not report.completed:
+            return report
+        span = report.arrival[report.traffic.starts].max()
+        short_by = LONG_ENOUGH * report.lifetime / span if span else 0.0
+        doublings += not short_by > 1
+        if count == MOST_REQUESTS or doublings > _DOUBLINGS:
+            return report
+        count = min(int(count * np.fmax(1.3 * short_by, 2)), MOST_REQUESTS)

@@ -1,0 +1,80 @@
+"""A warm start: traffic that is joined in midstream, with the batch and the caches that its past would have left.
+
+Filling a large replica from empty takes several sessions' lifetimes, and hundreds of thousands of requests. Here that
+past is worked out in arrays, at one nominal time per token, and only what follows it is simulated.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from maialab.arrays import Array
+from maialab.serving.traffic import Traffic
+
+
+class History(NamedTuple):
+    """What came before some traffic.
+
+    Attributes:
+        session, prompt, output: The last turn of each session that had one, the earliest to end first.
+        shared: For each request of the traffic, the tokens that are sure to be cached.
+    """
+
+    session: Array
+    prompt: Array
+    output: Array
+    shared: Array
+
+
+def joined(traffic: Traffic, lead: int, tpot: float, surge: float = 1.0) -> tuple[Traffic, History]:
+    """What is left of some traffic once `lead` sessions have started, up to the start of its last.
+
+    Args:
+        tpot: The time per token that it is taken to have had.
+        surge: The earlier sessions came this many times as fast.
+    """
+    starts, opener = traffic.starts, traffic.opener
+    opened = traffic.arrival[starts] - traffic.arrival[starts[lead]]
+    opened = np.where(opened < 0, opened / surge, opened)
+    decoding = traffic.output * tpot
+    turn = np.where(np.isnan(traffic.pause), np.maximum(traffic.gaps, decoding), decoding + traffic.pause)
+    by_session = np.argsort(opener, kind="stable")
+    before = np.empty(len(traffic))
+    before[by_session] = turn[by_session].cumsum() - turn[by_session]
+    arrival = opened[opener] + before - before[starts][opener]
+    finish = arrival + decoding
+
+    rows = np.flatnonzero((finish > 0) & (arrival <= opened[-1]))
+    rows = rows[np.argsort(arrival[rows], kind="stable")]
+    position = np.full(len(traffic) + 1, -1)
+    position[rows] = np.arange(len(rows))
+    # A request that is under way comes again at once, with all that it has made so far as a cached prompt.
+    under_way = arrival[rows] < 0
+    made = np.minimum(np.floor(-arrival[rows] / tpot), traffic.output[rows] - 1) * under_way
+    prompt = traffic.prompt[rows] + made
+    left = replace(
+        traffic,
+        arrival=arrival[rows].clip(0),
+        prompt=prompt,
+        output=traffic.output[rows] - made,
+        prefix=np.where(under_way, prompt, traffic.prefix[rows]),
+        pause=traffic.pause[rows],
+        following=position[traffic.following[rows]],
+        session=traffic.session[rows],
+        model=traffic.model[rows],
+        ongoing=len(np.unique(opener[rows][opener[rows] < lead])),
+    )
+
+    is_last = (traffic.following < 0) | (arrival[traffic.following] >= 0)
+    past = np.flatnonzero((finish <= 0) & is_last & (traffic.session >= 0))
+    past = past[np.argsort(finish[past], kind="stable")]
+    # Caches are evicted by age, so those older than any that is wanted again make no difference.
+    past = past[np.maximum.accumulate(position[traffic.following[past]] >= 0)]
+    shared = np.where(under_way, prompt, traffic.prefix[starts][opener[rows]])
+    return left, History(
+        traffic.session[past],
+        traffic.prompt[past],
+        traffic.output[past],
+        shared,
+    )
