@@ -10,7 +10,7 @@ import pytest
 import maialab
 from maialab import InputError, evidence, planning
 from maialab.serving import WORKLOADS, Pool, Service, Shape, Target, Traffic, Workload, serve, steady
-from maialab.serving.stability import Trials
+from maialab.serving.trials import Trials
 from maialab.serving.warm import joined
 
 FP8 = {"weights": "fp8", "kv": "fp8"}

@@ -163,7 +163,8 @@ def _print(report: Report, record: dict[str, Any], target: Target) -> None:
         ]
     if len(seen.time) and report.completed:
         most = f"on average; at most {number(seen.running.max())}, holding {seen.held.max():.0%} of the room for caches"
-        rows.append(["In a batch", number(seen.running.mean()), most])
+        inside = (seen.time >= report.window[0]) & (seen.time <= report.window[1])
+        rows.append(["In a batch", number(seen.running[inside | ~inside.any()].mean()), most])
     output.table(["", "", ""], rows, numbers=(1,))
     if report.completed:
         table = report.table()

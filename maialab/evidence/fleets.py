@@ -84,7 +84,7 @@ def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> 
     """Size a fleet again with everything doubtful drawn from its range, prices included.
 
     The layouts stay. In each draw the closed form finds the best batch again, and the fleet grows or shrinks as that
-    rate does. So the margin for bursts is taken to stay the same share.
+    rate does. So the margin for bursts is taken to stay the same share, and the spares the same number.
 
     >>> from maialab import planning, serving
     >>> work = serving.Workload(prompt=2000, output=20)
@@ -104,10 +104,11 @@ def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> 
         return np.where(rates > 0, rates, np.nan)
 
     drawn = steady(cell, shape, batches, system=worlds.system, software=worlds.software)
-    chips = fleet.chips * best(steady(cell, shape, batches), 1.0) / best(drawn, worlds.slowdown)
+    working = fleet.working_chips * best(steady(cell, shape, batches), 1.0) / best(drawn, worlds.slowdown)
     # A smaller demand than one cell can serve needs no more chips until the cell is full, and never fewer.
     if fleet.demand < fleet.rate:
-        chips = np.maximum(chips * fleet.demand / fleet.rate, fleet.chips)
+        working = np.maximum(working * fleet.demand / fleet.rate, fleet.working_chips)
+    chips = working + (fleet.chips - fleet.working_chips)
     package = fleet.package_power / fleet.system["power.tdp"] * worlds.system["power.tdp"]
     each = Cost.of(worlds.system, 1, package, fleet.plant).per_million(fleet.demand * fleet.utilisation)
     per_mw = worlds.system.per_megawatt(fleet.demand / chips)

@@ -18,7 +18,8 @@ from maialab.serving import Service, Shape, Target, Traffic, Workload
 from maialab.serving.service import MAX_REPLICAS
 from maialab.serving.settling import LIFETIMES
 from maialab.serving.simulator import Progress
-from maialab.serving.stability import FEWEST, Limit, Trials, stable_rate
+from maialab.serving.stability import FEWEST, Limit, stable_rate
+from maialab.serving.trials import Trials
 from maialab.serving.workloads import load_workload
 from maialab.workloads import Model
 
@@ -98,7 +99,7 @@ def fleet(
             best = found
     if best is None:
         raise InputError(
-            f"No layout keeps {trials.share:.0%} of the requests on target, even under a light load. Loosen it."
+            f"No layout safely keeps {trials.share:.0%} of the requests on target, even under a light load. Loosen it."
         )
     spares = spares_for(machine, best.working_chips, replica=best.widest, target=wanted)
     return replace(best, spare_trays=spares, utilisation=used, plant=plant, notes=(*_notes(best, load), *best.notes))
@@ -153,7 +154,7 @@ def _certified(design: Design, load: _Load, trials: Trials, bar: float) -> Fleet
     cell = _times(design.cell, copies).replace(cell_of=math.ceil(design.chips / _WORTH))
     batch = design.batch * cell.pool.replicas
     limit = Limit(copies * design.tokens_per_s, design.tpot, batch, copies * sessions, turns, per_session)
-    if (stable := stable_rate(trials, cell, (load.peak or workload).traffic, limit, bar)) is None:
+    if (stable := stable_rate(trials, cell, (load.peak or workload).traffic, limit, load.demand, bar)) is None:
         return None
     rate, report = stable
     scale = max(load.demand / rate, 1.0)
@@ -179,7 +180,9 @@ def _replayed(found: Fleet, peak: Peak, speed: float, trials: Trials) -> Fleet |
 
     def holds(replicas: int) -> bool:
         report = trials.play(_times(part, replicas / widest), traffic)
-        return strict.holds(report) and report.meets(trials.target)[peak.busiest].mean() >= strict.share
+        if report is None or not report.keeps_up(strict.target, trials.share):
+            return False
+        return report.meets(strict.target)[peak.busiest].mean() >= strict.share
 
     low, high = widest - 1, widest
     while not holds(high):

@@ -4,7 +4,7 @@
 2. A `service` says what serves it. `tables` holds its step times, and `memory` its pages of KV cache.
 3. `engine` is one replica's scheduler, `router` picks a replica, and `simulator` plays clients and replicas on SimPy.
 4. `report` is the outcome, and `queues` reads its waits. `settling` plays a run for long enough, `studies` runs many,
-   and `stability` finds the rates that hold.
+   `trials` searches for the highest rate, and `stability` for one that holds for good, from a `warm` start.
 5. Two closed forms: `steady` for a replica under an even load, and `workflows` for agents that call many models.
 
 >>> service = Service("llama-3.1-8b", "maia300", weights="fp8")
@@ -18,11 +18,11 @@ from maialab.serving.report import Report, Target
 from maialab.serving.service import Pool, Service
 from maialab.serving.settling import steady_state
 from maialab.serving.simulator import serve
-from maialab.serving.stability import capacity
 from maialab.serving.steady import Shape, Steady, steady
 from maialab.serving.studies import Split, splits, study
 from maialab.serving.traces import load_trace
 from maialab.serving.traffic import Traffic
+from maialab.serving.trials import capacity
 from maialab.serving.workflows import Workflow, workflow
 from maialab.serving.workloads import WORKLOADS, Workload
 

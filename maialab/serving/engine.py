@@ -358,6 +358,8 @@ class Engine:
     def _release(self, request: Request) -> None:
         self.memory.give(request.held)
         self.admitted, request.held = self.admitted - 1, 0.0
+        if not self.admitted and not self._hand_on:
+            self.memory.held = 0.0  # Not what rounding has left of it.
 
     def _preempt(self, request: Request) -> None:
         if request in self.running:

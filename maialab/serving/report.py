@@ -197,10 +197,7 @@ class Report:
     @property
     def sustained(self) -> float:
         """The same over the `window`, which leaves out the start and the tail of all but a trace."""
-        return self._sustained(self.served)
-
-    def _sustained(self, counted: Array) -> float:
-        first, finish, tokens = (column[counted] for column in (self.first, self.finish, self.traffic.output))
+        first, finish, tokens = (column[self.served] for column in (self.first, self.finish, self.traffic.output))
         begin, end = self.window
         if not begin:
             return _over(tokens.sum(), self.duration)
@@ -233,7 +230,8 @@ class Report:
 
     def goodput(self, target: Target) -> float:
         """Their part of the `sustained` output tokens per second."""
-        return self._sustained(self.meets(target))
+        tokens = self.traffic.output * (self.measured & self.served)
+        return self.sustained * float(tokens @ self.meets(target) / tokens.sum()) if tokens.any() else 0.0
 
     @property
     def _prefill(self) -> Array:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Mapping
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import simpy
@@ -24,6 +24,17 @@ Process = Generator[simpy.Event, Any, None]
 
 _SAMPLES = 1024
 _PROGRESS_EVERY = 256
+
+
+class HopelessError(Exception):
+    """A run was given up, since more first tokens were late than its `Patience` allowed."""
+
+
+class Patience(NamedTuple):
+    """How many requests may take longer than some seconds for their first token."""
+
+    requests: float = math.inf
+    seconds: float = math.inf
 
 
 class _Deployment:
@@ -94,7 +105,9 @@ class _Simulation:
         progress: Progress | None,
         tables: StepTables,
         history: History | None,
+        patience: Patience,
     ) -> None:
+        self._may_be_late, self._late_after = patience
         self.clock, self.traffic, self.progress = simpy.Environment(), traffic, progress
         longest, generator = float((traffic.prompt + traffic.output).max()), np.random.default_rng(seed)
         self.deployments = {
@@ -111,7 +124,7 @@ class _Simulation:
         self.samples: list[tuple[float, ...]] = []
         self.over = self.clock.event()
         starts = traffic.starts
-        self._starts = iter(starts)
+        self._starts, self._coming = iter(starts), 0
         self._shared = history.shared if history else traffic.prefix[starts][traffic.opener]
         if history:
             self.deployments[""].recall(history)
@@ -154,11 +167,13 @@ class _Simulation:
 
     def _finished(self, request: Request) -> None:
         columns, index = self.columns, request.index
-        columns["first"][index], columns["finish"][index], columns["waited"][index] = (
-            request.first,
-            self.clock.now,
-            request.waited,
-        )
+        columns["first"][index] = request.first
+        columns["finish"][index] = self.clock.now
+        columns["waited"][index] = request.waited
+        if request.first - columns["arrival"].item(index) > self._late_after:
+            self._may_be_late -= 1
+            if self._may_be_late < 0:
+                raise HopelessError
         columns["hit"][index], columns["preemptions"][index] = request.hit, request.preemptions
         self.present -= 1
         self._ended(index)
@@ -228,9 +243,10 @@ def play(
     progress: Progress | None,
     tables: StepTables,
     history: History | None = None,
+    patience: Patience | None = None,
 ) -> Report:
     """`serve` on checked arguments, with step times that other runs may have tabulated, and perhaps a warm start."""
-    simulation = _Simulation(services, traffic, seed, progress, tables, history)
+    simulation = _Simulation(services, traffic, seed, progress, tables, history, patience or Patience())
     simulation.clock.run(simulation.over)
     engines, duration = simulation.engines, float(simulation.clock.now)
     return Report(

@@ -122,7 +122,7 @@ class Workload:
             high = math.exp(NormalDist(-(self.spread**2) / 2, self.spread).inv_cdf(0.9))
             notes = [
                 f"Lengths vary around their means with a spread of {self.spread:.2g}: one in ten is over {high:.1f} "
-                "times the mean. --spread 0 makes them all alike."
+                "times the mean. A spread of 0 makes them all alike."
             ]
         if self.turns_played < 0.95 * self.turns:
             notes.append(
