@@ -42,6 +42,11 @@ def main() -> None:
         report = serve(SERVICE, traffic)
         seconds, flying = time.process_time() - start, report.occupancy.running.mean()
         print(f"{title:>14}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}{report.steps:9,}{flying:11.0f}")
+    for replicas in (10, 100, 1000):
+        traffic, start = work.traffic(count := 20_000, rate=rate * 10), time.process_time()
+        report = serve(SERVICE.replace(pool=Pool(replicas, tp=8)), traffic)
+        seconds, title = time.process_time() - start, f"{replicas:,} replicas"
+        print(f"{title:>14}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}{report.steps:9,}")
     start = time.process_time()
     plainly(count := 1000)
     seconds = time.process_time() - start

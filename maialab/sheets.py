@@ -75,6 +75,8 @@ def read_sheet(
     _check_length(text, head[:start], delimiter, most_rows)
     rows: list[Row] = []
     before = last = ""
+    overlong: list[int] = []
+    may_end_empty = False
     for line, cells in _records(text.split("\n"), delimiter, start):
         marked = cells[0].startswith("#")
         comment = marked and (cells[0][:2] in ("#", "# ") or len(cells) == 1 < len(header))
@@ -87,10 +89,17 @@ def read_sheet(
             raise InputError(f"line {line}: a quotation mark is not closed, and swallows the rows after it.")
         elif marked:
             fault = f"{quoted(cells[0])} may be a value or a comment. Take the # away, or put a space after it."
+        may_end_empty |= len(cells) == len(header) and not cells[-1]
+        if delimiter == "," and len(cells) > len(header) and cells[len(header) - 1] and not fault:
+            overlong.append(len(rows))
         rows.append(Row(line, filled(dict(zip(columns, cells, strict=False))), fault))
         if len(rows) > most_rows:
             raise files.too_many_rows(most_rows)
         before, last = last, next(filter(None, cells))
+    # Where the last column may be empty, one more empty cell can be a number's comma pushing the others along.
+    for index in overlong if may_end_empty else ():
+        fault = f"it has more cells than the header's {len(header)}. Is a comma in a number unquoted?"
+        rows[index] = Row(rows[index].line, rows[index].cells, fault)
     if rows and last != before and _SUMMARY.fullmatch(last):
         rows[-1] = Row(rows[-1].line, {}, f"{quoted(last)} looks like a summary. Remove it, or move it from the end.")
     ignored = [cell for cell, column in zip(header, columns, strict=True) if cell and not column]

@@ -67,6 +67,7 @@ def test_sessions_models_prefixes_and_pauses(write):
         (AZURE.splitlines()[0], "no requests"),
         ("time,prompt,output\n01/02/2024 10:00,5,5\n02/02/2024 10:00,5,5\n", "day or with the month"),
         (AZURE.replace("50.0000000", "50+02:00"), "line 3: timestamp: .* only one has a time zone"),
+        ("time,prompt,output,session\n0,900,20,\n1,5,900,20,\n", "line 3: .* comma in a number"),
         ("prompt,output,prefix\n5,5,6\n", "longer than the prompt"),
         ('{"prompt": 5, "output": 5}\n{"prompt": 5,\n', "line"),
     ],

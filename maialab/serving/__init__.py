@@ -2,9 +2,10 @@
 
 1. `workloads` makes `traffic`, and `traces` reads it from a file.
 2. A `service` says what serves it. `tables` holds its step times, and `memory` its pages of KV cache.
-3. `engine` is one replica's scheduler, `router` picks a replica, and `simulator` plays clients and replicas on SimPy.
-4. `report` is the outcome, and `queues` reads its waits. `settling` plays a run for long enough, `studies` runs many,
-   `trials` searches for the highest rate, and `stability` for one that holds for good, from a `warm` start.
+3. `engine` is one replica's scheduler of each `request`, `router` picks a replica, and a `deployment` joins the pools.
+   `simulator` plays the clients against it on SimPy.
+4. `report` is the outcome, and `queues` reads its waits. `settling` plays a run for long enough, and `studies` many.
+   `trials` finds the highest rate on some traffic, and `stability` one that holds for good, from a `warm` start.
 5. Two closed forms: `steady` for a replica under an even load, and `workflows` for agents that call many models.
 
 >>> service = Service("llama-3.1-8b", "maia300", weights="fp8")

@@ -11,17 +11,14 @@ taken together, as a stretch, which a new request cuts short.
 
 import heapq
 import math
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import count
 
-import numpy as np
 import simpy
 
-from maialab.inference.speculation import Speculation
 from maialab.serving.memory import Memory
+from maialab.serving.request import LONGEST_PLAN, Acceptances, Request
 from maialab.serving.service import Service
 from maialab.serving.tables import StepTable
 
@@ -29,59 +26,8 @@ from maialab.serving.tables import StepTable
 WATERMARK = 0.01
 # Without chunks, a step takes whole prompts until it has this many tokens.
 _WHOLE_BUDGET = 16384
-# Over a quarter of a context, and within these many tokens, time and bytes are taken to follow a straight line.
-_SHORTEST_PLAN, _LONGEST_PLAN = 256, 8192
-
-
-class Acceptances:
-    """Random runs of draft tokens, drawn once for a whole simulation."""
-
-    def __init__(self, speculation: Speculation, generator: np.random.Generator) -> None:
-        at_least = speculation.acceptance ** np.arange(speculation.tokens + 1)
-        made = np.searchsorted(-at_least, -generator.random(16 * _LONGEST_PLAN))
-        self._totals: list[int] = made.cumsum().tolist()
-        self._next = 0
-
-    def steps_for(self, tokens: int) -> int:
-        """The steps that one request takes to make this many tokens."""
-        start = self._next % (len(self._totals) - _LONGEST_PLAN)
-        self._next = bisect_left(self._totals, self._totals[start] + tokens, start)
-        return self._next - start
-
-
-@dataclass(eq=False, slots=True)
-class Request:
-    """A request in flight.
-
-    Attributes:
-        prefix, shared: Tokens that the session's cache may have, and tokens that are sure to be cached.
-        made: Output tokens so far. While it runs, as of the step `since`; by the step `due` it has `gain` more.
-        read, goal: Tokens that have a cache, and that need one before it can run.
-        held, target: Bytes that it holds on each chip. While it runs, as of `since` and by `due`.
-        sender: The prefill replica that still has its cache.
-        queued, waited: When it last joined a queue, and all its time in queues.
-    """
-
-    index: int
-    session: int
-    prompt: int
-    output: int
-    prefix: int
-    shared: int
-    made: int = 0
-    since: int = 0
-    due: int = -1
-    gain: int = 0
-    read: int = 0
-    goal: int = 0
-    held: float = 0.0
-    target: float = 0.0
-    sender: "Engine | None" = None
-    first: float = math.nan
-    hit: int = -1
-    queued: float = 0.0
-    waited: float = 0.0
-    preemptions: int = 0
+# Over a quarter of a context, or over this many tokens, time and bytes are taken to follow a straight line.
+_SHORTEST_PLAN = 256
 
 
 Pieces = list[tuple[Request, int]]
@@ -287,7 +233,6 @@ class Engine:
 
     def _received(self, request: Request) -> None:
         """A cache has come from a prefill replica, which can now let it go."""
-        assert request.sender is not None
         sender, request.sender = request.sender, None
         sender.memory.give(sender.table.size(request.prompt))
         sender.remember(request.session, request.prompt)
@@ -322,7 +267,7 @@ class Engine:
     def _plan(self, request: Request) -> None:
         """Put a running request in the calendar, for the step in which it ends or must be planned again."""
         context = request.prompt + request.made - 1
-        gain = min(request.output - request.made, max(context // 4, _SHORTEST_PLAN), _LONGEST_PLAN)
+        gain = min(request.output - request.made, max(context // 4, _SHORTEST_PLAN), LONGEST_PLAN)
         steps = self._acceptances.steps_for(gain) if self._acceptances else gain
         request.since, request.due, request.gain = self.steps, self.steps + steps, gain
         request.target = self.table.size(context + gain)

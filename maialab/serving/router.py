@@ -3,7 +3,8 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 
-from maialab.serving.engine import Engine, Request
+from maialab.serving.engine import Engine
+from maialab.serving.request import Request
 
 
 class Router:

@@ -1,8 +1,7 @@
-"""Playing traffic against services on SimPy: the clients, the choice of a replica, and the record of what happened."""
+"""Playing traffic against services on SimPy: the clients, and the record of what happened."""
 
 import math
 from collections.abc import Callable, Generator, Mapping
-from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +9,9 @@ import simpy
 
 from maialab import names, units
 from maialab.errors import InputError, quoted
-from maialab.fabric import Links
-from maialab.serving.engine import Acceptances, Engine, Request
+from maialab.serving.deployment import Deployment
 from maialab.serving.report import Occupancy, Report
-from maialab.serving.router import Router
+from maialab.serving.request import Request
 from maialab.serving.service import Service
 from maialab.serving.tables import StepTables
 from maialab.serving.traffic import Traffic
@@ -37,65 +35,6 @@ class Patience(NamedTuple):
     seconds: float = math.inf
 
 
-class _Deployment:
-    """One service's pools: the `entries` that take new requests, and the `decoders`, which may be the same."""
-
-    def __init__(
-        self,
-        clock: simpy.Environment,
-        service: Service,
-        tables: StepTables,
-        longest: float,
-        generator: np.random.Generator,
-        finished: Callable[[Request], None],
-    ) -> None:
-        self.service, self._tell = service, finished
-        acceptances = Acceptances(service.speculation, generator) if service.speculation else None
-        table = tables.get(service, service.pool, longest)
-        self.engines = [
-            Engine(clock, service, table, acceptances, self._finished) for _ in range(service.pool.replicas)
-        ]
-        self.decoders = self.entries = Router(self.engines[:], follows_caches=service.prefill is None)
-        self._longest_context = self._longest_prompt = table.longest
-        if pool := service.prefill:
-            links = Links.of(service.machine.values)
-            if not links.reaches(float(pool.width + service.pool.width)):
-                raise InputError(f"The fabric of {service.machine.title} cannot join a replica of each pool.")
-            table = tables.get(service, pool, longest)
-            readers = [Engine(clock, service, table, None, self._finished, self._hand_on) for _ in range(pool.replicas)]
-            # Pools that outgrow a domain meet across its edge, where every chip is taken to be sending.
-            link = links.between(within=bool(max(service.chips, service.cell_of or 0) <= links.domain))
-            for engine in readers:
-                engine.link_rate, engine.link_latency = map(float, link)
-            self.engines += readers
-            self.entries = Router(readers, follows_caches=True)
-            self._longest_prompt = table.longest
-
-    def refusal(self, request: Request) -> str:
-        """Why a request can never be served; "" if it can."""
-        if request.prompt <= self._longest_prompt and request.prompt + request.output - 1 <= self._longest_context:
-            return ""
-        room = self._longest_prompt if request.prompt > self._longest_prompt else self._longest_context
-        return f"its KV cache can never fit: beside the weights there is room for {room:,} tokens"
-
-    def recall(self, history: History) -> None:
-        """Deal the caches that earlier turns left to the replicas, in turn."""
-        tokens = history.prompt if self.service.prefill else history.prompt + history.output - 1
-        tokens = tokens.clip(1, self._longest_prompt).astype(np.int64)
-        for engine, session, length in zip(cycle(self.entries.engines), history.session.tolist(), tokens.tolist()):
-            engine.remember(session, length)
-            self.entries.homes[session] = engine
-
-    def _hand_on(self, request: Request) -> None:
-        self.entries.release(request)
-        self.decoders.submit(request)
-
-    def _finished(self, request: Request) -> None:
-        self.entries.release(request)
-        self.decoders.release(request)
-        self._tell(request)
-
-
 class _Simulation:
     def __init__(
         self,
@@ -111,7 +50,7 @@ class _Simulation:
         self.clock, self.traffic, self.progress = simpy.Environment(), traffic, progress
         longest, generator = float((traffic.prompt + traffic.output).max()), np.random.default_rng(seed)
         self.deployments = {
-            name: _Deployment(self.clock, s, tables, longest, generator, self._finished) for name, s in services.items()
+            name: Deployment(self.clock, s, tables, longest, generator, self._finished) for name, s in services.items()
         }
         self.engines = [engine for deployment in self.deployments.values() for engine in deployment.engines]
         # The last entry is for requests that name no model.
