@@ -177,3 +177,45 @@ def test_sessions_that_a_context_cuts_short_ask_for_fewer_tokens():
     work = Workload(100_000, 100, turns=20, added=8000, spread=0)
     assert work.within(maialab.load_model("llama-3.1-8b")).turns_played == 4
     assert work.within("llama-4-scout").turns_played == 20
+
+
+@pytest.mark.slow
+def test_bursts_far_from_the_busiest_stretch_are_served_too():
+    trace = bursty(0, [(600, 35), *[(1, 300), (59, 1)] * 15], Workload(2000, 50))
+    assert serve(whole(planning.fleet(*SMALL, trace, chips=1)), trace).keeps_up(Target(), 0.9)
+
+
+def test_a_log_cut_from_a_running_service_is_sized_by_its_requests():
+    """Forty agents are all first seen within four seconds, and then work for ten minutes."""
+    session, turn = np.divmod(np.arange(40 * 60), 60)
+    trace = Traffic.of(session / 10 + 10 * turn, 2000 + 200 * turn, 100, session=session)
+    found = planning.fleet(*SMALL, trace, chips=1)
+    assert found.demand == pytest.approx(40 * 100 / 10, rel=0.15)
+    assert found.working_chips <= 3 and serve(whole(found), trace).keeps_up(Target(), 0.9)
+
+
+@pytest.mark.parametrize(("prompt", "output"), [(5e6, 100), (1000, 1e6)])
+def test_one_giant_request_does_not_size_a_fleet(prompt, output):
+    usual = bursty(0, [(200, 5)], Workload(1000, 200))
+    trace = Traffic.of([*usual.arrival, 100], [*usual.prompt, prompt], [*usual.output, output])
+    found = planning.fleet(*SMALL, trace, chips=1)
+    assert found.working_chips == 1
+    assert any(note.startswith("Rejected 1 request:") for note in found.notes)
+
+
+def test_a_handful_of_requests_needs_one_replica():
+    assert planning.fleet(*SMALL, Traffic.of([0, 0.001], 1000, [200, 0]), chips=1).working_chips == 1
+
+
+@pytest.mark.parametrize("output", [1, 5])
+def test_a_prefill_pool_is_no_larger_than_the_demand_needs(output):
+    work = Workload(8000, output)
+    found = planning.fleet(*SMALL, work, rate=2, chips=1)
+    report = serve(whole(found), work.traffic(5000, rate=2, seed=7))
+    assert found.working_chips <= 3 and report.keeps_up(Target(), 0.9)
+    assert report.sustained == pytest.approx(found.demand, rel=0.06)
+
+
+def test_a_share_near_all_can_be_met():
+    found = planning.fleet(*SMALL, "summarisation", rate=20, share=0.995, chips=1)
+    assert serve(whole(found), found.workload.traffic(20_000, rate=20, seed=3)).keeps_up(Target(), 0.995)

@@ -146,3 +146,26 @@ def test_progress_is_logged_even_by_work_that_cannot_count(monkeypatch, capsys):
                 time.sleep(0.01)
             assert wanted in logged
             advance(3, 4)
+
+
+def test_a_load_just_over_the_limit_is_played_until_that_shows():
+    work = Workload(1000, 200)
+    most = serve(SMALL, work.traffic(8000, users=700)).sustained / 200
+    assert steady_state(SMALL, work, Target(tpot=0.1), rate=1.03 * most).overloaded
+
+
+def test_a_service_that_a_surge_would_topple_is_called_unstable():
+    service = Service("llama-3.1-70b", "maia300", Pool(tp=2), weights="fp8", kv="fp8")
+    safe, near = (steady_state(service, "agents", rate=rate, seed=1) for rate in (0.15, 0.27))
+    assert not safe.notes
+    assert near.notes[0].startswith(("Unstable", "Overloaded"))
+
+
+def test_a_trace_that_ends_on_target_is_not_overloaded():
+    report = serve(SMALL, Traffic.of(np.arange(30) / 100, 1000, 100))
+    assert report.overload > 0 and report.attainment(Target()) == 1 and not report.overloaded
+
+
+def test_a_run_too_short_to_fill_has_no_window():
+    report = serve(SMALL, Workload(1000, 200).traffic(200, rate=500))
+    assert report.sustained == report.tokens_per_s

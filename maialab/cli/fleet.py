@@ -31,7 +31,7 @@ def fleet(
 ) -> None:
     """Size a deployment for a demand and a latency target: chips, racks, megawatts and dollars."""
     system = changed_system(options.system, options.overrides)
-    with output.progress("Requests simulated") as progress:
+    with output.progress("Requests of the current trial") as progress:
         source = options.source()
         found = planning.fleet(
             *(options.model, system, source, demand, options.target()),

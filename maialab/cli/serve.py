@@ -102,7 +102,7 @@ def serve(
         output.table(["80% interval", "First token, 90%", "Per token, 90%", "Goodput"], rows, numbers=(1, 2, 3))
     output.say()
     for note in record["notes"]:
-        output.say(note, "bold red" if note.startswith(("Overloaded", "Rejected", "Short")) else "dim")
+        output.say(note, "bold red" if note.startswith(("Overloaded", "Rejected", "Short", "Unstable")) else "dim")
     if plot:
         output.say(f"Wrote {plot}")
 

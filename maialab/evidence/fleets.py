@@ -100,7 +100,7 @@ def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> 
     batches = batches[:: -max(len(batches) // 60, 1)]
 
     def best(point: Steady, slowdown: Array | float) -> Array:
-        rates = point.on_target(unqueued(fleet.target), slowdown).max(axis=-1, keepdims=True)
+        rates = point.on_target(unqueued(fleet.target, shape), slowdown).max(axis=-1, keepdims=True)
         return np.where(rates > 0, rates, np.nan)
 
     drawn = steady(cell, shape, batches, system=worlds.system, software=worlds.software)

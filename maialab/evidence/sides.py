@@ -133,7 +133,7 @@ class Side:
         for design in self.designs:
             batches = np.unique(np.round(design.batch * 8 ** np.linspace(-1, 1, _RUNGS + 1)).clip(1, 2**24))
             point = steady(design.cell, self.shape, np.union1d(batches, 1), system=system, software=software)
-            best = np.maximum(best, point.on_target(unqueued(self.target), slowdown).max(-1, keepdims=True))
+            best = np.maximum(best, point.on_target(unqueued(self.target, self.shape), slowdown).max(-1, keepdims=True))
         return best
 
     def to_dict(self) -> dict[str, Any]:

@@ -20,6 +20,8 @@ _RUNGS = np.unique(np.round(1.3 ** np.arange(28)))
 _READING = 0.7
 # Replicas with small batches gain from sharing one queue, so a cell has enough of them for this many requests.
 _CROWD, _MOST_IN_CELL = 32, 4
+# A prefill pool for a small demand can read this many times that demand.
+_HEADROOM = 1.5
 
 
 class NoLayoutError(InputError):
@@ -30,20 +32,22 @@ class Design(NamedTuple):
     """A few replicas, of which a fleet has many copies.
 
     Attributes:
-        batch, tpot, tokens_per_s: A decoding replica's batch and time per token, and the rate of them all.
+        batch, tpot, ttft, tokens_per_s: A decoding replica's batch and times, and the rate of them all.
         chips: The fewest that a fleet of this design could have.
     """
 
     cell: Service
     batch: float
     tpot: float
+    ttft: float
     tokens_per_s: float
     chips: float
 
 
-def unqueued(target: Target) -> Target:
+def unqueued(target: Target, shape: Shape) -> Target:
     """What the closed form, which has no queue, must meet for a service to meet a target."""
-    return Target(target.ttft * _READING, target.tpot)
+    # A reply of one token has no time per token.
+    return Target(target.ttft * _READING, target.tpot if shape.output > 1 else 1e9)
 
 
 def designs(
@@ -64,7 +68,7 @@ def designs(
     table = candidates.layouts(base.model, base.machine, chips)  # type: ignore[arg-type]
     degrees = dict(zip(DEGREES, table.T[:, :, None], strict=True))
     batches = np.hstack([np.ones((len(table), 1)), candidates.units_of(table)[:, None] * _RUNGS])
-    widths, strict = table[:, 0] * table[:, 1], unqueued(target)
+    widths, strict = table[:, 0] * table[:, 1], unqueued(target, shape)
     together = steady(base, shape, batches, degrees=degrees)
     rates = np.where(together.meets(strict), together.tokens_per_s, 0.0).max(axis=1)
     rows = [int((rates * (widths == width)).argmax()) for width in np.unique(widths[rates > 0])]
@@ -125,17 +129,21 @@ def _sized(service: Service, shape: Shape, demand: float, target: Target, in_cel
         service.prefill,
         needed * width,
     )
+    batch = float(BATCHES[best])
     if reader:
         ratio = float(point.chips[best] - width) / reader.chips
+        if in_cells and (used := math.ceil(_HEADROOM * ratio * demand / rate) / ratio) < 1:
+            # The demand leaves even one decoding replica partly idle, so that needs fewer to feed it.
+            ratio, rate, batch = used * ratio, used * rate, used * batch
         # The smallest cell in which rounding up the prefill replicas wastes under 4% of the chips, or else the least.
         counts = np.arange(count, min(needed, 2 * _MOST_IN_CELL) + 1)
-        waste = (np.ceil(ratio * counts) - ratio * counts) * reader.chips / (counts * point.chips[best])
+        waste = (np.ceil(ratio * counts - 1e-9) - ratio * counts) * reader.chips / (counts * point.chips[best])
         count = int(counts[waste.clip(0.04).argmin()])
-        ratio = math.ceil(ratio * count) / count if in_cells else ratio
+        ratio = math.ceil(ratio * count - 1e-9) / count if in_cells else ratio
         chips += math.ceil(ratio * demand / rate) * reader.chips
         reader = Pool(math.ceil(ratio * count - 1e-9), **reader.degrees)
     cell = service.replace(pool=Pool(count, **service.pool.degrees), prefill=reader)
-    return Design(cell, float(BATCHES[best]), float(point.tpot[best]), count * rate, chips)
+    return Design(cell, batch, float(point.tpot[best]), float(point.ttft[best]), count * rate, chips)
 
 
 def _problem(points: Steady, target: Target, chips: int) -> str:

@@ -9,11 +9,13 @@ from maialab.inference import decode_step, prefill
 from maialab.serving import Service, Shape, Target, Traffic
 from maialab.serving.service import roomy
 
-# A stretch lasts this many lifetimes of a session, since a shorter burst is spread over the requests' own length. It
-# has this many sessions, since the busiest few of any trace are only chance.
-_LIFETIMES, _SESSIONS = 3, 500
-# A longer trace is replayed only up to the end of its busiest stretch, for this many requests.
-MOST_REPLAYED = 20_000
+# A stretch lasts this many lifetimes of a request, since a shorter burst is spread over the requests' own length. It
+# has this many requests, since the busiest few of any trace are only chance.
+_LIFETIMES, _REQUESTS = 3, 500
+# Fewer requests than this have no rate of their own.
+_FEWEST = 100
+# A length of over this many times the 99th percentile is an outlier, and stands for nothing but itself.
+_OUTLIER = 4
 # The batch and the prompt at which the two kinds of token are weighed against each other.
 _BATCH, _PROMPT = 64, 2048
 
@@ -23,47 +25,47 @@ class Peak:
     """Make one with `of`.
 
     Attributes:
-        sessions: Those that start in the busiest stretch.
+        sessions: Those that have a request in the busiest stretch, without their outliers.
         begin, end: Its times in the trace.
-        demand, mean: Output tokens a second in it, and over the whole trace. Infinite if all arrive at once.
-        replayed: The trace, or if that is long, the part that leads up to the stretch's end.
-        busiest: Which of those requests belong to the stretch.
+        demand, mean: Output tokens a second in it, and over the whole trace.
+        busiest: Which of the trace's requests belong to it.
     """
 
+    trace: Traffic
     sessions: Traffic
     begin: float
     end: float
     demand: float
     mean: float
-    replayed: Traffic
     busiest: Array
 
     @classmethod
     def of(cls, trace: Traffic, service: Service, target: Target) -> "Peak":
-        """The stretch whose sessions bring the most work in a second."""
-        times, span = trace.arrival[trace.starts], np.ptp(trace.arrival[trace.starts])
-        count = len(times)
-        lifetime = (target.tpot * trace.output.sum() + trace.gaps[trace.following >= 0].sum()) / count
-        # Each stretch runs from one session's start up to a later one's.
-        ends = np.maximum(np.searchsorted(times, times + _LIFETIMES * lifetime, "right"), np.arange(count) + _SESSIONS)
+        """The stretch whose requests bring the most work in a second."""
+        usual = _without_outliers(trace)
+        # A turn that follows a pause comes when the last has ended. Under load, that takes most of the target.
+        arrival = usual.arrival[usual.starts][usual.opener] + usual.offsets(target.tpot / 2)
+        order = np.argsort(arrival, kind="stable")
+        times, count = arrival[order], len(order)
+        lifetime, span = target.tpot * usual.output.mean(), np.ptp(times)
+        session = (arrival - arrival[usual.starts][usual.opener])[usual.following < 0].mean()
+        shortest = max(_LIFETIMES * lifetime, min(session, span / 10))
+        # Each stretch runs from one request up to a later one.
+        ends = np.maximum(np.searchsorted(times, times + shortest, "right"), np.arange(count) + _REQUESTS)
         ends = ends[ends < count]
         first, last = 0, count
-        mean = demand = trace.rate * trace.output.sum() / count
+        span = span if count >= _FEWEST and span > target.ttft else max(span, lifetime + target.ttft)
+        mean = usual.output.sum() / span
         if ends.size:
-            work = np.append(0, np.bincount(trace.opener, _work(trace, service)).cumsum())
+            work = np.append(0, _work(usual, service)[order].cumsum())
             first = int(np.argmax((work[ends] - work[: len(ends)]) / (times[ends] - times[: len(ends)])))
             last = int(ends[first])
             span = times[last] - times[first]
-            demand = trace.output[(trace.opener >= first) & (trace.opener < last)].sum() / span
-        replayed, begin = trace, float(times[first])
-        busiest = (trace.opener >= first) & (trace.opener < last)
-        if len(trace) > MOST_REPLAYED:
-            turns = np.bincount(trace.opener).cumsum()
-            lead = min(int(np.searchsorted(turns, turns[last - 1] - MOST_REPLAYED)), first)
-            replayed = trace.sessions(np.arange(lead, last))
-            busiest = replayed.opener >= first - lead
-        sessions = trace.sessions(np.arange(first, last))
-        return cls(sessions, begin, begin + float(span), float(demand), float(mean), replayed, busiest)
+        busiest = np.zeros(count, bool)
+        busiest[order[first:last]] = True
+        sessions, begin = usual.sessions(np.unique(usual.opener[busiest])), float(times[first])
+        demand = float(usual.output[busiest].sum() / span)
+        return cls(trace, sessions, begin, begin + float(span), demand, float(mean), busiest)
 
     def traffic(self, requests: int, *, rate: float, seed: int) -> Traffic:
         """About this many requests from the stretch's own sessions, started at random as if it never ended."""
@@ -72,6 +74,15 @@ class Peak:
         count = max(round(requests * known / len(self.sessions)), 2)
         chosen = generator.permutation(np.resize(generator.permutation(known), count))
         return replace(self.sessions.sessions(chosen, generator.exponential(1 / rate, count).cumsum()), stationary=True)
+
+
+def _without_outliers(trace: Traffic) -> Traffic:
+    """A request with no output is played as a prompt alone, so here it has one token, to count in a demand."""
+    prompt, output = (
+        lengths.clip(1, max(_OUTLIER * np.quantile(lengths, 0.99, method="lower"), 1))
+        for lengths in (trace.prompt, trace.output)
+    )
+    return replace(trace, prompt=prompt, output=output, prefix=np.minimum(trace.prefix, prompt))
 
 
 def _work(trace: Traffic, service: Service) -> Array:

@@ -14,7 +14,7 @@ from maialab.planning.fleets import Fleet
 from maialab.planning.layouts import MAX_CHIPS
 from maialab.planning.peaks import Peak
 from maialab.rack import PLANTS, spares_for
-from maialab.serving import Service, Shape, Target, Traffic, Workload
+from maialab.serving import Report, Service, Shape, Target, Traffic, Workload
 from maialab.serving.service import MAX_REPLICAS
 from maialab.serving.settling import LIFETIMES
 from maialab.serving.simulator import Progress
@@ -29,7 +29,10 @@ _MOST_TRIED, _WORTH = 4, 0.9
 
 @dataclass(frozen=True)
 class _Load:
-    """What must be served: a workload, or a trace's `peak` played `speed` times as fast. `demand` is in tokens/s."""
+    """What must be served: a workload, or a trace's `peak` played `speed` times as fast. `demand` is in tokens/s.
+
+    A trace with no times has a speed of 0, and is not replayed.
+    """
 
     workload: Workload
     shape: Shape
@@ -83,23 +86,19 @@ def fleet(
     wanted, plant = units.as_quantity("availability", availability, "", 0, 1), names.choose("plant", plant, PLANTS)
     trials = Trials(target or Target(), units.as_quantity("share", share, "", 0.01, 1), progress)
     load = _load(base, workload, demand, rate, trials.target)
-    own = load.peak.mean / load.peak.demand if load.peak and load.peak.mean < load.peak.demand else 1.0
+    own = load.peak.mean / load.peak.demand if load.peak and load.speed and load.peak.mean < load.peak.demand else 1.0
     used = own if utilisation is None else units.as_quantity("utilisation", utilisation, "", 0.001, 1)
-    best: Fleet | None = None
     ranked = designs(base, load.shape, load.demand, trials.target, most, in_cells=True)
+    found: list[Fleet] = []
     for tried, design in enumerate(_in_order(ranked)):
         # The closed form is a limit, so a design must reach this share of it to be worth having.
-        bar = design.chips / (_WORTH * best.working_chips) if best else 0.0
-        if bar > 1 or (best and tried >= _MOST_TRIED):
-            continue
-        found = _certified(design, load, trials, bar)
-        if found and load.peak and (best is None or found.working_chips < best.working_chips):
-            found = _replayed(found, load.peak, load.speed, trials)
-        if found and (best is None or found.working_chips < best.working_chips):
-            best = found
-    if best is None:
+        bar = design.chips / (_WORTH * found[0].working_chips) if found else 0.0
+        if bar <= 1 and (tried < _MOST_TRIED or not found) and (certified := _certified(design, load, trials, bar)):
+            found = sorted([*found, certified], key=lambda each: each.working_chips)
+    if (best := next(filter(None, (_replayed(each, load, trials) for each in found)), None)) is None:
         raise InputError(
-            f"No layout safely keeps {trials.share:.0%} of the requests on target, even under a light load. Loosen it."
+            f"No layout safely keeps {100 * trials.share:g}% of the requests on target, even under a light load. "
+            "Loosen it."
         )
     spares = spares_for(machine, best.working_chips, replica=best.widest, target=wanted)
     return replace(best, spare_trays=spares, utilisation=used, plant=plant, notes=(*_notes(best, load), *best.notes))
@@ -116,14 +115,16 @@ def _load(base: Service, given: Workload | Traffic | str, demand: object, rate: 
         workload = load_workload(given).within(base.model)
         tokens = tokens or units.rate_of("rate", rate) * workload.turns_played * workload.output
         return _Load(workload, Shape.of(workload, base), tokens)
-    # A request with no output is played as a prompt alone, and must count for something in a demand.
-    trace = replace(given, output=given.output.clip(1), users=0, stationary=False)
+    trace = replace(given, users=0, stationary=False, notes=())
     peak = Peak.of(trace, base, target)
     if tokens is None and rate is not None:
         sessions = units.rate_of("rate", rate)
-        tokens = peak.demand * sessions / trace.rate if timed else sessions * trace.output.sum() / len(trace.starts)
+        per_session = peak.sessions.output.sum() / len(peak.sessions.starts)
+        tokens = peak.demand * sessions / trace.rate if timed else sessions * per_session
     tokens = float(tokens or peak.demand)
-    return _Load(Workload.like(peak.sessions), Shape.of(peak.sessions, base), tokens, peak, tokens / peak.demand)
+    return _Load(
+        Workload.like(peak.sessions), Shape.of(peak.sessions, base), tokens, peak, timed * tokens / peak.demand
+    )
 
 
 def _in_order(ranked: list[Design]) -> Iterator[Design]:
@@ -147,28 +148,30 @@ def _certified(design: Design, load: _Load, trials: Trials, bar: float) -> Fleet
     workload = load.workload
     turns = workload.turns_played
     per_session = turns * workload.output
-    lifetime = per_session * design.tpot + (turns - 1) * workload.pause
+    lifetime = per_session * design.tpot + turns * design.ttft + (turns - 1) * workload.pause
     sessions = design.tokens_per_s / per_session * lifetime
     # Replicas that share their arrivals even out each other's bursts, so the cell is as large as a run can afford.
     copies = max(int(min(FEWEST / (2 * LIFETIMES * sessions * turns), load.demand / design.tokens_per_s)), 1)
     cell = _times(design.cell, copies).replace(cell_of=math.ceil(design.chips / _WORTH))
     batch = design.batch * cell.pool.replicas
-    limit = Limit(copies * design.tokens_per_s, design.tpot, batch, copies * sessions, turns, per_session)
+    steps = math.ceil(load.shape.fresh / (cell.chunk or math.inf))
+    limit = Limit(copies * design.tokens_per_s, design.tpot, batch, copies * sessions, turns, per_session, steps)
     if (stable := stable_rate(trials, cell, (load.peak or workload).traffic, limit, load.demand, bar)) is None:
         return None
     rate, report = stable
+    notes = () if load.speed and load.peak else _remarks(report, trials.target)
     scale = max(load.demand / rate, 1.0)
     decoders, readers = (math.ceil(scale * p.replicas - 1e-9) if p else 0 for p in (cell.pool, cell.prefill))
-    return Fleet(workload, load.shape, load.demand, trials.target, cell, report, rate, decoders, readers)
+    return Fleet(workload, load.shape, load.demand, trials.target, cell, report, rate, decoders, readers, notes=notes)
 
 
-def _replayed(found: Fleet, peak: Peak, speed: float, trials: Trials) -> Fleet | None:
+def _replayed(found: Fleet, load: _Load, trials: Trials) -> Fleet | None:
     """A fleet, with any more replicas that a trace's own bursts need; None if no number of them is enough."""
-    if not speed:
+    if (peak := load.peak) is None or not load.speed:
         return found
     # A fleet that is too large to simulate is played as one of several equal parts.
     parts = math.ceil(8 * max(found.replicas, found.prefill_replicas) / MAX_REPLICAS)
-    traffic = peak.replayed.faster(min(max(speed / parts, 1e-6), 1e6))
+    traffic = peak.trace.faster(min(max(load.speed / parts, 1e-6), 1e6))
     cell = found.cell
     part = cell.replace(
         pool=replace(cell.pool, replicas=math.ceil(found.replicas / parts)),
@@ -178,26 +181,34 @@ def _replayed(found: Fleet, peak: Peak, speed: float, trials: Trials) -> Fleet |
     widest = max(part.pool.replicas, part.prefill.replicas if part.prefill else 0)
     strict = trials.beyond_chance(peak.busiest.sum())
 
+    remarks: dict[int, tuple[str, ...]] = {}
+
     def holds(replicas: int) -> bool:
         report = trials.play(_times(part, replicas / widest), traffic)
-        if report is None or not report.keeps_up(strict.target, trials.share):
+        if report is None or not report.keeps_up(trials.target, trials.share):
             return False
-        return report.meets(strict.target)[peak.busiest].mean() >= strict.share
+        remarks[replicas] = _remarks(report, trials.target)
+        return report.meets(trials.target)[peak.busiest].mean() >= strict.share
 
     low, high = widest - 1, widest
     while not holds(high):
         if high == MAX_REPLICAS:
             return None
-        low, high = high, min(high + max(2 * (high - low), high // 10), MAX_REPLICAS)
+        low, high = high, min(high + max(2 * (high - low), high // 4), MAX_REPLICAS)
     while high - low > max(1, high // 25):
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle, high)
     if high == widest:
-        return found
+        return replace(found, notes=remarks[high])
     more = _times(part, high / widest)
     note = f"The trace's own bursts need {more.chips / part.chips:.2g} times the chips that random arrivals would."
     readers = parts * more.prefill.replicas if more.prefill else 0
-    return replace(found, replicas=parts * more.pool.replicas, prefill_replicas=readers, notes=(note,))
+    return replace(found, replicas=parts * more.pool.replicas, prefill_replicas=readers, notes=(note, *remarks[high]))
+
+
+def _remarks(report: Report, target: Target) -> tuple[str, ...]:
+    """A run's notes. It is as long as the margin on its rate supposes, so its length needs no word."""
+    return tuple(note for note in report.notes_for(target) if not note.startswith("Short run"))
 
 
 def _notes(found: Fleet, load: _Load) -> Iterator[str]:
@@ -209,7 +220,5 @@ def _notes(found: Fleet, load: _Load) -> Iterator[str]:
             f"The fleet is sized for the trace's busiest stretch, from {begin} to {end}, which asks for "
             f"{peak.demand / peak.mean:.1f} times its mean rate of output tokens."
         )
-    # A run is as long as the margin on its rate supposes, so its length needs no word.
-    yield from (note for note in found.report.notes_for(found.target) if not note.startswith("Short run"))
     if found.demand < found.rate / 2:
         yield f"The smallest fleet could serve {found.rate / found.demand:,.0f} times this demand, and idles."

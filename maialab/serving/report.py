@@ -146,12 +146,13 @@ class Report:
     def window(self) -> tuple[float, float]:
         """The times between which the load was steady: from when the service had filled until the last session began.
 
-        It is the whole run for a trace, and for traffic with too few sessions to tell.
+        It is the whole run for a trace, and for traffic that is too short to tell.
         """
         starts = self.arrival[self.traffic.starts]
         end = float(starts.max())
         begin = float(np.fmin(np.fmax(_WARM_UP * self.lifetime, end / 10), end / 2))
-        has_one = self.traffic.stationary and (starts > begin).sum() >= queues.FEWEST / 2
+        has_filled = begin >= _percentile(self.latency - self.waited, 50)
+        has_one = self.traffic.stationary and has_filled and (starts > begin).sum() >= queues.FEWEST / 2
         return (begin, end) if has_one else (0.0, self.duration)
 
     def _inside(self, ended: Array) -> Array:
@@ -246,13 +247,17 @@ class Report:
         counted = self.served & (self.arrival <= self.arrival[self.traffic.starts].max()) & (not self.traffic.users)
         return queues.growth(self.arrival[counted], self.waited[counted], self._prefill[counted])
 
+    def _grows(self, target: Target) -> bool:
+        """A trace ends, so a queue that grows in it matters only once it has passed the target."""
+        return self.overload > 0 and (self.traffic.stationary or bool(np.nanmax(self.waited) > target.ttft))
+
     def _excess_wait(self, target: Target) -> float:
         counted = self.measured & self.served
         return queues.excess_wait(self.waited[counted], self._prefill[counted], target.ttft)
 
     def overloads(self, target: Target) -> bool:
         """Whether the queue kept growing, or at some time grew far past a target."""
-        return self.overload > 0 or self._excess_wait(target) > 0
+        return self._grows(target) or self._excess_wait(target) > 0
 
     @property
     def overloaded(self) -> bool:
@@ -271,7 +276,7 @@ class Report:
     def notes_for(self, target: Target) -> list[str]:
         """The same under another."""
         notes = [f"Rejected {units.count(count, 'request')}: {reason}." for reason, count in self.rejections.items()]
-        if self.overload:
+        if self._grows(target):
             notes.append(
                 f"Overloaded: the wait in the queue grows by {units.show(self.overload, 's', 2)} for every second of "
                 "traffic, so the percentiles only reflect the length of the run. Add replicas, or lower the rate."

@@ -1,6 +1,7 @@
 """The steady state: how long a run must be to show it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from maialab.serving.service import Service
 from maialab.serving.simulator import Progress, play
 from maialab.serving.steady import BATCHES, Shape, steady
 from maialab.serving.tables import StepTables
+from maialab.serving.trials import Trials
+from maialab.serving.warm import joined, surge_of, unevenness
 from maialab.serving.workloads import Workload, load_workload
 
 # A run has this many requests at the least, and at the most unless more are asked for.
@@ -17,6 +20,9 @@ FEWEST_REQUESTS, MOST_REQUESTS = 2000, 2_000_000
 # It lasts this many mean lifetimes of a session. It also has this many requests for each replica that is at work,
 # since a queue in front of a small batch forgets its start slowly.
 LIFETIMES, _EACH_REPLICA = 11, 100
+# An open loop has this many sessions, if it can afford them, and this many requests over the square of its distance
+# from the closed form's limit, which may itself be this far off.
+_SESSIONS, _MOST_FOR_SESSIONS, _NEAR_LIMIT, _CLOSED_FORM_ERROR = 1500, 40_000, 12, 0.03
 # A run that is long beside its sessions and still slowing down is doubled, at most this often.
 _DOUBLINGS = 2
 
@@ -25,6 +31,7 @@ def requests_to_settle(service: Service, workload: Workload, *, rate: object = N
     """About how many requests it takes to fill a service and then to watch it, by Little's law."""
     sessions = float(workload.traffic(1, rate=rate, users=users).users)
     turns, replicas = workload.turns_played, service.pool.replicas
+    wanted = 0.0
     if rate is not None:
         asked = units.rate_of("rate", rate)
         point = steady(service, Shape.of(workload, service), BATCHES)
@@ -32,7 +39,10 @@ def requests_to_settle(service: Service, workload: Workload, *, rate: object = N
         batch = int(np.argmax(served >= min(asked, served.max())))
         lifetime = turns * workload.output * point.tpot[batch] + (turns - 1) * workload.pause
         sessions = min(asked, served.max()) * float(np.nan_to_num(lifetime))
-    wanted = max(LIFETIMES * max(sessions, 2) * turns, _EACH_REPLICA * min(sessions, replicas))
+        # Near the limit, a queue takes a time to settle or to show its growth that goes as 1 / (1 − load)².
+        gap = max(abs(1 - asked / max(served.max(), 1e-12)) - _CLOSED_FORM_ERROR, _CLOSED_FORM_ERROR / 2)
+        wanted = max(_NEAR_LIMIT / gap**2, min(_SESSIONS * turns, _MOST_FOR_SESSIONS))
+    wanted = max(LIFETIMES * max(sessions, 2) * turns, _EACH_REPLICA * min(sessions, replicas), wanted)
     return int(np.clip(1000 * math.ceil(wanted / 1000), FEWEST_REQUESTS, MOST_REQUESTS))
 
 
@@ -57,16 +67,42 @@ def steady_state(
     """
     workload = load_workload(workload).within(service.model)
     count = requests_to_settle(service, workload, rate=rate, users=users)
+    target = target or Target()
     doublings = 0
     tables = StepTables()
     while True:
         traffic = workload.traffic(count, rate=rate, users=users, seed=seed)
         report = play({"": service}, traffic, units.as_seed(seed), progress, tables)
-        if report.settled or report.overloads(target or Target()) or not report.completed:
+        if report.overloads(target) or not report.completed:
             return report
+        if report.settled:
+            return report if users or _recovers(report, workload, target, tables) else _unstable(report)
         span = report.arrival[report.traffic.starts].max()
         short_by = LONG_ENOUGH * report.lifetime / span if span else 0.0
         doublings += not short_by > 1
         if count == MOST_REQUESTS or doublings > _DOUBLINGS:
             return report
         count = min(int(count * np.fmax(1.3 * short_by, 2)), MOST_REQUESTS)
+
+
+def _recovers(report: Report, workload: Workload, target: Target, tables: StepTables) -> bool:
+    """Whether a service that keeps its sessions' caches would get back on target after a surge."""
+    traffic, share = report.traffic, report.attainment(target)
+    if traffic.following.max() < 0 or share < 0.5:
+        return True
+    sessions = traffic.rate * float(np.nanmean(report.task))
+    surge = surge_of(sessions, unevenness(traffic))
+    lead = min(math.ceil(LIFETIMES * surge * sessions), len(traffic.starts) * 3 // 4)
+    after = min(lead + math.ceil(max(2 * sessions, 2 * FEWEST_REQUESTS / workload.turns_played)), len(traffic.starts))
+    part = replace(traffic.sessions(np.arange(after)), stationary=True)
+    tpot = float(np.nan_to_num(report.percentile("tpot", 50), nan=target.tpot))
+    again = Trials(target, 0.75 * share, tables=tables).play(report.services[0], *joined(part, lead, tpot, surge))
+    return again is not None and again.attainment(target) >= share / 2
+
+
+def _unstable(report: Report) -> Report:
+    note = (
+        "Unstable: this run held, but the service does not recover from a surge that chance will bring in time. "
+        "Its caches are then evicted, and reading them again evicts more. Add replicas, or lower the rate."
+    )
+    return replace(report, traffic=replace(report.traffic, notes=(note,)))

@@ -18,10 +18,8 @@ from maialab.serving.service import Service
 from maialab.serving.settling import LIFETIMES, MOST_REQUESTS
 from maialab.serving.traffic import Traffic
 from maialab.serving.trials import Trials
-from maialab.serving.warm import joined
+from maialab.serving.warm import joined, surge_of, unevenness
 
-# A surge raises the sessions under way by this many standard deviations.
-_SURGE_DEVIATIONS = 4.0
 # A run plays from the first to the second of these requests. It has more only to turn its batch over a few times,
 # and to hold enough sessions. Before it come a few lifetimes of sessions that are not simulated.
 FEWEST, _USUAL = 4000, 8000
@@ -31,21 +29,11 @@ _LEAD_LIFETIMES, _LEAD_REQUESTS = (4, 12), 30_000
 _RATE_ERRORS = 2.5
 # A rate this many times what a demand needs is enough, whatever load its run happened to bring.
 _ENOUGH = 1.08
-_MOST_SAMPLED = 20_000
+_MOST_SAMPLED, _MOST_STEPS = 20_000, 40_000
 
 
 # Makes so many requests, from sessions at a `rate`, with a `seed`.
 Draw = Callable[..., Traffic]
-
-
-def unevenness(traffic: Traffic) -> float:
-    """The root mean square of a session's tokens over their mean, for whichever kind of token is the more uneven.
-
-    The work that n sessions bring, if they come at random, deviates by this over the square root of n.
-    """
-    kinds = ((traffic.prompt - traffic.prefix).clip(1), traffic.output.clip(1))
-    sizes = (np.bincount(traffic.opener, tokens) for tokens in kinds)
-    return max(float(np.sqrt(np.mean(each**2)) / each.mean()) for each in sizes)
 
 
 def _offered(report: Report) -> float:
@@ -61,6 +49,7 @@ class Limit(NamedTuple):
         tokens_per_s, tpot, batch: Of all its replicas together.
         sessions: Those under way, paused ones included.
         turns, tokens: A session's mean requests and output tokens.
+        steps: Those that its mean prompt is read in.
     """
 
     tokens_per_s: float
@@ -69,6 +58,7 @@ class Limit(NamedTuple):
     sessions: float
     turns: float
     tokens: float
+    steps: int
 
 
 def stable_rate(
@@ -82,7 +72,8 @@ def stable_rate(
     """
     rate = limit.tokens_per_s / limit.tokens
     filled = LIFETIMES * limit.sessions * limit.turns
-    played = max(min(max(filled, FEWEST), _USUAL), _BATCHES * limit.batch, _FEWEST_SESSIONS * limit.turns)
+    affordable = max(_MOST_STEPS / max(limit.steps, 1), FEWEST / 4)
+    played = max(min(max(filled, FEWEST), _USUAL, affordable), _BATCHES * limit.batch, _FEWEST_SESSIONS * limit.turns)
     uneven = unevenness(draw(round(min(played, _MOST_SAMPLED)), rate=rate, seed=0))
     margin = 1 + _RATE_ERRORS * uneven / math.sqrt(played / limit.turns + limit.sessions)
     trials = trials.beyond_chance(played / 2)
@@ -108,7 +99,7 @@ def stable_rate(
     guess = max(1 / (1 + 1 / math.sqrt(limit.batch)), least)
     replicas = demand * margin / limit.tokens_per_s * service.pool.replicas
     most = min(max(_ENOUGH * replicas / np.ceil(replicas), guess), 1.0)
-    surge = 1 + _SURGE_DEVIATIONS * uneven / math.sqrt(limit.sessions)
+    surge = surge_of(limit.sessions, uneven)
     if (held := trials.fastest(runs(0, surge), guess, most, least, interpolate=True)) is None:
         return None
     # What counts is the load that the run happened to bring, and not the load that was asked of it.

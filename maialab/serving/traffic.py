@@ -134,6 +134,15 @@ class Traffic:
         times = self.arrival[self.starts]
         return float((len(times) - self.ongoing - 1) / np.ptp(times)) if np.ptp(times) else np.inf
 
+    def offsets(self, tpot: float) -> Array:
+        """Seconds from each request's session's start until it would come, at some time per token and with no queue."""
+        decoding = self.output * tpot
+        turn = np.where(np.isnan(self.pause), np.maximum(self.gaps, decoding), decoding + self.pause)
+        by_session = np.argsort(self.opener, kind="stable")
+        before = np.empty(len(self))
+        before[by_session] = turn[by_session].cumsum() - turn[by_session]
+        return before - before[self.starts][self.opener]
+
     def sessions(self, chosen: Array, starting: Array | None = None) -> "Traffic":
         """Some whole sessions, by their positions in `starts`, which may repeat; at new times if these are given."""
         turns = np.bincount(self.opener)

@@ -61,9 +61,9 @@ class Trials:
             return None
 
     def beyond_chance(self, requests: float) -> "Trials":
-        """These trials with the share raised by what chance could add to it in a sample of this size."""
+        """These trials with the share raised by what chance could add in a sample, but at most halfway to all."""
         error = math.sqrt(self.share * (1 - self.share) / requests)
-        return replace(self, share=min(self.share + _SHARE_ERRORS * error, 1.0))
+        return replace(self, share=self.share + min(_SHARE_ERRORS * error, (1 - self.share) / 2))
 
     def fastest(
         self,

@@ -4,6 +4,7 @@ Filling a large replica from empty takes several sessions' lifetimes, and hundre
 past is worked out in arrays, at one nominal time per token, and only what follows it is simulated.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from maialab.arrays import Array
 from maialab.serving.traffic import Traffic
+
+_SURGE_DEVIATIONS = 4.0
 
 
 class History(NamedTuple):
@@ -27,6 +30,21 @@ class History(NamedTuple):
     shared: Array
 
 
+def unevenness(traffic: Traffic) -> float:
+    """The root mean square of a session's tokens over their mean, for whichever kind of token is the more uneven.
+
+    The work that n sessions bring, if they come at random, deviates by this over the square root of n.
+    """
+    kinds = ((traffic.prompt - traffic.prefix).clip(1), traffic.output.clip(1))
+    sizes = (np.bincount(traffic.opener, tokens) for tokens in kinds)
+    return max(float(np.sqrt(np.mean(each**2)) / each.mean()) for each in sizes)
+
+
+def surge_of(sessions: float, uneven: float) -> float:
+    """A surge that chance brings only in a very long time, as a factor on the mean number of sessions under way."""
+    return 1 + _SURGE_DEVIATIONS * uneven / math.sqrt(sessions)
+
+
 def joined(traffic: Traffic, lead: int, tpot: float, surge: float = 1.0) -> tuple[Traffic, History]:
     """What is left of some traffic once `lead` sessions have started, up to the start of its last.
 
@@ -37,13 +55,8 @@ def joined(traffic: Traffic, lead: int, tpot: float, surge: float = 1.0) -> tupl
     starts, opener = traffic.starts, traffic.opener
     opened = traffic.arrival[starts] - traffic.arrival[starts[lead]]
     opened = np.where(opened < 0, opened / surge, opened)
-    decoding = traffic.output * tpot
-    turn = np.where(np.isnan(traffic.pause), np.maximum(traffic.gaps, decoding), decoding + traffic.pause)
-    by_session = np.argsort(opener, kind="stable")
-    before = np.empty(len(traffic))
-    before[by_session] = turn[by_session].cumsum() - turn[by_session]
-    arrival = opened[opener] + before - before[starts][opener]
-    finish = arrival + decoding
+    arrival = opened[opener] + traffic.offsets(tpot)
+    finish = arrival + traffic.output * tpot
 
     rows = np.flatnonzero((finish > 0) & (arrival <= opened[-1]))
     rows = rows[np.argsort(arrival[rows], kind="stable")]

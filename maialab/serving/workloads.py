@@ -146,7 +146,7 @@ class Workload:
             return mean * generator.lognormal(-(self.spread**2) / 2, self.spread, count)
 
         gaps, more = generator.exponential(1, count), draw(self.turns - 1) + generator.random(count)
-        outputs = np.round(_capped(draw(self.output), max(self.longest // 2, self.output))).clip(1)
+        outputs = 1 + np.round(_capped(draw(self.output - 1), max(self.longest // 2, self.output) - 1))
         firsts = np.ceil(_capped(draw(self.prompt - self.shared), (self.longest - outputs - self.shared).clip(1)))
         firsts = np.clip(self.shared + firsts, 1, self.longest - outputs)
         pauses, added = draw(self.pause), np.round(draw(self.added))
