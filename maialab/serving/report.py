@@ -159,7 +159,7 @@ class Report:
         """What ended in the `window`; everything, if that is too little to go by."""
         begin, end = self.window
         inside = (ended >= begin) & (ended <= end)
-        return inside if begin and inside.sum() >= max(len(ended) / 5, queues.FEWEST) else np.ones_like(inside)
+        return inside if begin and inside.sum() >= queues.FEWEST else np.ones_like(inside)
 
     @cached_property
     def measured(self) -> Array:
