@@ -147,13 +147,13 @@ def _print(report: Report, record: dict[str, Any], target: Target) -> None:
     rows = [["Completed", f"{report.completed:,}", f"in {show(report.duration, 's')}; {report.rejected:,} rejected"]]
     if report.completed:
         begin, end = (show(time, "s") for time in report.window)
-        steady = f"from {begin} to {end}; {number(report.tokens_per_s)} with the start and the tail"
+        stretch = f"from {begin} to {end}" if report.window[0] else "over the whole run"
         rows += [
             ["Output tokens", f"{report.output_tokens:,}", f"for {record['input_tokens']:,} in prompts"],
             [
                 "Throughput",
                 number(report.sustained),
-                f"output tokens/s {steady if report.window[0] else 'over the whole run'}",
+                f"output tokens/s {stretch}; {number(report.tokens_per_s)} until the last request ends",
             ],
             ["Goodput", number(report.goodput(target)), f"{report.attainment(target):.1%} of requests within {target}"],
             ["Per megawatt", number(report.tokens_per_s_per_mw), f"tokens/s, counting {count(report.chips, 'chip')}"],

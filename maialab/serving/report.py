@@ -26,6 +26,8 @@ TIMES: Mapping[str, str] = {
 PERCENTILES = (50, 90, 99)
 # In the lifetimes that nine sessions in ten stay within: how long a service takes to fill, and a run to settle.
 _WARM_UP, LONG_ENOUGH = 2.0, 5.0
+# A trace is long if it lasts this many of its requests.
+_LONG_TRACE = 20
 
 
 @dataclass(frozen=True)
@@ -197,11 +199,16 @@ class Report:
 
     @property
     def sustained(self) -> float:
-        """The same over the `window`, which leaves out the start and the tail of all but a trace."""
+        """The same over the `window`, which leaves out the start and the tail.
+
+        A trace counts whole. If it is long, the time that its last request must take anyway is left out.
+        """
         first, finish, tokens = (column[self.served] for column in (self.first, self.finish, self.traffic.output))
         begin, end = self.window
         if not begin:
-            return _over(tokens.sum(), self.duration)
+            span, own = float(self.arrival.max()), _percentile(self.latency - self.waited, 50)
+            is_long = not self.traffic.users and span > _LONG_TRACE * own
+            return _over(tokens.sum(), max(span, self.duration - own) if is_long else self.duration)
         before, after = (((time - first) / (finish - first).clip(1e-12)).clip(0, 1) @ tokens for time in (begin, end))
         return float((after - before) / (end - begin))
 
