@@ -7,7 +7,7 @@ import numpy as np
 
 from maialab.errors import InputError
 from maialab.evidence.draws import Draws, Influence
-from maialab.evidence.ratios import divided
+from maialab.evidence.ratios import paired
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.step import Name
@@ -70,8 +70,7 @@ def judge(
         {key: value for key, value in worlds.inputs.items() if key.startswith(_DRAWN)}
     )
     scores = [contest.score(each, mix, base, worlds.software, worlds.slowdown) for each in (ours, theirs)]
-    # Two designs that are alike in every draw tie, even where both miss a target.
-    drawn = np.ones_like(scores[0]) if np.array_equal(scores[0], scores[1]) else divided(*scores)
+    drawn = paired(*scores)
     misses = float(np.mean(np.minimum(*scores) == 0))
     low, _, high = (float(end[0]) for end in worlds.interval(drawn[:, None], worst=None))
     stated = {kind: contest.rates(ours, kind)[0] for kind in shares}

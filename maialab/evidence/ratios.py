@@ -64,6 +64,11 @@ def divided(a: Any, b: Any) -> Any:
         return np.divide(a, b)
 
 
+def paired(a: Array, b: Array) -> Array:
+    """The ratio of two rates in each draw. Two that are alike in every draw tie, even where both miss a target."""
+    return np.ones_like(a) if a.any() and np.array_equal(a, b) else divided(a, b)
+
+
 @dataclass(frozen=True, repr=False)
 class Ratio:
     """`a`'s tokens per megawatt over `b`'s. The interval holds 80% of all the draws.
@@ -94,9 +99,7 @@ class Ratio:
 
     @cached_property
     def _ends(self) -> tuple[float, float, float]:
-        if np.array_equal(self.rates[0], self.rates[1]) and self.rates[0].any():
-            return 1.0, 1.0, 1.0
-        drawn = divided(*self.rates)
+        drawn = paired(*self.rates)
         low, _, high = self.worlds[0].interval(drawn[:, None], worst=None)
         # The two middle draws are joined so that a swap inverts the median exactly.
         known = np.sort(drawn[~np.isnan(drawn)])

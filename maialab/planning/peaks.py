@@ -43,12 +43,13 @@ class Peak:
     def of(cls, trace: Traffic, service: Service, target: Target) -> "Peak":
         """The stretch whose requests bring the most work in a second."""
         usual = _without_outliers(trace)
-        # A turn that follows a pause comes when the last has ended. Under load, that takes most of the target.
-        arrival = usual.arrival[usual.starts][usual.opener] + usual.offsets(target.tpot / 2)
+        # A turn that follows a pause comes when the last has ended. Its tokens are taken at half the target.
+        offsets = usual.offsets(target.tpot / 2)
+        arrival = usual.arrival[usual.starts][usual.opener] + offsets
         order = np.argsort(arrival, kind="stable")
         times, count = arrival[order], len(order)
         lifetime, span = target.tpot * usual.output.mean(), np.ptp(times)
-        session = (arrival - arrival[usual.starts][usual.opener])[usual.following < 0].mean()
+        session = offsets[usual.following < 0].mean()
         shortest = max(_LIFETIMES * lifetime, min(session, span / 10))
         # Each stretch runs from one request up to a later one.
         ends = np.maximum(np.searchsorted(times, times + shortest, "right"), np.arange(count) + _REQUESTS)
@@ -77,7 +78,7 @@ class Peak:
 
 
 def _without_outliers(trace: Traffic) -> Traffic:
-    """A request with no output is played as a prompt alone, so here it has one token, to count in a demand."""
+    """A trace with its outliers cut down, and at least one token in each reply, so that it counts in a demand."""
     prompt, output = (
         lengths.clip(1, max(_OUTLIER * np.quantile(lengths, 0.99, method="lower"), 1))
         for lengths in (trace.prompt, trace.output)

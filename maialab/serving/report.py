@@ -145,6 +145,11 @@ class Report:
         return _percentile(self.task, 90)
 
     @cached_property
+    def _service_time(self) -> float:
+        """The median request's time outside the queues."""
+        return _percentile(self.latency - self.waited, 50)
+
+    @cached_property
     def window(self) -> tuple[float, float]:
         """The times between which the load was steady: from when the service had filled until the last session began.
 
@@ -153,7 +158,7 @@ class Report:
         starts = self.arrival[self.traffic.starts]
         end = float(starts.max())
         begin = float(np.fmin(np.fmax(_WARM_UP * self.lifetime, end / 10), end / 2))
-        has_filled = begin >= _percentile(self.latency - self.waited, 50)
+        has_filled = begin >= self._service_time
         has_one = self.traffic.stationary and has_filled and (starts > begin).sum() >= queues.FEWEST / 2
         return (begin, end) if has_one else (0.0, self.duration)
 
@@ -206,9 +211,9 @@ class Report:
         first, finish, tokens = (column[self.served] for column in (self.first, self.finish, self.traffic.output))
         begin, end = self.window
         if not begin:
-            span, own = float(self.arrival.max()), _percentile(self.latency - self.waited, 50)
-            is_long = not self.traffic.users and span > _LONG_TRACE * own
-            return _over(tokens.sum(), max(span, self.duration - own) if is_long else self.duration)
+            span = float(self.arrival.max())
+            is_long = not self.traffic.users and span > _LONG_TRACE * self._service_time
+            return _over(tokens.sum(), max(span, self.duration - self._service_time) if is_long else self.duration)
         before, after = (((time - first) / (finish - first).clip(1e-12)).clip(0, 1) @ tokens for time in (begin, end))
         return float((after - before) / (end - begin))
 

@@ -58,7 +58,7 @@ def steady_state(
 ) -> Report:
     """Play a workload, at a `rate` of sessions or for some `users`, for as long as it takes to settle or to overload.
 
-    Its sessions end at the model's context. Only `Report.overloads` uses the target.
+    Its sessions end at the model's context. The target decides what is overload, and what is recovery from a surge.
 
     >>> from maialab import serving
     >>> report = steady_state(serving.Service("llama-3.1-8b", "maia300"), serving.Workload(500, 20), users=400)

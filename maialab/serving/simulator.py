@@ -63,7 +63,7 @@ class _Simulation:
         self.samples: list[tuple[float, ...]] = []
         self.over = self.clock.event()
         starts = traffic.starts
-        self._starts, self._coming = iter(starts), 0
+        self._starts = iter(starts)
         self._shared = history.shared if history else traffic.prefix[starts][traffic.opener]
         if history:
             self.deployments[""].recall(history)
@@ -76,14 +76,12 @@ class _Simulation:
     def _next_session(self) -> None:
         """In an open loop, each session that starts calls up the next."""
         if (index := next(self._starts, None)) is not None:
-            self._coming = int(index)
-            delay = self.traffic.arrival.item(self._coming) - self.clock.now
-            self.clock.timeout(delay if delay > 0 else 0.0).callbacks.append(self._open)
+            delay = self.traffic.arrival.item(index) - self.clock.now
+            self.clock.timeout(delay if delay > 0 else 0.0, int(index)).callbacks.append(self._open)
 
-    def _open(self, event: simpy.Event) -> None:
-        index = self._coming
+    def _open(self, event: Any) -> None:
         self._next_session()
-        self._arrive(index)
+        self._arrive(event.value)
 
     def _later(self, delay: float, index: int) -> None:
         self.clock.timeout(delay).callbacks.append(lambda _: self._arrive(index))

@@ -105,7 +105,7 @@ class Traffic:
     def __len__(self) -> int:
         return len(self.arrival)
 
-    @property
+    @cached_property
     def starts(self) -> Array:
         """The positions of the requests that follow no other."""
         first = np.ones(len(self), bool)

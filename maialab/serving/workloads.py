@@ -106,10 +106,8 @@ class Workload:
         if self.turns == 1:
             return 1.0
         generator = np.random.default_rng(0)
-        later, firsts = (
-            mean * generator.lognormal(-(self.spread**2) / 2, self.spread, _SAMPLE)
-            for mean in (self.turns - 1, self.prompt - self.shared)
-        )
+        later = self._around(self.turns - 1, generator, _SAMPLE)
+        firsts = self._around(self.prompt - self.shared, generator, _SAMPLE)
         turns = 1 + np.floor(later + generator.random(_SAMPLE))
         left = (self.longest - self.shared - firsts - self.output).clip(0)
         return float(self.turns * np.minimum(turns, 1 + left // (self.added + self.output)).sum() / turns.sum())
@@ -143,7 +141,7 @@ class Workload:
         generator = np.random.default_rng(units.as_seed(seed))
 
         def draw(mean: float) -> Array:
-            return mean * generator.lognormal(-(self.spread**2) / 2, self.spread, count)
+            return self._around(mean, generator, count)
 
         gaps, more = generator.exponential(1, count), draw(self.turns - 1) + generator.random(count)
         outputs = 1 + np.round(_capped(draw(self.output - 1), max(self.longest // 2, self.output) - 1))
@@ -161,6 +159,10 @@ class Workload:
         made = Traffic.of(arrivals - arrivals[0], prompts, outputs, session=sessions, prefix=prefixes, pause=pauses)
         made = replace(made, stationary=True)
         return made if users is None else made.closed(users)
+
+    def _around(self, mean: float, generator: np.random.Generator, count: int) -> Array:
+        """Lognormal values with this mean, and the workload's spread."""
+        return mean * generator.lognormal(-(self.spread**2) / 2, self.spread, count)
 
     def _sessions(self, firsts: Array, outputs: Array, added: Array, more: Array) -> tuple[Array, Array]:
         """Each request's prompt, and whether it opens a session."""
