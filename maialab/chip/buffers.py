@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 
 MAX_DIMENSIONS = 4
 
-# A region's number may be given too. On a chip with uniform memory they all mean the same.
+# A region's number may be given too. With uniform memory, or without `numa.placement`, they all mean the same.
 PLACEMENTS: Mapping[str, str] = {
     "interleaved": "pages are dealt to the regions in turn",
     "local": "the first axis is cut into one part for each region, as `split` cuts it among the clusters",
     "remote": "the same parts, each in the next region",
     "replicated": "every region has a copy, which costs capacity, and a write goes to all of them",
 }
+
+# Part of a buffer: the cluster that it is local to, and its neighbouring indices along each of the first axes.
+Home = tuple[int, tuple[range, ...]]
 
 
 @lru_cache(maxsize=4096)
@@ -112,11 +115,24 @@ class Buffer(View):
         address: Its first byte in its memory.
         is_input: Whether it holds data before the program starts.
         placement: For HBM, a key of `PLACEMENTS` or a region's number.
+        homes: The parts of a "local" or "remote" buffer, if they are not cuts of its first axis.
         heir_to: The freed buffers whose bytes it took over.
         full, free: The semaphores that `handover` uses for it, once it has.
     """
 
-    __slots__ = ("_format", "address", "free", "full", "heir_to", "is_input", "live", "memory", "name", "placement")
+    __slots__ = (
+        "_format",
+        "address",
+        "free",
+        "full",
+        "heir_to",
+        "homes",
+        "is_input",
+        "live",
+        "memory",
+        "name",
+        "placement",
+    )
 
     def __init__(self, name: str, memory: "Memory", shape: Sequence[int] | int, format: Format) -> None:
         lengths = tuple(shape) if isinstance(shape, Sequence) else (shape,)
@@ -128,6 +144,7 @@ class Buffer(View):
         self.name, self.memory, self._format = str(name), memory, format
         self.address, self.is_input, self.live = 0, False, True
         self.placement: str | int = "interleaved"
+        self.homes: Sequence[Home] = ()
         self.heir_to: list[Buffer] = []
         self.full: Semaphore | None = None
         self.free: Semaphore | None = None

@@ -153,12 +153,23 @@ class Noc:
                     yield self._link(f"{side.name} {way}", "cluster dma", m.rate("cluster.dma_width"))
 
     def route(self, source: End, targets: tuple[End, ...]) -> Route:
-        """The route from one end to one or more others. A multicast crosses each link of its tree once."""
+        """The route from one end to one or more others. A multicast crosses each link of its tree once.
+
+        Without `noc.multicast`, each target gets a copy of its own, all the way from the source.
+        """
         if (source, targets) not in self._routes:
-            self._routes[source, targets] = self._find(source, targets)
+            together = self.machine.values["noc.multicast"]
+            shares, latency = dict[Link, float](), 0.0
+            for tree in [targets] if together else [(target,) for target in targets]:
+                links, delay = self._find(source, tree)
+                shares |= {link: shares.get(link, 0.0) + share for link, share in links.items()}
+                latency = max(latency, delay)
+            costs = tuple((link.number, share / link.rate) for link, share in shares.items())
+            self._routes[source, targets] = Route(shares, costs, latency, max(cost for _, cost in costs))
         return self._routes[source, targets]
 
-    def _find(self, source: End, targets: tuple[End, ...]) -> Route:
+    def _find(self, source: End, targets: tuple[End, ...]) -> tuple[dict[Link, float], float]:
+        """The shares and the latency of one tree."""
         shares: dict[Link, float] = {}
         slowest, starts = 0.0, self._ports(source, "out")
         for start, leaving in starts:
@@ -174,8 +185,7 @@ class Noc:
                 tree |= {link: max(share, tree.get(link, 0.0)) for link, share in carried.items()}
             for link, share in (*((link, 1.0) for link in leaving), *tree.items(), *written):
                 shares[link] = shares.get(link, 0.0) + share / len(starts)
-        costs = tuple((link.number, share / link.rate) for link, share in shares.items())
-        return Route(shares, costs, slowest + max(map(self._access, (source, *targets))), max(c for _, c in costs))
+        return shares, slowest + max(map(self._access, (source, *targets)))
 
     def _access(self, end: End) -> float:
         if isinstance(end, str):

@@ -1,6 +1,7 @@
 """Which NUMA region holds which bytes of a buffer in HBM."""
 
 import math
+from bisect import bisect_left
 
 from maialab.chip.buffers import Buffer, View
 from maialab.chip.machine import Machine
@@ -31,12 +32,17 @@ def shares(machine: Machine, view: View, reader: int) -> list[tuple[int, float]]
         return [(reader, 1.0)]
     if buffer.placement == "interleaved":
         return _paged(machine, view)
-    rows, found = view.ranges[0], dict[int, float]()
-    for cluster, part in enumerate(split(buffer.shape[0], len(machine.clusters))):
-        if (overlap := min(part.stop, rows[-1] + 1) - max(part.start, rows.start)) > 0:
+    homes = buffer.homes or [(c, (rows,)) for c, rows in enumerate(split(buffer.shape[0], len(machine.clusters)))]
+    found: dict[int, float] = {}
+    for cluster, part in homes:
+        if share := math.prod(map(_share_within, view.ranges, part)):
             region = (machine.region_of(cluster) + (buffer.placement == "remote")) % regions
-            found[region] = found.get(region, 0.0) + overlap / (rows[-1] + 1 - rows.start)
+            found[region] = found.get(region, 0.0) + share
     return list(found.items())
+
+
+def _share_within(taken: range, part: range) -> float:
+    return (bisect_left(taken, part.stop) - bisect_left(taken, part.start)) / len(taken)
 
 
 def _paged(machine: Machine, view: View) -> list[tuple[int, float]]:

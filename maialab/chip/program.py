@@ -23,7 +23,7 @@ from numbers import Integral
 
 from maialab import names, units
 from maialab.chip import engines, placement, races, simulator, values
-from maialab.chip.buffers import PLACEMENTS, Buffer, Memory
+from maialab.chip.buffers import PLACEMENTS, Buffer, Home, Memory
 from maialab.chip.faults import ProgramError
 from maialab.chip.instructions import Instruction, Semaphore, Step, Steps
 from maialab.chip.machine import Machine
@@ -96,7 +96,15 @@ class Program(Unit):
 
     def output(self, name: str, shape: Shape, format: str | Format, placement: str | int = "interleaved") -> Buffer:
         """A buffer in HBM that starts empty. A run's result has it under its name."""
-        buffer = self.new(name, self.memory, shape, format)
+        return self._in_hbm(self._placed(self.new(name, self.memory, shape, format), placement))
+
+    def dealt_input(self, name: str, shape: Shape, format: Format, placement: str | int, homes: list[Home]) -> Buffer:
+        """An `input` whose parts, if it is "local" or "remote", are these. They must cover it exactly once."""
+        buffer = self._placed(self.new(name, self.memory, shape, format), placement)
+        buffer.homes, buffer.is_input = homes, True
+        return self._in_hbm(buffer)
+
+    def _placed(self, buffer: Buffer, placement: str | int) -> Buffer:
         placement = int(placement) if isinstance(placement, str) and placement.isdecimal() else placement
         if not isinstance(placement, Integral):
             buffer.placement = names.choose("placement", placement, PLACEMENTS, "Or give a region's number.")
@@ -104,9 +112,11 @@ class Program(Unit):
             buffer.placement = int(placement)
         else:
             raise ProgramError(f"{self.machine.system.title} has regions 0 to {self.machine.regions - 1}.")
-        return self._in_hbm(buffer)
+        return buffer
 
     def _in_hbm(self, buffer: Buffer) -> Buffer:
+        if not self.machine.values["numa.placement"]:
+            buffer.placement = "interleaved"
         buffer.address, room = self.memory.peak, self.memory.capacity / self.machine.regions
         taken = [
             used + more for used, more in zip(self.region_bytes, placement.footprint(self.machine, buffer), strict=True)

@@ -1,14 +1,17 @@
 """Decode attention, with each piece of the keys and the partial results pinned in TSRAM.
 
-A tile takes one KV head of one request. Its queries and running sums stay put while the cache streams past once,
-however many query heads share it. A context is never divided among tiles, so fewer caches than tiles leave some idle.
+A tile takes one KV head of one request, or a part of its context if whole ones would leave tiles idle. Its queries
+and running sums stay put while the cache streams past once, however many query heads share it. The parts' sums meet
+in CSRAM at the end, where each tile merges those of a few queries.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import product
 
-from maialab.chip.buffers import View
-from maialab.chip.faults import OverflowedError, ProgramError
+from maialab.chip.buffers import Home, View
+from maialab.chip.faults import ProgramError
+from maialab.chip.patterns.splitting import STAGED_PIECES, Batch, Schedule, Team, parts_of, schedule
 from maialab.chip.patterns.tiling import operand_formats
 from maialab.chip.placement import split
 from maialab.chip.places import MAX_INSTRUCTIONS, Cluster, Tile
@@ -19,12 +22,9 @@ from maialab.hardware import System
 from maialab.inference.step import Name
 from maialab.units import as_whole
 
-# Long enough to hide the filling of the tensor unit, and short enough that the last piece ends soon.
-_PIECE_TOKENS, _PIECE_BYTES = 1024, 2**18
-
 
 class _TileWork:
-    """One tile's buffers, and its work on one cache."""
+    """One tile's buffers, and its work on one cache or a part of one."""
 
     def __init__(self, tile: Tile, group: int, size: int, piece: int, formats: Sequence[Format]) -> None:
         queries, cache, result = formats
@@ -38,9 +38,21 @@ class _TileWork:
             Ring(tile, "scores", (group, piece), "fp32"),
             tile.alloc("shares", (group, piece), queries),
         )
+        self._given: View | None = None
         self._pending: tuple[View, View, bool] | None = None
         self.part, self.sums = (tile.alloc(name, (group, size)) for name in ("part", "sums"))
         self.state = tile.alloc("state", (group, 3))
+        self.last_state = tile.alloc("last state", (group, 2))
+
+    def start(self, staged_queries: View) -> None:
+        """Fetch the queries. If the DMA cannot convert them, the vector unit does."""
+        tile, chip, format = self.tile, self.chip, staged_queries.format
+        if format is self.queries.format or chip.machine.values["compute.converts_in_dma"]:
+            tile.copy(self.queries, staged_queries, **handover(chip, self.queries, staged_queries))
+            return
+        self._given = given = self._given or tile.alloc("given queries", self.queries.shape, format)
+        tile.copy(given, staged_queries, **handover(chip, given, staged_queries))
+        tile.vector("cast", self.queries, given, **handover(chip, self.queries, given))
 
     def step(self, staged_keys: View, staged_values: View, first: bool) -> None:
         """Fold one piece of the cache into the sums."""
@@ -67,6 +79,42 @@ class _TileWork:
         self._weigh()
         self.tile.vector("divide", self.result, self.sums, self.state[:, 1:2], **handover(self.chip, self.result))
         self.tile.copy(out, self.result, **handover(self.chip, out, self.result))
+
+    def hand_in(self, partial: View) -> None:
+        """Send a part's result to CSRAM. A query's row has its weighted values, sum of shares and largest score."""
+        self._weigh()
+        tile, chip, size = self.tile, self.chip, self.sums.shape[1]
+        tile.vector("cast", self.last_state[:, :1], self.state[:, 1:2], **handover(chip, self.last_state))
+        tile.vector("cast", self.last_state[:, 1:], self.state[:, :1], **handover(chip, self.last_state))
+        tile.vector("cast", self.part, self.sums, **handover(chip, self.part))
+        tile.copy(partial[:, size:], self.last_state, **handover(chip, partial, self.last_state))
+        tile.copy(partial[:, :size], self.part, **handover(chip, partial, self.part))
+
+    def merge(self, out: View, partials: View) -> None:
+        """Make `out`, [queries, size], from `partials`, [parts, queries, size + 2]. Both are in CSRAM."""
+        tile, chip, (parts, count, width), (group, size) = self.tile, self.chip, partials.shape, self.sums.shape
+        most = min(count, max(group // parts, 1))
+        inbox, tops = tile.alloc("partials", (parts, most, width)), tile.alloc("largest", (parts, most, 1))
+        for some in split(count, math.ceil(count / most)):
+            rows, largest, result = inbox[:, : len(some)], tops[:, : len(some)], self.result[: len(some)]
+            sums, weights = rows[:, :, : size + 1], rows[:, :, size + 1 :]
+            tile.copy(rows, partials[:, some], **handover(chip, inbox, partials))
+            tile.vector("cast", largest, weights, wait=handover(chip, uses=inbox)["wait"])
+            # A part's sums shrink by exp(its largest score − the largest of all), as within the online softmax.
+            tile.vector("subtract", weights, weights, self._fold("maximum", largest))
+            tile.vector("exp", weights, weights)
+            tile.vector("multiply", sums, sums, weights)
+            total = self._fold("add", sums)
+            tile.vector("divide", result, total[:, :size], total[:, size:], **handover(chip, result, inbox))
+            tile.copy(out[some], result, **handover(chip, out, result))
+
+    def _fold(self, op: str, view: View) -> View:
+        """Reduce along the first axis in place, by halves."""
+        left = view.shape[0]
+        while half := left // 2:
+            self.tile.vector(op, view[:half], view[:half], view[left - half : left])
+            left -= half
+        return view[0]
 
 
 @without_collection()
@@ -111,64 +159,109 @@ def attend(
         or width % (caches // requests * size)
     ):
         raise ProgramError(f"These shapes of out, queries, keys and values do not belong together: {shapes}.")
-    group, machine = width * requests // (caches * size), chip.machine
-    formats = (*operand_formats(machine, keys.format, get_format(activations)), out.format)
-    entry = 2 * size * max(keys.format.bits_per_value, formats[1].bits_per_value) / 8
-    fits = min(
-        (room * machine.values["tile.sram"] - 24 * group * size) / (2 * entry + 12 * group),
-        (room * machine.values["cluster.sram"] / len(machine.tiles[0]) - 8 * group * size) / (4 * entry + 1),
-    )
-    unit = math.lcm(64, *(format.block or 1 for format in (*formats, keys.format)))
-    if fits < unit:
-        raise OverflowedError(f"{unit} tokens of a cache, with {group} queries, do not fit in the SRAM.")
-    pieces = split(
-        context,
-        math.ceil(context / (min(int(fits), max(_PIECE_TOKENS, int(_PIECE_BYTES / entry), unit)) // unit * unit)),
-        unit,
-    )
-    if (needed := 6 * caches * (len(pieces) + 1)) > MAX_INSTRUCTIONS:
+    group = width * requests // (caches * size)
+    formats = (*operand_formats(chip.machine, keys.format, get_format(activations)), out.format)
+    plan = schedule(chip.machine, keys.shape, group, (*formats, keys.format), room)
+    if (needed := 6 * caches * (math.ceil(context / plan.piece) + 1)) > MAX_INSTRUCTIONS:
         raise ProgramError(f"This takes about {needed:,} instructions, and the limit is {MAX_INSTRUCTIONS:,}.")
-    for cluster, own in zip(chip.clusters, split(caches, len(chip.clusters)), strict=True):
-        if own:
-            work = [_TileWork(tile, group, size, len(pieces[0]), formats) for tile in cluster.tiles[: len(own)]]
-            _on_cluster(cluster, work, own, pieces, out, queries, keys, values)
+    work = {
+        number: _ClusterWork(cluster, plan, own, formats, out, queries, keys, values)
+        for number, cluster in enumerate(chip.clusters)
+        if (own := [batch for batch in plan.batches if batch.cluster == number])
+    }
+    unmerged = []
+    for team in plan.teams:
+        if parts_of(team) == 1:
+            work[team[0].cluster].stream(team[0], None)
+            continue
+        shape = (team[0].parts, len(team[0].caches) * group, size + 2)
+        partials = [chip.clusters[batch.cluster].alloc("partials", shape) for batch in team]
+        for batch, partial in zip(team, partials, strict=True):
+            work[batch.cluster].stream(batch, partial)
+        unmerged.append((team, partials))
+    for team, partials in unmerged:
+        for batch, rows in zip(team, split(partials[0].shape[1], len(team)), strict=True):
+            if rows:
+                work[batch.cluster].merge(team, partials, rows)
 
 
-def _on_cluster(
-    cluster: Cluster, work: Sequence[_TileWork], own: range, pieces: Sequence[range], *arrays: View
-) -> None:
-    chip, (out, queries, keys, values) = cluster.program, arrays
-    (group, size), kv_heads, longest = work[0].queries.shape, keys.shape[0] // out.shape[0], len(pieces[0])
-    key_ring = Ring(cluster, "staged keys", (len(work), longest, size), keys.format, 4)
-    value_ring = Ring(cluster, "staged values", (len(work), size, longest), keys.format, 4)
-    asked = cluster.alloc("staged queries", (len(work), group, size), queries.format)
-    answered = cluster.alloc("staged results", (len(work), group, size), out.format)
+class _ClusterWork:
+    """One cluster's copies to and from HBM, and the work that it gives its tiles."""
 
-    def heads_of(cache: int) -> tuple[int, range]:
-        request, head = divmod(cache, kv_heads)
-        return request, range(head * group * size, (head + 1) * group * size)
+    def __init__(
+        self, cluster: Cluster, plan: Schedule, batches: Sequence[Batch], formats: Sequence[Format], *arrays: View
+    ) -> None:
+        self.cluster, self.chip, self.plan = cluster, cluster.program, plan
+        self.out, self.queries, self.keys, self.values = arrays
+        caches, _, self.size = self.keys.shape
+        self.group = self.out.size // (caches * self.size)
+        piece = max(len(plan.rounds(batch)[0][0]) for batch in batches)
+        busy = cluster.tiles[: max(len(batch.caches) * batch.parts for batch in batches)]
+        self.tiles = [_TileWork(tile, self.group, self.size, piece, formats) for tile in busy]
 
-    for part in split(len(own), math.ceil(len(own) / len(work))):
-        wave = own[part.start : part.stop]
-        tiles = list(enumerate(work[: len(wave)]))
-        for number, piece in enumerate(pieces):
-            some_keys, some_values = (
-                key_ring.next()[: len(wave), : len(piece)],
-                value_ring.next()[: len(wave), :, : len(piece)],
-            )
-            cluster.copy(some_keys, keys[wave, piece], **handover(chip, some_keys, made(keys)))
-            cluster.copy(some_values, values[wave, :, piece], **handover(chip, some_values, made(values)))
-            # The cache goes first, since the queries may still be being made.
-            for n, _ in tiles if number == 0 else ():
-                cluster.copy(asked[n], queries[heads_of(wave[n])], **handover(chip, asked, made(queries)))
-            for n, tile in tiles:
-                if number == 0:
-                    tile.tile.copy(tile.queries, asked[n], **handover(chip, tile.queries, asked))
-                tile.step(some_keys[n], some_values[n], first=number == 0)
-        for n, tile in tiles:
-            tile.finish(answered[n])
-        for n, _ in tiles:
-            cluster.copy(out[heads_of(wave[n])], answered[n], **handover(chip, out, answered))
+    def _heads(self, cache: int, first: int = 0, count: int | None = None) -> tuple[int, range]:
+        """The index in `queries` and `out` of a cache's query heads, or of some of them."""
+        request, start = divmod((cache * self.group + first) * self.size, self.out.shape[1])
+        return request, range(start, start + (count or self.group) * self.size)
+
+    def stream(self, batch: Batch, partials: View | None) -> None:
+        """Attend to a batch, in waves of as many caches as there are tiles for.
+
+        The results go to HBM, or to `partials`, [parts, caches × group, size + 2], if they are to be merged.
+        """
+        cluster, chip, group, size, format = self.cluster, self.chip, self.group, self.size, self.keys.format
+        waves = split(len(batch.caches), math.ceil(len(batch.caches) / (len(self.tiles) // batch.parts)))
+        rounds = self.plan.rounds(batch)
+        most, longest = len(waves[0]), sum(map(len, rounds[0]))
+        key_ring = Ring(cluster, "staged keys", (most, longest, size), format, STAGED_PIECES)
+        value_ring = Ring(cluster, "staged values", (most, size, longest), format, STAGED_PIECES)
+        asked = cluster.alloc("staged queries", (most, group, size), self.queries.format)
+        answered = partials or cluster.alloc("staged results", (most, group, size), self.out.format)
+        for wave in waves:
+            caches = batch.caches[wave.start : wave.stop]
+            seats = list(zip(self.tiles, product(range(len(wave)), range(batch.parts)), strict=False))
+            for number, pieces in enumerate(rounds):
+                tokens = range(pieces[0].start, pieces[-1].stop)
+                keys = key_ring.next()[: len(wave), : len(tokens)]
+                values = value_ring.next()[: len(wave), :, : len(tokens)]
+                cluster.copy(keys, self.keys[caches, tokens], **handover(chip, keys, made(self.keys)))
+                # The keys go first, since the queries may still be being made.
+                for n, cache in enumerate(caches) if number == 0 else ():
+                    cluster.copy(
+                        asked[n], self.queries[self._heads(cache)], **handover(chip, asked, made(self.queries))
+                    )
+                cluster.copy(values, self.values[caches, :, tokens], **handover(chip, values, made(self.values)))
+                for tile, (n, part) in seats:
+                    if number == 0:
+                        tile.start(asked[n])
+                    if part < len(pieces):
+                        own = slice(pieces[part].start - tokens.start, pieces[part].stop - tokens.start)
+                        tile.step(keys[n, own], values[n, :, own], first=number == 0)
+            for tile, (n, part) in seats:
+                if partials:
+                    tile.hand_in(partials[part, wave[n] * group : (wave[n] + 1) * group])
+                else:
+                    tile.finish(answered[n])
+            for n, cache in () if partials else enumerate(caches):
+                cluster.copy(self.out[self._heads(cache)], answered[n], **handover(chip, self.out, answered))
+
+    def merge(self, team: Team, partials: Sequence[View], rows: range) -> None:
+        """Merge some rows of the partial results of a team's clusters, and send them to HBM."""
+        cluster, chip, group, parts = self.cluster, self.chip, self.group, team[0].parts
+        gathered = partials[0]
+        if len(team) > 1:
+            gathered = cluster.alloc("gathered partials", (parts_of(team), len(rows), self.size + 2))
+            for n, theirs in enumerate(partials):
+                cluster.copy(gathered[n * parts : (n + 1) * parts], theirs[:, rows], **handover(chip, gathered, theirs))
+        merged = cluster.alloc("merged results", (len(rows), self.size), self.out.format)
+        for tile, some in zip(self.tiles, split(len(rows), len(self.tiles)), strict=True):
+            if some:
+                tile.merge(merged[some], gathered[:, some])
+        for n, cache in enumerate(team[0].caches):
+            if own := range(max(rows.start, n * group), min(rows.stop, (n + 1) * group)):
+                target = self.out[self._heads(cache, own.start - n * group, len(own))]
+                result = merged[own.start - rows.start : own.stop - rows.start]
+                cluster.copy(target, result, **handover(chip, self.out, merged))
 
 
 def attention(
@@ -181,10 +274,14 @@ def attention(
     kv: str | Format = "bf16",
     *,
     placement: str | int = "local",
+    activations: str | Format | None = None,
 ) -> Program:
     """A program with the inputs `queries`, `keys` and `values` and the output `out` of `attend`.
 
-    `placement` is that of the cache.
+    Args:
+        placement: That of the cache. Its "local" parts are those that each cluster reads.
+        activations: The format of the queries and the shares. By default it is the cache's, if that has elements of
+            8 bits and the chip computes in it, and otherwise BF16.
 
     >>> run = attention("maia300", requests=4, context=256, heads=8, kv_heads=2).run()
     >>> run.bytes["hbm"] > 4 * 256 * 2 * 128 * 2 * 2  # at least the keys and the values
@@ -195,11 +292,20 @@ def attention(
     requests, context, heads, kv_heads, size = (as_whole(name, count, 1, 2**24) for name, count in counts.items())
     if heads % kv_heads:
         raise ProgramError(f"{heads} query heads do not divide among {kv_heads} KV heads.")
-    keys = chip.input("keys", (requests * kv_heads, context, size), get_format(kv), placement)
-    values = chip.input("values", (requests * kv_heads, size, context), get_format(kv), placement)
+    kv, bf16, shape = get_format(kv), get_format("bf16"), (requests * kv_heads, context, size)
+    if activations is None:
+        activations = kv if kv.element_bits == 8 and chip.machine.system.computes_in(kv) else bf16
+    formats = (*operand_formats(chip.machine, kv, get_format(activations)), bf16, kv)
+    key_homes: list[Home] = []
+    for batch in schedule(chip.machine, shape, heads // kv_heads, formats, 1.0).batches:
+        runs = [batch.caches] if batch.caches.step == 1 else [range(cache, cache + 1) for cache in batch.caches]
+        key_homes += [(batch.cluster, (caches, batch.tokens)) for caches in runs]
+    value_homes: list[Home] = [(cluster, (caches, range(size), tokens)) for cluster, (caches, tokens) in key_homes]
+    keys = chip.dealt_input("keys", shape, kv, placement, key_homes)
+    values = chip.dealt_input("values", (requests * kv_heads, size, context), kv, placement, value_homes)
     queries, out = (
         chip.input("queries", (requests, heads * size), "bf16"),
         chip.output("out", (requests, heads * size), "bf16"),
     )
-    attend(chip, out, queries, keys, values)
+    attend(chip, out, queries, keys, values, activations=activations)
     return chip
