@@ -21,15 +21,21 @@ Array: TypeAlias = npt.NDArray[Any]
 Real: TypeAlias = float | Array
 Mask: TypeAlias = bool | Array
 
+_PLAIN = (float, int)
+
 
 def maximum(a: Real, b: Real) -> Real:
     """The larger of two values, element by element."""
-    return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
+    if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
+        return b if b > a else a
+    return np.maximum(a, b)
 
 
 def minimum(a: Real, b: Real) -> Real:
     """The smaller of two values, element by element."""
-    return np.minimum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else min(a, b)
+    if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
+        return b if b < a else a
+    return np.minimum(a, b)
 
 
 def ceil(a: Real) -> Real:
@@ -40,6 +46,11 @@ def ceil(a: Real) -> Real:
 def floor(a: Real) -> Real:
     """The next whole number down."""
     return np.floor(a) if isinstance(a, np.ndarray) else float(math.floor(a))
+
+
+def sqrt(a: Real) -> Real:
+    """The square root."""
+    return np.sqrt(a) if isinstance(a, np.ndarray) else math.sqrt(a)
 
 
 def where(condition: Mask, a: Real, b: Real) -> Real:
@@ -59,15 +70,6 @@ def is_exactly(a: Real, value: float) -> bool:
     return not isinstance(a, np.ndarray) and a == value
 
 
-def times(a: Real, b: Real) -> Real:
-    """A product that does not walk an array to multiply it by zero or one."""
-    if not isinstance(a, np.ndarray):
-        a, b = b, a
-    if not isinstance(b, np.ndarray) and (b == 0 or b == 1):
-        return a if b else 0.0
-    return a * b
-
-
 def total(terms: Iterable[Real]) -> Real:
     """A sum that adds its plain numbers first, and walks no array to add zero."""
     plain = 0.0
@@ -82,10 +84,10 @@ def total(terms: Iterable[Real]) -> Real:
     return result + plain if plain else result
 
 
-def share(count: Real, parts: Real) -> Real:
+def ceil_div(count: Real, parts: Real) -> Real:
     """The largest part when whole things are dealt out as evenly as they can be.
 
-    >>> share(10, 4)
+    >>> ceil_div(10, 4)
     3.0
     """
     return count if is_exactly(parts, 1) else ceil(count / parts)
@@ -97,7 +99,7 @@ def round_up(count: Real, multiple: Real) -> Real:
     >>> round_up(33, 32)
     64.0
     """
-    return times(share(count, multiple), multiple)
+    return ceil_div(count, multiple) * multiple
 
 
 def remainder(count: Real, parts: Real) -> Real:

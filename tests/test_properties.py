@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import maialab
-from maialab.inference import Step, batching
+from maialab.inference import Step
+from maialab.inference.sweeps import pieces
 
 MODELS = st.sampled_from(maialab.model_names()).map(maialab.load_model)
 # With room for any load, so that few examples are wasted on points that do not fit.
@@ -159,5 +160,5 @@ def test_cutting_a_grid_into_pieces_changes_nothing(monkeypatch, piece):
         return maialab.decode_step("gpt-oss-120b", system, **grid).time
 
     whole = times()
-    monkeypatch.setattr(batching, "PIECE", piece)
+    monkeypatch.setattr(pieces, "PIECE", piece)
     np.testing.assert_allclose(times(), whole, rtol=SLACK)

@@ -5,7 +5,7 @@ import pytest
 
 import maialab
 from maialab.inference import experts_touched
-from maialab.inference.routing import Routing, Spread, popularity
+from maialab.workloads.routing import Routing, Spread, popularity
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,24 @@
-"""Fit the profiles that come with maialab, with `maialab calibrate`.
+"""Fit the profiles that come with maialab.
 
-    python tools/fit_profiles.py serving.csv
+    python tools/fit_profiles.py [FOLDER]
 
-The file holds the published runs that `SOURCES` cites, in the layout of docs/files.md. Run this after any change to
-what a step counts or how it is priced, and then `make refresh`.
+The GPU profiles are fitted to the table `gpu-runs`, with `maialab calibrate`. Those of Google and AWS are fitted again
+only if FOLDER holds the tables that benchmarks/scheduled_chips.py reads. Run this after any change to what a step
+counts or how it is priced, and then `make refresh`.
 """
 
 import argparse
+import statistics
+import sys
+from dataclasses import replace
 from pathlib import Path
 
-from maialab import cli, hardware
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from benchmarks import scheduled_chips
+from maialab import cli, evidence, hardware, units
+from maialab.evidence import makers
+from maialab.hardware import Software, load_software
 
 PROFILES = Path(hardware.__file__).parent / "profiles"
 
@@ -20,23 +29,62 @@ SOURCES = {
     "rocm-vllm-docs": "AMD, github.com/ROCm/vllm, docs/dev-docker at commit 68af055 (Apache-2.0)",
     "argonne-bench": "Argonne National Laboratory, LLM-Inference-Bench at commit 4211f5d (BSD-3-Clause)",
 }
-DESCRIPTIONS = {
-    "typical": "Fitted to measured NVIDIA and AMD GPUs, and the same for every system.",
+ON_GPUS = {
+    "typical": "Fitted to measured NVIDIA and AMD GPUs. Where a step is scheduled ahead, each constant is the "
+    "middle one of Google's, AWS's and Microsoft's, or the GPUs' if Microsoft gives none.",
     "nvidia": "Fitted to measured NVIDIA GPUs, under several engines of 2024 and 2025.",
     "amd": "Fitted to measured AMD GPUs, under engines of 2025. No kernel table pins any of its constants.",
 }
+SCHEDULED = {
+    "Google": "Fitted to TPU v5e under JAX, and to TPU v6e and v7 under vLLM. Its routing latency rests on one model.",
+    "AWS": "Fitted to Trainium1 under software of 2024, and to two runs on Trainium2.",
+}
 
 
-def main() -> None:
-    """Write the three profiles."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs")
-    runs = parser.parse_args().runs
-    for name, description in DESCRIPTIONS.items():
-        arguments = ["calibrate", runs, "--from-scratch", "--leave-out=chip", "--leave-out=family"]
+def fit_gpus() -> None:
+    """Write the profiles in `ON_GPUS`."""
+    for name, description in ON_GPUS.items():
+        arguments = ["calibrate", "gpu-runs", "--from-scratch", "--leave-out=chip", "--leave-out=family", "--force"]
         arguments += ["--leave-out=vendor" if name == "typical" else f"--vendor={name}"]
         arguments += [f"--cite={label}={text}" for label, text in SOURCES.items()]
         cli.app([*arguments, f"--description={description}", f"--output={PROFILES / name}.toml"], standalone_mode=False)
+
+
+def fit_scheduled(runs: evidence.Measurements, gpus: Software) -> None:
+    """Write the profiles in `SCHEDULED`. What a vendor's runs say little about stays near its start."""
+    # Google's runs hide any latency under about 6 µs. A GPU's gap between kernels must not stand in for it.
+    start = gpus.replace({"kernel_latency": statistics.mean(makers.published()["kernel_latency"])})
+    for vendor, description in SCHEDULED.items():
+        own = runs.where(vendor=vendor)
+        citations = {label: scheduled_chips.SOURCES[label] for label in own.values("source")}
+        fitted = evidence.calibrate(own, name=vendor.lower(), base=start, leave_out=["chip"], citations=citations)
+        fit = fitted.software.fit and replace(fitted.software.fit, command="python tools/fit_profiles.py FOLDER")
+        replace(fitted.software, description=description, fit=fit).save(PROFILES / f"{vendor.lower()}.toml", force=True)
+
+
+def main() -> None:
+    """Write the profiles."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, nargs="?")
+    folder = parser.parse_args().folder
+    before = load_software(PROFILES / "typical.toml").evidence
+    on_record = {name: figure for name, figure in before.items() if name.startswith("scheduled_")}
+    fit_gpus()
+    gpus = load_software(PROFILES / "typical.toml")
+    runs = folder and scheduled_chips.runs(folder)
+    if runs:
+        fit_scheduled(runs, gpus)
+    accounts = makers.scheduled_constants(
+        gpus, [load_software(PROFILES / f"{name.lower()}.toml") for name in SCHEDULED]
+    )
+    middles = {name: units.rounded(statistics.median(values), 3) for name, values in accounts.items()}
+    scheduled = {name: value for name, value in middles.items() if value != getattr(gpus, name)}
+    typical = replace(gpus, scheduled=scheduled)
+    if runs:
+        errors = evidence.validate(runs, software=typical).errors
+        figures = {"rows": errors.rows, "error": errors.median_error, "p90": errors.p90_error, "spread": errors.spread}
+        on_record = {f"scheduled_{name}": round(figure, 3) for name, figure in figures.items()}
+    replace(typical, evidence={**gpus.evidence, **on_record}).save(PROFILES / "typical.toml", force=True)
 
 
 if __name__ == "__main__":

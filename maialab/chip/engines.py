@@ -15,8 +15,8 @@ from maialab.chip.instructions import Instruction
 from maialab.chip.machine import Machine
 from maialab.errors import quoted
 from maialab.formats import Format
-from maialab.inference.precision import datapath
-from maialab.inference.shards import ACTIVATION_OPS
+from maialab.inference.resources.datapath import datapath
+from maialab.workloads.operators import ACTIVATION_OPS
 
 ACCUMULATORS = ("fp32", "bf16", "fp16")
 # A row's stride repeats over the banks within this many rows.

@@ -20,7 +20,7 @@ from maialab.evidence.uncertainty import FIELDS, uncertainty
 from maialab.formats import get_format
 from maialab.hardware.schema import KEYS
 from maialab.inference import Step
-from maialab.inference.layout import DEGREES
+from maialab.workloads.layout import DEGREES
 
 _NAMED = ("model", "system", "weights", "activations", "kv", "software")
 

@@ -13,12 +13,12 @@ from maialab.cli.traffic import Text, TrafficOptions
 from maialab.course.loads import report_charts
 from maialab.errors import InputError
 from maialab.evidence.fleets import slowdowns
-from maialab.inference.layout import DEGREES
 from maialab.names import choose
 from maialab.serving import Pool, Report, Split, Target, Traffic, Workload
 from maialab.serving.service import MAX_REPLICAS
 from maialab.serving.settling import requests_to_settle
 from maialab.units import as_whole, count, number, rate_of, show
+from maialab.workloads.layout import DEGREES
 
 _USERS = 32
 

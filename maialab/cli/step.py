@@ -14,8 +14,8 @@ from maialab.evidence import Uncertainty, uncertainty
 from maialab.evidence.draws import DRAWS, shown
 from maialab.hardware.resolve import DEFAULT
 from maialab.inference import BREAKDOWN, REASONS, Step
-from maialab.inference.layout import DEGREES
 from maialab.units import number, parse_count, show
+from maialab.workloads.layout import DEGREES
 
 
 @with_step_options

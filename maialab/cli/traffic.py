@@ -77,7 +77,9 @@ class TrafficOptions(LoadOptions):
     max_batch: Annotated[Text, option("Scheduler", "N", "Requests at once. Default: all that fit.")] = None
     chunk: Annotated[str, option("Scheduler", "N", "Prompt tokens in a step; 0 for whole prompts.")] = "2048"
     page: Annotated[str, option("Scheduler", "N", "Tokens in a page of the KV cache.")] = "16"
-    memory: Annotated[str, option("Scheduler", "SHARE", "Share of HBM to use, as in 90%.")] = "1"
+    memory: Annotated[Text, option("Scheduler", "SHARE", "Share of the memory that the engine uses. Default: 95%.")] = (
+        None
+    )
     prefix_caching: Annotated[bool, option("Scheduler", "", "Use a prefix's cache again.")] = True
     paused_cache: Annotated[str, option("Scheduler", "WAY", "Between turns: keep, host or recompute.")] = "keep"
     guesses: Annotated[Text, option("Scheduler", "N", "Speculative decoding: tokens guessed for a step.")] = None

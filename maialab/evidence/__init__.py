@@ -11,11 +11,12 @@ True
 from maialab.evidence.calibration import Calibration, calibrate
 from maialab.evidence.claims import Claim, audit
 from maialab.evidence.comparisons import Bench, Comparison, compare
-from maialab.evidence.draws import Draws, Influence, Interval, software_ranges
+from maialab.evidence.draws import Draws, Influence, Interval
 from maialab.evidence.fitting import BOUNDS
 from maialab.evidence.fleets import FleetUncertainty, fleet_uncertainty
 from maialab.evidence.holdout import leave_out
 from maialab.evidence.judging import Judgement, judge
+from maialab.evidence.makers import software_ranges
 from maialab.evidence.measurement import Measurements
 from maialab.evidence.page import save_page
 from maialab.evidence.ratios import Ratio

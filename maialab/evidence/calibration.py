@@ -126,7 +126,9 @@ def calibrate(
         evidence |= _figures(f"{group}_left_out", test.errors)
     vendors, chips = (tuple(sorted(filter(None, Measurements(tuple(tested)).values(n)))) for n in ("vendor", "chip"))
     description = f"Fitted to {len(tested):,} measurement{'s' * (len(tested) > 1)} on {', '.join(chips)}."
-    software = replace(software, description=description, evidence=evidence, fit=Fit("", sources, vendors, chips))
+    executions = tuple(sorted({row.setup.system["control.execution"] for row in tested}))
+    record = Fit("", sources, vendors, chips, executions)
+    software = replace(software, description=description, evidence=evidence, fit=record)
     return Calibration(software, fitted.how, under(start) if start else ideal, after, tests)
 
 

@@ -12,10 +12,10 @@ from maialab.evidence.setups import Collective, DecodeAttention, Gemm, Serving, 
 from maialab.formats import get_format
 from maialab.hardware import System, load_system, system_names
 from maialab.inference.kernels import COLLECTIVES
-from maialab.inference.layout import DEGREES
 from maialab.inference.requests import mode_named
 from maialab.inference.step import MAX_DEGREE
 from maialab.workloads import Model, load_model, model_names
+from maialab.workloads.layout import DEGREES
 
 T = TypeVar("T")
 

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,20 +10,16 @@ import numpy as np
 from maialab import names, units
 from maialab.arrays import Array
 from maialab.errors import InputError
+from maialab.evidence.makers import profiles_for, scheduled_constants, software_ranges
 from maialab.evidence.scores import COVERAGE
-from maialab.evidence.validation import vendor_profiles
-from maialab.hardware import Software, System, load_software, load_system, software_names, system_names
+from maialab.hardware import Software, System, load_software, load_system, software_names
+from maialab.hardware.schema import KERNEL_BY_KERNEL
 from maialab.hardware.software import CONSTANTS
 from maialab.inference.step import Name
 
 DRAWS = 10_000
 MODEL_ERROR = "model error"
 
-# For each efficiency, the catalog's keys that hold a vendor's own measurement of it.
-_MEASURED_BY_VENDORS = {
-    "memory_efficiency": ("measured.bandwidth_share", "measured.bandwidth_share_bf16"),
-    "compute_efficiency": ("measured.peak_share", "measured.peak_share_bf16"),
-}
 _ENOUGH_ROWS = 100
 _FEWEST_BINS, _MOST_BINS = 10, 40
 # A result whose logarithm deviates less than this has no doubt worth ranking.
@@ -64,28 +58,22 @@ class Influence(NamedTuple):
     at_high: float
 
 
-@cache
-def software_ranges() -> Mapping[str, tuple[float, float]]:
-    """The span of each constant over the vendors' profiles, and over what chip makers have measured themselves."""
-    systems = [load_system(name) for name in system_names()]
-    ranges = {}
-    for constant in CONSTANTS:
-        seen = [getattr(profile, constant) for profile in vendor_profiles()]
-        seen += [system[key] for system in systems for key in _MEASURED_BY_VENDORS.get(constant, ()) if key in system]
-        if min(seen) < max(seen):
-            ranges[constant] = (min(seen), max(seen))
-    return MappingProxyType(ranges)
-
-
-def _is_borrowed(software: Software, constant: str) -> bool:
+def _is_borrowed(software: Software, constant: str, execution: str) -> bool:
     """Whether a constant comes from a fit to other chips, and is not one that the reader has supposed."""
-    shipped = (getattr(load_software(name), constant) for name in software_names() if name != "ideal")
-    return bool(software.fit) or (constant not in software.arrays and getattr(software, constant) in shipped)
+    shipped = (getattr(load_software(name).when(execution), constant) for name in software_names() if name != "ideal")
+    own = getattr(software.when(execution), constant)
+    return bool(software.fit) or (constant not in software.arrays and own in shipped)
 
 
-def _is_ideal(software: Software) -> bool:
-    ideal = load_software("ideal")
-    return not software.arrays and all(getattr(software, name) == getattr(ideal, name) for name in CONSTANTS)
+def _constants(generator: np.random.Generator, execution: str, size: tuple[int, ...]) -> dict[str, Array]:
+    """Software constants for a maker whose machines nobody has fitted."""
+    if execution == KERNEL_BY_KERNEL:
+        return {name: generator.uniform(*ends, size) for name, ends in software_ranges().items()}
+    # Each account stands for an equal share of makers, and lies at the middle of its share.
+    return {
+        name: np.interp(generator.uniform(0, len(accounts), size), np.arange(len(accounts)) + 0.5, accounts)
+        for name, accounts in scheduled_constants(load_software("typical"), profiles_for(execution)).items()
+    }
 
 
 def _was_measured(system: System, software: Software) -> bool:
@@ -158,13 +146,16 @@ class Draws:
             for key, figure in drawn.figures.items()
             if figure.low is not None and isinstance(figure.value, np.ndarray)
         }
-        if _is_ideal(software):
+        if software.is_ideal:
             return cls(drawn, software, np.ones(size), inputs, "", 0.0)
         left_out = "chip" if _was_measured(system, software) else "vendor"
         spread = _spread(software, left_out)
         if left_out == "vendor":
-            every = {name: constants.uniform(*ends, size) for name, ends in software_ranges().items()}
-            borrowed = {name: values for name, values in every.items() if _is_borrowed(software, name)}
+            execution = software.execution_on(system)
+            if execution != KERNEL_BY_KERNEL:
+                spread = max(spread, load_software("typical").evidence["scheduled_spread"])
+            every = _constants(constants, execution, size)
+            borrowed = {name: values for name, values in every.items() if _is_borrowed(software, name, execution)}
             software, inputs = software.replace(borrowed), inputs | borrowed
         slowdown = errors(error, spread, size)
         return cls(drawn, software, slowdown, inputs | {MODEL_ERROR: slowdown}, left_out, spread)
@@ -219,7 +210,7 @@ class Draws:
         if not self.left_out:
             return f"{drawn}. The ideal profile is a limit and not a prediction, so no error of the model is added."
         if constants := sum(name in CONSTANTS for name in self.inputs):
-            drawn += f", of {constants} software constants over the span of the GPU profiles and Microsoft's figures"
+            drawn += f", of {constants} software constants over the span of what has been measured"
         unseen = "vendor" if self.left_out == "vendor" else "chip or a model family"
         error = f"a factor of {math.exp(self.spread):.2f} held four runs in five"
         return f"{drawn}, and of the model's error on a {unseen} that it was not fitted to ({error})."

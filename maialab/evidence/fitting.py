@@ -22,11 +22,14 @@ BOUNDS: Mapping[str, tuple[float, float]] = {
     "knee": (0.0, 1.0),
     "kernel_latency": (0.5e-6, 20e-6),
     "latent_latency": (0.0, 200e-6),
+    "widening_latency": (0.0, 40e-6),
+    "routing_latency": (0.0, 400e-6),
     "bulk_latency": (10e-6, 300e-6),
     "step_overhead": (0.0, 5e-3),
     "request_overhead": (0.0, 50e-6),
     "activation_passes": (4.0, 40.0),
-    "widening_ops": (1.0, 12.0),
+    # Packed instructions widen several values at once.
+    "widening_ops": (1.0, 4.0),
 }
 # The constants that each kind of kernel table pins: the rates of long kernels, which a step does not change.
 PINS = {
@@ -34,7 +37,8 @@ PINS = {
     "attention": ("memory_efficiency",),
     "collective": ("bulk_latency",),
 }
-MIDDLE = {name: (low + high) / 2 for name, (low, high) in BOUNDS.items()}
+# Where a fit from nothing starts. No GPU can show a routing latency, so theirs would stay wherever it began.
+MIDDLE = {name: (low + high) / 2 for name, (low, high) in BOUNDS.items()} | {"routing_latency": 0.0}
 
 # Past this log error a row's weight stops growing, so that one odd run cannot steer the fit.
 _OUTLIER = 0.1

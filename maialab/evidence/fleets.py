@@ -16,7 +16,6 @@ from maialab.planning import Fleet
 from maialab.planning.designs import unqueued
 from maialab.rack import Cost
 from maialab.serving import Report, Steady, steady
-from maialab.serving.service import roomy
 from maialab.serving.steady import BATCHES
 
 DRAWS = 2000
@@ -29,7 +28,9 @@ def slowdowns(report: Report) -> tuple[float, ...]:
         return ()
     batch = max(round(running[running > 0].mean() / service.pool.replicas), 1) if running.any() else 1
     context = round(np.mean((report.traffic.prompt + report.traffic.output / 2)[report.served]))
-    step = decode_step(service.model, roomy(service.machine), batch, context, **service.options, **service.pool.degrees)
+    step = decode_step(
+        service.model, service.machine, batch, context, **service.options_without_limit, **service.pool.degrees
+    )
     low, _, high = uncertainty(step, draws=DRAWS).interval()
     return float(low / step.time), float(high / step.time)
 

@@ -18,7 +18,8 @@ from maialab.hardware import System, load_system
 from maialab.inference import MODES
 from maialab.workloads import Model, load_model
 
-TABLES = ("serving", "gemm", "attention", "collectives")
+KERNEL_TABLES = ("gemm", "attention", "collectives")
+TABLES = ("serving", "gpu-runs", *KERNEL_TABLES)
 CREDIT = "NVIDIA's AIConfigurator, aiconfigurator-core 0.12.0 (Apache-2.0)"
 KERNEL_SOURCE = "aic-kernels"
 

@@ -1,12 +1,13 @@
 """From rows to the profile for all vendors, or for one."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from maialab import names
-from maialab.evidence.fitting import BOUNDS, MIDDLE, Fitted, fit
+from maialab.evidence.fitting import BOUNDS, MIDDLE, Constants, Fitted, fit
 from maialab.evidence.measurement import Measurement, Measurements
-from maialab.evidence.reading import TABLES, load_measurements
+from maialab.evidence.reading import KERNEL_TABLES, load_measurements
 from maialab.evidence.scores import Score, Validation
 from maialab.evidence.validation import gathered, score
 from maialab.hardware import Software, load_software
@@ -19,7 +20,7 @@ def usable(measurements: Measurements) -> Validation:
 
 def kernel_tables() -> list[Measurement]:
     """The kernel times that come with maialab."""
-    return [row for table in TABLES if table != "serving" for row in load_measurements(table)]
+    return [row for table in KERNEL_TABLES for row in load_measurements(table)]
 
 
 def of_vendor(row: Measurement | Score, vendor: str) -> bool:
@@ -36,13 +37,20 @@ class Recipe:
 
     def __init__(self, rows: Sequence[Measurement], base: Software | None, fixed: Mapping[str, float]) -> None:
         self._rows, self._fixed = rows, fixed
-        self._base = base and {name: float(getattr(base, name)) for name in BOUNDS}
+        self._base = base
         self._by_vendor: dict[str, Fitted] = {}
+
+    def _start(self, rows: Sequence[Measurement]) -> Constants | None:
+        """The base's constants for the way that most of these rows were run."""
+        if self._base is None:
+            return None
+        base = self._base.when(statistics.mode(row.setup.system["control.execution"] for row in rows))
+        return {name: float(getattr(base, name)) for name in BOUNDS}
 
     @cached_property
     def pooled(self) -> Fitted:
         """The fit to all the rows."""
-        return fit(self._rows, self._base or MIDDLE, self._fixed)
+        return fit(self._rows, self._start(self._rows) or MIDDLE, self._fixed)
 
     def for_vendor(self, vendor: str) -> Fitted | None:
         """The fit to one vendor's rows; None if it has none of the kind that the others have."""
@@ -50,5 +58,5 @@ class Recipe:
         if not rows or all(row.is_kernel for row in rows) != all(row.is_kernel for row in self._rows):
             return None
         if vendor not in self._by_vendor:
-            self._by_vendor[vendor] = fit(rows, self._base or self.pooled.constants, self._fixed)
+            self._by_vendor[vendor] = fit(rows, self._start(rows) or self.pooled.constants, self._fixed)
         return self._by_vendor[vendor]

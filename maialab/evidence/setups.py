@@ -3,8 +3,10 @@
 Rows that share a set-up differ only in counts, so one call on arrays predicts them all.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,10 +21,10 @@ Counts: TypeAlias = Mapping[str, Array]
 
 
 class Prediction(NamedTuple):
-    """Seconds by metric, NaN where a row is impossible; each row's reason for that; and its regime in a metric."""
+    """Seconds by metric; the reason why each row is impossible, if it is; and its regime in a metric."""
 
     times: Mapping[str, Real]
-    reason: Array | str
+    reason: Callable[[], Array]
     regime: Callable[[str], Array]
 
 
@@ -60,9 +62,11 @@ class Serving(Setup):
         return super().labels | own | {"weights": weights, "kv": self.kv.name}
 
     def predict(self, software: Software, counts: Counts) -> Prediction:
-        run = request_times(
-            self.model, self.system, mode=self.mode, weights=self.weights, kv=self.kv, software=software, **counts
+        # A run that was measured did fit, whatever share of the memory its engine took. Only the hardware rules it out.
+        times_under = partial(
+            request_times, self.model, self.system, mode=self.mode, weights=self.weights, kv=self.kv, **counts
         )
+        run = times_under(software=software, memory=math.inf)
 
         def regime(metric: str) -> Array:
             """The phase that takes most of the time, and what limits that phase."""
@@ -71,11 +75,13 @@ class Serving(Setup):
             return np.where(in_decode, "decode, " + run.decode.bottleneck, "prefill, " + run.prefill.bottleneck)
 
         times = {"tpot": run.tpot, "latency": run.latency, "ttft": run.ttft, "step": run.decode.time}
-        return Prediction(times, run.reason, regime)
+        return Prediction(times, lambda: times_under(software="ideal").reason, regime)
 
 
 def _alone(kernel: kernels.KernelTime) -> Prediction:
-    return Prediction({"time": kernel.time}, np.where(np.isnan(kernel.time), "fabric", ""), lambda _: kernel.bottleneck)
+    return Prediction(
+        {"time": kernel.time}, lambda: np.where(np.isnan(kernel.time), "fabric", ""), lambda _: kernel.bottleneck
+    )
 
 
 @dataclass(frozen=True)

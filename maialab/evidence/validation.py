@@ -33,7 +33,8 @@ def score(rows: Sequence[Measurement], choose: Callable[[System], Software]) -> 
     outcomes: dict[int, Score | Unscored] = {}
     for setup, positions, counts in by_setup(rows):
         software = choose(setup.system)
-        times, reasons, regime = setup.predict(software, counts)
+        times, reasons_of, regime = setup.predict(software, counts)
+        reasons = reasons_of()
         regimes = {metric: regime(metric) for metric in {rows[position].metric for position in positions}}
         for index, position in enumerate(positions):
             row = rows[position]

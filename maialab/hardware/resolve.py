@@ -104,8 +104,30 @@ def _agree(a: object, b: object, tolerance: float) -> bool:
     return bool(np.all(np.abs(x - y) <= tolerance * np.abs(y)))
 
 
+def _missing_memory(figures: Mapping[str, Figure]) -> list[str]:
+    """What it takes to say where the weights are kept: in HBM, or else in SRAM."""
+    capacity, bandwidth, sram = (figures[key].value for key in ("hbm.capacity", "hbm.bandwidth", "sram.capacity"))
+    left_out = figures["hbm.capacity"].source is DEFAULT
+    if left_out and (anywhere(bandwidth > 0) or not anywhere(sram > 0)):
+        return [key for key in ("hbm.capacity", "hbm.bandwidth") if figures[key].source is DEFAULT]
+    missing = []
+    if anywhere((capacity > 0) & (bandwidth == 0)):
+        missing.append("hbm.bandwidth (for a machine with no HBM, make hbm.capacity 0 too)")
+    if anywhere(capacity > 0) and "energy.hbm" not in figures:
+        missing.append("energy.hbm")
+    if anywhere(capacity == 0):
+        needed = {
+            "sram.capacity": anywhere((capacity == 0) & (sram == 0)),
+            "sram.bandwidth": "sram.bandwidth" not in figures,
+            "energy.cluster_sram": not {"energy.cluster_sram", "energy.hbm"} & figures.keys(),
+        }
+        missing += [f"{key} (since there is no HBM)" for key, lacking in needed.items() if lacking]
+    return missing
+
+
 def _check(figures: Mapping[str, Figure]) -> None:
-    if missing := [key for key, spec in KEYS.items() if spec.required and key not in figures]:
+    missing = [key for key, spec in KEYS.items() if spec.required and key not in figures]
+    if missing := _missing_memory(figures) + missing:
         raise InputError(f"these figures are missing: {', '.join(missing)}.")
     for name in figures["compute.formats"].value:
         if name in FORMATS and (key := f"compute.peak.{FORMATS[name].datapath}") not in figures:

@@ -7,10 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from maialab import names, units
+from maialab.arrays import where
 from maialab.errors import InputError, quoted
 from maialab.formats import get_format
 
 DATAPATHS = ("fp32", "bf16", "fp8", "fp6", "fp4", "int8", "int4", "mx9", "mx6", "mx4")
+
+KERNEL_BY_KERNEL, SCHEDULED_AHEAD = EXECUTIONS = ("kernel by kernel", "scheduled ahead")
 
 # Wide enough for any machine, and narrow enough to catch `bandwidth = 18` with its unit forgotten.
 _LIMITS = {
@@ -36,6 +39,8 @@ class Key:
     required: bool = False
     default: Any = None
     doubles: bool = False  # whether plausible values are doublings of each other
+    choices: tuple[str, ...] = ()  # all that a text may be, if it is not free
+    or_zero: bool = False  # whether zero is allowed too, for a part that the machine lacks
 
     @property
     def numeric(self) -> bool:
@@ -48,6 +53,8 @@ class Key:
             if not isinstance(value, list | tuple):
                 raise InputError(f"expected a list of format names, not {quoted(value)}.")
             return tuple(get_format(name).name for name in value)
+        if self.choices:
+            return names.choose("value", value, self.choices)
         if not self.numeric:
             wanted, words = (bool, "true or false") if self.kind == "flag" else (str, "text")
             if not isinstance(value, wanted):
@@ -56,7 +63,8 @@ class Key:
         whole = self.kind == "count"
         number = units.as_real(value, None if whole else self.unit)
         least, most = self.limits or _LIMITS.get(self.unit, (1.0, 1e9) if whole else (1e-6, 1e15))
-        units.check_range(number, least, most, whole=whole, unit=self.unit)
+        checked = where(number == 0, least, number) if self.or_zero else number
+        units.check_range(checked, least, most, whole=whole, unit=self.unit)
         if isinstance(number, np.ndarray):
             number.flags.writeable = False
         return number
@@ -128,17 +136,22 @@ KEYS: Mapping[str, Key] = {
     "noc.mesh_width": _width("Bytes per cycle on a link between clusters, each way"),
     "noc.hop_cycles": _count("Cycles to cross one link of the NoC", 0),
     "noc.control_plane": Key("Whether signals have wires of their own, apart from data", kind="flag"),
+    "noc.multicast": Key("Whether one read can be delivered to several places", kind="flag", default=True),
+    "control.execution": Key(
+        f"How a step is run: {' or '.join(EXECUTIONS)}", kind="text", choices=EXECUTIONS, default=KERNEL_BY_KERNEL
+    ),
     "control.issue_cycles": _count("Cycles for a control processor to queue one instruction", 0),
     "control.signal_cycles": _count("Cycles for a synchroniser to pass on a signal", 0),
     "control.semaphores": _count("Semaphores that one instruction can wait on, and signal"),
     "hbm.kind": Key("HBM generation", kind="text"),
-    "hbm.stacks": _count("HBM stacks"),
-    "hbm.capacity": Key("HBM capacity", "B", required=True),
-    "hbm.bandwidth": Key("HBM bandwidth", "B/s", required=True),
+    "hbm.stacks": _count("HBM stacks", or_zero=True),
+    "hbm.capacity": Key("HBM capacity; with none, weights and caches are kept in SRAM", "B", default=0.0, or_zero=True),
+    "hbm.bandwidth": Key("HBM bandwidth", "B/s", default=0.0, or_zero=True),
     "hbm.latency": Key("Time for a DMA's first byte to come out of HBM", "s"),
     "numa.page": Key("Run of bytes that interleaving keeps in one region", "B"),
     "numa.regions": _count("Regions with HBM of their own", default=1.0),
-    "numa.local_share": Key("Share of HBM bytes read by their own region", limits=_SHARE, default=1.0),
+    "numa.placement": Key("Whether software can choose the region that data lies in", kind="flag", default=True),
+    "numa.local_share": Key("Share of placed bytes that their own region reads", limits=_SHARE, default=1.0),
     "numa.remote_speed": Key("Speed of a remote read, relative to a local one", limits=(1e-3, 1.0), default=1.0),
     "host.bandwidth": Key("Link to the host, one way", "B/s"),
     "host.card_bandwidth": Key("A scale-out card's share for one accelerator, one way", "B/s"),
@@ -149,11 +162,11 @@ KEYS: Mapping[str, Key] = {
     "power.design": Key("Power that the package was designed for", "W"),
     "power.idle_share": Key("Share of the TDP drawn whatever the work", limits=(0.0, 0.99), required=True),
     "power.voltage_slope": Key("Share by which the voltage falls, over that by which the clock does", limits=_SHARE),
-    "energy.hbm": Key("Energy to bring data from HBM to a tile", "J/B", required=True),
+    "energy.hbm": Key("Energy to bring data from HBM to a tile", "J/B"),
     "energy.tensor": Key("Energy of an 8-bit tensor operation; it scales with width", "J/op", required=True),
     "energy.vector": Key("Energy of a vector operation", "J/op", default=0.0),
     "energy.tile_sram": Key("Energy to read or write TSRAM", "J/B"),
-    "energy.cluster_sram": Key("Energy to read or write CSRAM", "J/B"),
+    "energy.cluster_sram": Key("Energy to read or write CSRAM, or the SRAM of a chip without tiles", "J/B"),
     "energy.tile_hop": Key("Energy to cross a link between a cluster's tiles", "J/B"),
     "energy.mesh_hop": Key("Energy to cross a link between clusters", "J/B"),
     "energy.die_link": Key("Energy to cross from one die to another", "J/B"),

@@ -1,10 +1,11 @@
 """Software profiles: the few constants that separate real software from the hardware's limit."""
 
+import copy
 import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -12,23 +13,32 @@ from typing import Any
 import numpy as np
 
 from maialab import files, names
-from maialab.arrays import Array, Real
+from maialab.arrays import Array, Real, refuse_arrays
 from maialab.errors import InputError, quoted
 from maialab.hardware import entries
-from maialab.hardware.schema import Key
+from maialab.hardware.schema import EXECUTIONS, KERNEL_BY_KERNEL, SCHEDULED_AHEAD, Key
+from maialab.hardware.system import OVERRIDE, System
 
 _PROFILES = Path(__file__).parent / "profiles"
 _EFFICIENCY = (0.01, 1.0)
+_LISTS = ("vendors", "chips", "executions")
 
 CONSTANTS: Mapping[str, Key] = {
-    "memory_efficiency": Key("Share of HBM bandwidth that a long read reaches", limits=_EFFICIENCY),
+    "memory_efficiency": Key(
+        "Share of the bandwidth of the memory, and of each link on the way, that a long read reaches",
+        limits=_EFFICIENCY,
+    ),
     "compute_efficiency": Key("Share of the tensor and vector peaks that a kernel reaches", limits=_EFFICIENCY),
     "knee": Key("Extra time at the ridge, where reading and computing overlap worst", limits=(0.0, 1.0)),
-    "kernel_latency": Key("Fixed time to start and drain one kernel or collective", "s"),
-    "latent_latency": Key("Further fixed time in each latent-attention layer", "s"),
+    "kernel_latency": Key(
+        "Fixed time for each kernel and collective; scheduled ahead, for each dependent operator", "s"
+    ),
+    "latent_latency": Key("Further fixed time in each latent-attention layer that is run kernel by kernel", "s"),
+    "widening_latency": Key("Further fixed time of a kernel that widens its weights", "s"),
+    "routing_latency": Key("Time for a step that is scheduled ahead to act on a router's choice, in each layer", "s"),
     "bulk_latency": Key("Time to start a transfer at full link bandwidth; without it, half is reached", "s"),
     "step_overhead": Key("Host time per step", "s", limits=(0.0, 1.0)),
-    "request_overhead": Key("Host time per step for each request", "s"),
+    "request_overhead": Key("Host time per step for each request of an engine rank", "s"),
     "activation_passes": Key("Trips of a token's activations to or from HBM per layer", limits=(0.0, 1e3)),
     "widening_ops": Key("Vector operations to widen one stored value", limits=(0.0, 1e3)),
 }
@@ -42,12 +52,15 @@ class Fit:
         command: What fitted it.
         sources: A citation for each source of measurements, by its label.
         vendors, chips: Whose machines were measured, and which.
+        executions: How the fit took those chips to run a step. A file that does not say is from a release that ran
+            every chip kernel by kernel.
     """
 
     command: str = ""
     sources: Mapping[str, str] = field(default_factory=dict)
     vendors: tuple[str, ...] = ()
     chips: tuple[str, ...] = ()
+    executions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,7 +68,8 @@ class Software:
     """A software profile. With no constants given it is ideal: only the hardware limits the step.
 
     `CONSTANTS` says what each one means. Any of them may be an array, which broadcasts with the arguments of
-    `decode_step`. If they were fitted, `fit` says to what, and `evidence` holds the figures of that fit.
+    `decode_step`. On a machine that is scheduled ahead, those in `scheduled` take their place.
+    If they were fitted, `fit` says to what, and `evidence` holds the figures of that fit.
 
     >>> from maialab import decode_step
     >>> half = Software("half", memory_efficiency=0.5)
@@ -78,21 +92,68 @@ class Software:
     description: str = ""
     evidence: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
     fit: Fit | None = field(default=None, compare=False, repr=False)
+    _: KW_ONLY
+    widening_latency: Real = 0.0
+    routing_latency: Real = 0.0
+    scheduled: Mapping[str, float] = field(default_factory=dict, hash=False, repr=False)
 
     def __post_init__(self) -> None:
         for name, key in CONSTANTS.items():
             with files.naming(name):
                 object.__setattr__(self, name, key.read(getattr(self, name)))
+        with files.naming("scheduled"):
+            named = {names.choose("constant", name, CONSTANTS): value for name, value in self.scheduled.items()}
+            checked = {name: CONSTANTS[name].read(value) for name, value in named.items()}
+            refuse_arrays(checked, "It takes one value for each constant")
+            object.__setattr__(self, "scheduled", checked)
+
+    @cached_property
+    def is_ideal(self) -> bool:
+        """Whether it has no cost at all, and so stands for the hardware's limit."""
+        ideal = Software("")
+        same = (getattr(self, name) == getattr(ideal, name) for name in CONSTANTS)
+        return not self.arrays and not self.scheduled and all(same)
+
+    def execution_on(self, system: System) -> str:
+        """How a system runs a step: as its figure says, unless this profile was fitted to it run otherwise."""
+        figure = system.figures["control.execution"]
+        if self.fit and not self.fit.executions and system.name in self.fit.chips and figure.source is not OVERRIDE:
+            return KERNEL_BY_KERNEL
+        return str(figure.value)
+
+    def when(self, execution: str) -> "Software":
+        """This profile with just the constants that hold for one of `EXECUTIONS`.
+
+        >>> typical = load_software("typical")
+        >>> typical.when("kernel by kernel").kernel_latency == typical.kernel_latency
+        True
+        """
+        scheduled = names.choose("execution", execution, EXECUTIONS) == SCHEDULED_AHEAD
+        return self._when_scheduled if scheduled and self.scheduled else self
+
+    @cached_property
+    def _when_scheduled(self) -> "Software":
+        constants: dict[str, Any] = dict(self.scheduled)
+        return replace(self, scheduled={}, **constants)
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
         """The constants that are arrays."""
         return {name: value for name in CONSTANTS if isinstance(value := getattr(self, name), np.ndarray)}
 
+    def at(self, points: Mapping[str, Any]) -> "Software":
+        """This profile with its `arrays` taken from some points of a sweep. They are not checked again."""
+        if not self.arrays:
+            return self
+        part = copy.copy(self)
+        vars(part).update({name: points[name] for name in self.arrays}, is_ideal=False)
+        return part
+
     def replace(self, changes: Mapping[str, object]) -> "Software":
-        """This profile with some constants changed. The evidence of its fit does not carry over."""
+        """This profile with some constants changed, for both executions. Its fit does not carry over."""
         constants: dict[str, Any] = {names.choose("constant", key, CONSTANTS): value for key, value in changes.items()}
-        return replace(self, evidence={}, fit=None, **constants)
+        kept = {name: value for name, value in self.scheduled.items() if name not in constants}
+        return replace(self, evidence={}, fit=None, scheduled=kept, **constants)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the profile as TOML, for `load_software`. It takes `force` to replace a file that was edited."""
@@ -102,9 +163,12 @@ class Software:
         lines += [f"description = {_text(self.description)}"]
         for name, key in CONSTANTS.items():
             lines += ["", f"# {key.meaning}" + " (seconds)" * bool(key.unit), f"{name} = {getattr(self, name)!r}"]
+        if self.scheduled:
+            lines += ["", "# On a machine that is scheduled ahead, these take the place of those above.", "[scheduled]"]
+            lines += [f"{name} = {value!r}" for name, value in self.scheduled.items()]
         if fit := self.fit:
             lines += ["", "[fit]", f"command = {_text(fit.command)}"]
-            lines += [f"{name} = [{', '.join(map(_text, getattr(fit, name)))}]" for name in ("vendors", "chips")]
+            lines += [f"{name} = [{', '.join(map(_text, getattr(fit, name)))}]" for name in _LISTS]
             lines += ["", "[fit.sources]", *(f"{_text(label)} = {_text(text)}" for label, text in fit.sources.items())]
         if self.evidence:
             lines += ["", "# An error is the median of |predicted / measured - 1|, and p90 is its 90th percentile."]
@@ -151,7 +215,9 @@ def _shipped(name: str) -> Software:
 def _read(path: Path) -> Software:
     with files.naming(path):
         table = files.read_toml(path)
-        entries.check_fields(table, ("version", "name", "base", "description", "evidence", "fit", *CONSTANTS))
+        entries.check_fields(
+            table, ("version", "name", "base", "description", "evidence", "fit", "scheduled", *CONSTANTS)
+        )
         entries.check_version(table)
         base = Software("")
         if "base" in table:
@@ -163,11 +229,15 @@ def _read(path: Path) -> Software:
             raise InputError(f"evidence: {quoted(wrong[0])} must be finite and not negative.")
         if listed := [name for name in CONSTANTS if isinstance(table.get(name), list)]:
             raise InputError(f"{listed[0]}: expected one number.")
+        if not isinstance(scheduled := table.get("scheduled", {}), dict):
+            raise InputError("scheduled: expected a table of constants.")
+        inherited = {name: value for name, value in base.scheduled.items() if name not in table}
         return Software(
             entries.text_of(table, "name", path.stem),
             description=entries.text_of(table, "description"),
             evidence=evidence,
             fit=_fit(table["fit"]) if "fit" in table else None,
+            scheduled=inherited | scheduled,
             **{name: table.get(name, getattr(base, name)) for name in CONSTANTS},
         )
 
@@ -176,11 +246,11 @@ def _fit(table: object) -> Fit:
     with files.naming("fit"):
         if not isinstance(table, dict):
             raise InputError("expected a table.")
-        entries.check_fields(table, ("command", "sources", "vendors", "chips"))
-        sources, vendors, chips = table.get("sources", {}), table.get("vendors", []), table.get("chips", [])
+        entries.check_fields(table, ("command", "sources", *_LISTS))
+        sources, lists = table.get("sources", {}), [table.get(name, []) for name in _LISTS]
         if not isinstance(sources, dict):
             raise InputError("sources: expected a table of citations.")
-        if not all(isinstance(items, list) and all(isinstance(i, str) for i in items) for items in (vendors, chips)):
-            raise InputError("vendors and chips must each be a list of names.")
+        if not all(isinstance(items, list) and all(isinstance(i, str) for i in items) for items in lists):
+            raise InputError("vendors, chips and executions must each be a list of names.")
         cited = {label: entries.text_of(sources, label) for label in sources}
-        return Fit(entries.text_of(table, "command"), cited, tuple(vendors), tuple(chips))
+        return Fit(entries.text_of(table, "command"), cited, *map(tuple, lists))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Real
+from maialab.arrays import Array, Real, anywhere, where
 from maialab.errors import InputError, quoted
 from maialab.files import naming
 from maialab.formats import Format, get_format
@@ -20,6 +20,22 @@ from maialab.units import as_count
 
 OVERRIDE = Source("An override")
 Seed = int | np.random.Generator | Callable[[str], np.random.Generator]
+
+
+def memory_capacity(values: Mapping[str, Any]) -> Real:
+    """`System.memory_capacity`, from a system's `values`."""
+    return _hbm_or_sram(values, "capacity")
+
+
+def memory_bandwidth(values: Mapping[str, Any]) -> Real:
+    """`System.memory_bandwidth`, from a system's `values`."""
+    return _hbm_or_sram(values, "bandwidth")
+
+
+def _hbm_or_sram(values: Mapping[str, Any], figure: str) -> Real:
+    if not anywhere(lacks_hbm := values["hbm.capacity"] == 0):
+        return values[f"hbm.{figure}"]
+    return where(lacks_hbm, values[f"sram.{figure}"], values[f"hbm.{figure}"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +70,11 @@ class System:
         """Every figure's value in its base unit, in a new dictionary."""
         return dict(self._values)
 
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        """The figures that are arrays."""
+        return {key: value for key, value in self._values.items() if isinstance(value, np.ndarray)}
+
     def __getitem__(self, key: str) -> Any:
         return self.figure(key).value
 
@@ -80,8 +101,18 @@ class System:
         return self[f"compute.peak.{format.datapath}"]
 
     def ridge(self, format: str | Format) -> Real:
-        """The operations per HBM byte at which arithmetic and memory take equally long."""
-        return self.peak(format) / self["hbm.bandwidth"]
+        """The operations per byte of weights at which arithmetic and memory take equally long."""
+        return self.peak(format) / self.memory_bandwidth
+
+    @property
+    def memory_capacity(self) -> Real:
+        """Bytes in the memory that holds weights and caches: the HBM, or the SRAM of a machine that has none."""
+        return memory_capacity(self._values)
+
+    @property
+    def memory_bandwidth(self) -> Real:
+        """Bytes per second out of that memory."""
+        return memory_bandwidth(self._values)
 
     @property
     def idle_power(self) -> Real:

@@ -1,23 +1,24 @@
 """The closed-form model of one step, on arrays.
 
-A step is counted first and priced afterwards:
+Read `plain` first: it is the whole model of a dense or expert step in scalars. The package does the same in three
+stages, each of which knows nothing of the next:
 
-1. `layout` and `precision` say how the model is cut and which formats its operands have.
-2. `matmuls`, `mixers`, `experts` and `shards` count what the fullest chip does in each distinct block.
-3. `pricing` turns counts into seconds and joules.
-4. `replica`, `tally` and `evaluation` add the blocks up over a pipeline, under the power limit.
-5. `step` is the public face; `batching` feeds it arrays in pieces that stay in the processor's cache.
+1. `operators`: what the fullest chip does, as shapes.
+2. `resources`: what each operator asks of the chip's memory, links and units, and the time and energy of that.
+3. `execution`: the operators in order, kernel by kernel or scheduled ahead, with the host, the pipeline and the TDP.
 
-`requests` adds steps up into a request's times, `kernels` prices one kernel alone, and `scope` says where a step
-leaves the validated range.
+`step` is the public face, and `sweeps` makes it fast on many points. `requests` adds steps up into a request's times,
+`kernels` prices one operator alone, and `scope` says where a step leaves the validated range.
 """
 
-from maialab.inference.evaluation import BOTTLENECKS, BREAKDOWN, OPERATIONS
-from maialab.inference.layout import REASONS
+from maialab.inference.execution.accounts import BOTTLENECKS, BREAKDOWN
+from maialab.inference.execution.evaluation import REASONS
 from maialab.inference.requests import MODES, RequestTimes, request_times
-from maialab.inference.result import Operation, Step
-from maialab.inference.routing import experts_touched
+from maialab.inference.resources.table import RESOURCES
+from maialab.inference.result import Operation, ResourceUse, Step
 from maialab.inference.step import decode_step, prefill
+from maialab.workloads.operators import OPERATIONS
+from maialab.workloads.routing import experts_touched
 
 __all__ = [
     "BOTTLENECKS",
@@ -25,8 +26,10 @@ __all__ = [
     "MODES",
     "OPERATIONS",
     "REASONS",
+    "RESOURCES",
     "Operation",
     "RequestTimes",
+    "ResourceUse",
     "Step",
     "decode_step",
     "experts_touched",

@@ -1,36 +1,33 @@
-"""One kernel on its own, counted and priced exactly as it is inside a step."""
+"""One operator on its own, priced exactly as it is inside a step. Its operands start in memory, and end there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from maialab.arrays import Array, Real, maximum, round_up, total
+from maialab.arrays import Array, Real, maximum
 from maialab.fabric.collectives import CLOSED_FORMS
-from maialab.formats import FORMATS, Format
+from maialab.formats import Format
 from maialab.hardware import Software, System
-from maialab.inference.evaluation import BOTTLENECKS
-from maialab.inference.layout import Layout
-from maialab.inference.matmuls import Matmuls
-from maialab.inference.mixers import AttentionShard
-from maialab.inference.precision import Precision
-from maialab.inference.pricing import Rates
-from maialab.inference.routing import Routing
-from maialab.inference.work import Load, Setting, Transfer, Work
-from maialab.workloads import Model
-from maialab.workloads.blocks import Attention, Embedding, Head, Matrix
+from maialab.inference.execution.accounts import BOTTLENECKS, causes
+from maialab.inference.execution.modes import EXECUTORS
+from maialab.inference.resources.pricing import price, price_collective
+from maialab.inference.resources.table import Resources
+from maialab.inference.resources.usage import usage
+from maialab.workloads.blocks import Attention
+from maialab.workloads.layout import Layout, Load, Sharding
+from maialab.workloads.operators import Collective, Operator, Product
+from maialab.workloads.precision import Precision
 
-COLLECTIVES = {op.replace("-", "_"): form for op, form in CLOSED_FORMS.items()}
-_BF16 = FORMATS["bf16"]
-# A kernel needs a model only for the rules that size its operands.
-_NO_MODEL = Model("kernel", "", Embedding(hidden=1, vocabulary=1), (), Head(hidden=1, vocabulary=1))
+COLLECTIVES = {op.replace("-", "_"): op for op in CLOSED_FORMS}
 
 
 class KernelTime(NamedTuple):
-    """Seconds, and the seconds under each key of `BOTTLENECKS` that they are made of."""
+    """Seconds, the seconds under each key of `BOTTLENECKS` that they are made of, and each resource's."""
 
     time: Real
     parts: Mapping[str, Real]
+    busy: Mapping[str, Real]
 
     @property
     def bottleneck(self) -> Array:
@@ -38,47 +35,47 @@ class KernelTime(NamedTuple):
         return np.array(list(self.parts))[np.argmax(np.broadcast_arrays(*self.parts.values()), axis=0)]
 
 
-def _setting(
-    system: System, software: Software, weights: Format = _BF16, kv: Format = _BF16, activations: Format | None = None
-) -> Setting:
-    one_chip = Layout(1.0, 1.0, 1.0, 1.0, 1.0)
-    return Setting(
-        _NO_MODEL, system.values, software, Precision(weights, activations, kv), Routing.checked(0, 0), one_chip
-    )
-
-
-def _priced(setting: Setting, items: Sequence[Work | Transfer]) -> KernelTime:
-    rates = Rates(setting)
-    shares = [rates.shares(item) | {"launch": rates.fixed(item)} for item in items]
-    parts = {
-        group: total(share.get(name, 0.0) for share in shares for name in names) for group, names in BOTTLENECKS.items()
-    }
-    unthrottled = total(parts.values())
-    time = maximum(unthrottled, rates.coolest(total(rates.price(item).heat for item in items)))
-    return KernelTime(time, parts | {"power": time - unthrottled})
+def _alone(operator: Operator, system: System, software: Software) -> KernelTime:
+    execution = software.execution_on(system)
+    chip = Resources(system.values, software.when(execution))
+    if isinstance(operator, Collective):
+        priced = price_collective(operator, chip)
+    else:
+        priced = price(usage(operator, chip, 0.0, 0.0), chip)
+    timed = EXECUTORS[execution](chip).start(operator, priced)
+    seconds = causes(priced) | {"launch": timed.fixed}
+    parts = {group: sum(seconds.get(name, 0.0) for name in names) for group, names in BOTTLENECKS.items()}
+    time = maximum(timed.time, chip.power_limited_time(sum(priced.joules.values())))
+    return KernelTime(time, parts | {"power": time - timed.time}, priced.busy)
 
 
 def gemm_time(
     system: System, software: Software, format: Format, m: Real, n: int, k: int, *, activations: Format | None = None
 ) -> KernelTime:
-    """The product of [m, k] activations and [n, k] weights that start in HBM."""
-    setting = _setting(system, software, weights=format, activations=activations)
-    (product,) = Matmuls(setting, _NO_MODEL.head, [Matrix("weights", k, n, "none")], 1.0).products
-    return _priced(setting, [product.work("ffn", m, round_up(m, system["tensor.rows"]))])
+    """The product of [m, k] activations and [n, k] weights."""
+    product = Product(
+        kind="ffn",
+        rows=m,
+        inputs=float(k),
+        outputs=float(n),
+        weight_bytes=float(format.nbytes((n, k))),
+        weights=format,
+        activations=Precision(activations=activations, native=system["compute.formats"]).inputs(format),
+    )
+    return _alone(product, system, software)
 
 
 def attention_time(
     system: System, software: Software, kv: Format, batch: Real, context: Real, heads: int, kv_heads: int, size: int
 ) -> KernelTime:
     """One layer's attention for one new token of each request, without its projections."""
-    setting = _setting(system, software, kv=kv)
-    shard = AttentionShard(setting, Attention(hidden=heads * size, heads=heads, kv_heads=kv_heads, head_size=size))
-    return _priced(setting, shard.attend(Load(setting, batch, context, 1.0, decoding=True)))
+    block = Attention(hidden=heads * size, heads=heads, kv_heads=kv_heads, head_size=size)
+    sharding = Sharding(Precision(kv=kv, native=system["compute.formats"]))
+    return _alone(block.attend(sharding, Load(Layout(), batch, context, 1.0, decoding=True)), system, software)
 
 
 def collective_time(system: System, software: Software, op: str, chips: Real, size: Real) -> KernelTime:
     """One of `COLLECTIVES` on a buffer of `size` bytes; NaN where the fabric cannot join that many chips."""
-    setting = _setting(system, software)
-    cost = COLLECTIVES[op](setting.links, chips, 1.0)
-    time, parts = _priced(setting, [Transfer(cost.time(size), size * cost.sent, cost.launches)])
-    return KernelTime(np.where(setting.links.reaches(chips), time, np.nan), parts)
+    kernel = _alone(Collective(ways={COLLECTIVES[op]: size}, chips=chips), system, software)
+    joined = Resources(system.values, software).network.links.reaches(chips)
+    return kernel._replace(time=np.where(joined, kernel.time, np.nan))

@@ -1,9 +1,9 @@
 """The result of a step."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,20 @@ from maialab import units
 from maialab.arrays import Array, Real, plain
 from maialab.hardware import Software, System
 from maialab.inference import scope
-from maialab.inference.evaluation import BOTTLENECKS, COUNTS, OPERATIONS, Evaluation
-from maialab.inference.layout import DEGREES, REASONS
-from maialab.inference.speculation import Speculation
+from maialab.inference.execution import accounts
+from maialab.inference.execution.evaluation import REASONS, Evaluation
+from maialab.inference.formats import Formats
+from maialab.inference.overrides import idle_overrides
+from maialab.inference.setup import COUNTED, Measure, Setup
 from maialab.tables import Table, data_frame
-from maialab.workloads import Model
+from maialab.workloads.operators import OPERATIONS
 
-Measure = Callable[[Evaluation], Mapping[str, Real]]
 
-_COUNTED = ("batch", "context", "new", *DEGREES)
+class ResourceUse(NamedTuple):
+    """A resource's busy seconds and joules above idle, on a microbatch's way through the fullest chips."""
+
+    busy: Any
+    energy: Any
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Step:
         energy: Joules for the whole batch in the replica's accelerator packages, idle power included.
         fits: Whether the point is possible.
         software, profile: The name of the software profile, and the profile.
+        execution: How the step was run: "kernel by kernel" or "scheduled ahead".
         speculation: The draft tokens that it checks, if any. Drafting them is in `tpot` and the rates, not in `time`.
 
     >>> from maialab import decode_step
@@ -78,24 +84,23 @@ class Step:
         "chips",
         "weight_bytes_per_chip",
         "kv_bytes_per_chip",
+        "workspace_per_chip",
         "memory_per_chip",
+        "memory_limit",
         "max_batch",
         "validated",
     )
 
-    def __init__(
-        self,
-        model: Model,
-        system: System,
-        profile: Software,
-        inputs: Mapping[str, Any],
-        run: Callable[[Measure], dict[str, Array]],
-        again: Callable[[System, Software, Speculation | None], "Step"],
-        speculation: Speculation | None = None,
-    ) -> None:
-        self.model, self.system, self.profile, self.software = model, system, profile, profile.name
-        self._inputs, self._run, self._again = inputs, run, again
-        self.speculation = speculation
+    def __init__(self, setup: Setup, run: Callable[[Measure], dict[str, Array]] | None = None) -> None:
+        self.model = setup.model
+        self.system = setup.system
+        self.profile = setup.profile
+        self.software = setup.profile.name
+        self.execution = setup.execution
+        self.speculation = setup.speculation
+        self._setup = setup
+        self._inputs = setup.inputs
+        self._run = run = run or setup.run
         headline = run(Evaluation.headline)
         self.shape: tuple[int, ...] = headline["time"].shape
         self._reason = headline["reason"].astype(np.uint8)
@@ -105,7 +110,7 @@ class Step:
 
     def under(self, system: System, software: Software) -> "Step":
         """The same work on another system, or under another profile."""
-        return self._again(system, software, self.speculation)
+        return Step(replace(self._setup, system=system, profile=software))
 
     def taking(self, time: Real) -> "Step":
         """This step if it took another time. Its parts stretch alike, and it draws idle power for the difference."""
@@ -113,7 +118,7 @@ class Step:
         energy = np.minimum(self.energy + (time - self.time) * tdp * self._inputs["power.idle_share"], time * tdp)
         headline = {"time": self.time * stretch, "energy": energy, "reason": self._reason}
         run = partial(_stretched, self._run, stretch, headline)
-        step = Step(self.model, self.system, self.profile, self._inputs, run, self._again, self.speculation)
+        step = Step(self._setup, run)
         step.with_drafting = (self.with_drafting[0] * stretch, self.with_drafting[1] * energy / self.energy)
         return step
 
@@ -129,7 +134,7 @@ class Step:
         """The step's seconds and joules, with those of drafting any tokens that it checks."""
         if self.speculation is None:
             return self.time, self.energy
-        plain = self._again(self.system, self.profile, None)
+        plain = Step(replace(self._setup, speculation=None))
         share = self.speculation.tokens * self.speculation.cost
         return self.time + share * plain.time, self.energy + share * plain.energy
 
@@ -184,12 +189,12 @@ class Step:
     @cached_property
     def bottleneck(self) -> Any:
         """What limits the step most, as a key of `BOTTLENECKS`; "" where it does not fit."""
-        return np.array(["", *BOTTLENECKS])[self._run(Evaluation.bottleneck)["bottleneck"].astype(np.uint8)]
+        return np.array(["", *accounts.BOTTLENECKS])[self._run(accounts.bottleneck)["bottleneck"].astype(np.uint8)]
 
     @cached_property
     def breakdown(self) -> Mapping[str, Any]:
         """Seconds under each key of `BREAKDOWN`. They add up to `time`."""
-        return self._fields(Evaluation.breakdown)
+        return self._fields(accounts.breakdown)
 
     @cached_property
     def operations(self) -> Mapping[str, Operation]:
@@ -197,8 +202,20 @@ class Step:
 
         The times add up to `time` without the breakdown's `host`, `pipeline` and `power`.
         """
-        counts = self._fields(Evaluation.operations)
-        return {kind: Operation(**{name: counts[f"{kind}.{name}"] for name in COUNTS}) for kind in OPERATIONS}
+        counts = self._fields(accounts.operations)
+        return {kind: Operation(**{name: counts[f"{kind}.{name}"] for name in accounts.COUNTS}) for kind in OPERATIONS}
+
+    @cached_property
+    def resources(self) -> Mapping[str, ResourceUse]:
+        """The use of each of `RESOURCES` that the machine has. They work side by side, so the times do not add up."""
+        fields = self._fields(accounts.resources)
+        names = dict.fromkeys(key.partition(".")[0] for key in fields)
+        return {name: ResourceUse(fields[f"{name}.busy"], fields[f"{name}.energy"]) for name in names}
+
+    @property
+    def formats(self) -> Formats:
+        """The formats that its weights are stored in, and that its products and its attention ran in."""
+        return Formats.of(self.model, self._setup.precision)
 
     @cached_property
     def _memory(self) -> dict[str, Any]:
@@ -215,9 +232,19 @@ class Step:
         return self._memory["kv"]
 
     @property
+    def workspace_per_chip(self) -> Any:
+        """Bytes that the engine sets aside for the activations inside a block."""
+        return self._memory["workspace"]
+
+    @property
     def memory_per_chip(self) -> Any:
-        """Those two and the activations in flight: what must fit in `hbm.capacity`."""
+        """Those three and the tokens in flight: what must fit in `memory_limit`."""
         return self._memory["total"]
+
+    @property
+    def memory_limit(self) -> Any:
+        """Bytes of a chip's memory that the engine may use."""
+        return self._memory["limit"]
 
     @property
     def max_batch(self) -> Any:
@@ -231,8 +258,10 @@ class Step:
 
     @property
     def warning(self) -> str:
-        """How any point lies outside the validated range, or outside its profile's; "" if none does."""
-        return scope.warning(self._inputs, self.profile, self.system)
+        """How any point lies outside the validated range or its profile's, and any override that changes nothing."""
+        return " ".join(
+            filter(None, (scope.warning(self._inputs, self.profile, self.system), idle_overrides(self._setup)))
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain Python values for JSON, with None for NaN."""
@@ -240,22 +269,27 @@ class Step:
             "model": self.model.name,
             "system": self.system.name,
             "software": self.software,
+            "execution": self.execution,
+            "formats": self.formats.to_dict(),
             **{name: plain(getattr(self, name)) for name in self.FIELDS},
             "breakdown": {name: plain(seconds) for name, seconds in self.breakdown.items()},
+            "resources": {
+                name: {"busy": plain(use.busy), "energy": plain(use.energy)} for name, use in self.resources.items()
+            },
         }
 
     def to_pandas(self) -> Any:
         """A row for each point: the counts and whatever else was swept, the fields, and the breakdown's seconds."""
         figures = {key: figure.value for key, figure in self.system.figures.items()} | vars(self.profile)
-        given = {name: self._inputs[name] for name in _COUNTED}
+        given = {name: self._inputs[name] for name in COUNTED}
         given |= {name: value for name, value in figures.items() if isinstance(value, np.ndarray)}
         parts = {f"breakdown.{name}": seconds for name, seconds in self.breakdown.items()}
         columns = given | {name: getattr(self, name) for name in self.FIELDS} | parts
         return data_frame({name: np.broadcast_to(value, self.shape).ravel() for name, value in columns.items()})
 
     def _table(self) -> Table:
-        header = [f"{self.model.name} on {self.system.title}", f"{self.software} software"]
-        notes = [["note", self.warning]] if self.warning else []
+        header = [f"{self.model.name} on {self.system.title}", f"{self.software} software, {self.execution}"]
+        notes = [["formats", str(self.formats)], *([["note", self.warning]] if self.warning else [])]
         if self.shape:
             return Table(header, [["points", str(self.shape)], ["that fit", f"{int(self.fits.sum()):,}"], *notes])
         if not self.fits:
@@ -282,6 +316,8 @@ def _stretched(
     if measure is Evaluation.headline:
         return {name: np.asarray(value) for name, value in headline.items()}
     return {
-        name: np.asarray(value * stretch) if measure is Evaluation.breakdown or name.endswith(".time") else value
+        name: np.asarray(value * stretch)
+        if measure is accounts.breakdown or name.endswith((".time", ".busy"))
+        else value
         for name, value in run(measure).items()
     }

@@ -8,8 +8,8 @@ import numpy as np
 from maialab.arrays import Array
 from maialab.hardware import System
 from maialab.inference import Step
-from maialab.inference.layout import DEGREES, Layout
 from maialab.workloads import Model
+from maialab.workloads.layout import DEGREES, Layout
 
 STAGES = (1, 2, 3, 4, 6, 8, 12, 16)
 CONTEXT_PARTS = (1, 2, 4, 8, 16)
@@ -38,7 +38,7 @@ def layouts(model: Model, system: System, chips: int) -> Array:
         if tp % (groups * cp) == 0
     ]
     table = np.array(rows, float)
-    faults = Layout(*table.T).faults(model, model.experts)
+    faults = model.faults(Layout(*table.T))
     return table[~np.any(np.broadcast_arrays(*faults.values(), np.zeros(len(table), bool)), axis=0)]
 
 

@@ -10,10 +10,10 @@ from maialab import units
 from maialab.arrays import Array
 from maialab.errors import InputError
 from maialab.fabric import Links
-from maialab.inference.layout import DEGREES
 from maialab.planning import candidates
 from maialab.serving import Pool, Service, Shape, Steady, Target, steady
 from maialab.serving.steady import BATCHES
+from maialab.workloads.layout import DEGREES
 
 _RUNGS = np.unique(np.round(1.3 ** np.arange(28)))
 # A prompt also waits in a queue, so reading it may take only this share of the target.

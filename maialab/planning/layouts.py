@@ -13,12 +13,13 @@ from maialab.errors import InputError
 from maialab.formats import get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference import Step
-from maialab.inference.layout import DEGREES
 from maialab.inference.step import Name
 from maialab.planning.search import Choice, Search
 from maialab.tables import Table, data_frame
 from maialab.workloads import Model, load_model
+from maialab.workloads.layout import DEGREES
 from maialab.workloads.model import MAX_TOKENS
+from maialab.workloads.precision import part_formats
 
 MAX_CHIPS = 1024
 MAX_BATCH = 2**24
@@ -153,8 +154,8 @@ def _problem(search: Search, alone: Step) -> str:
     where = f"on up to {units.count(search.chips, 'chip')}"
     if alone.fits.any():
         return f"No layout {where} makes a token within {units.show(search.limit, 's')}, even for a single request."
-    least, room = (units.show(size, "B") for size in (np.nanmin(alone.memory_per_chip), search.system["hbm.capacity"]))
-    return f"No layout {where} fits: the least that a chip must hold is {least}, and it has {room}."
+    least, room = (units.show(size, "B") for size in (np.nanmin(alone.memory_per_chip), np.max(alone.memory_limit)))
+    return f"No layout {where} fits: the least that a chip must hold is {least}, and it may use {room}."
 
 
 def _remedies(search: Search, alone: Step) -> Iterator[str]:
@@ -168,7 +169,7 @@ def _remedies(search: Search, alone: Step) -> Iterator[str]:
     if fewest := largest.chips > search.chips and _fewest_chips(largest):
         found.append(f"A replica of {fewest:,} chips.")
     for name, title in (("weights", "Weights"), ("kv", "A KV cache")):
-        bits = get_format(search.options.get(name) or "bf16").bits_per_value
+        bits = get_format(dict(part_formats(search.options.get(name))).get("layers", "bf16")).bits_per_value
         for format in ("fp8", "mxfp4"):
             trial = replace(search, options={**search.options, name: format})
             if get_format(format).bits_per_value < bits and trial.works():

@@ -7,7 +7,6 @@ import numpy as np
 from maialab.arrays import Array
 from maialab.inference import decode_step, prefill
 from maialab.serving import Service, Shape, Target, Traffic
-from maialab.serving.service import roomy
 
 # A stretch lasts this many lifetimes of a request, since a shorter burst is spread over the requests' own length. It
 # has this many requests, since the busiest few of any trace are only chance.
@@ -88,8 +87,8 @@ def _without_outliers(trace: Traffic) -> Traffic:
 
 def _work(trace: Traffic, service: Service) -> Array:
     """Roughly the seconds of one chip that each request takes."""
-    shape, machine = Shape.of(trace, service), roomy(service.machine)
-    reading = prefill(service.model, machine, 1, _PROMPT, context=round(shape.behind), **service.options)
-    decoding = decode_step(service.model, machine, _BATCH, round(shape.context), **service.options)
+    shape, options = Shape.of(trace, service), service.options_without_limit
+    reading = prefill(service.model, service.machine, 1, _PROMPT, context=round(shape.behind), **options)
+    decoding = decode_step(service.model, service.machine, _BATCH, round(shape.context), **options)
     fresh = (trace.prompt - trace.prefix * service.prefix_caching).clip(1)
     return fresh / reading.tokens_per_s + trace.output / decoding.tokens_per_s

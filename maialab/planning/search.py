@@ -10,9 +10,9 @@ import numpy as np
 from maialab.arrays import Array
 from maialab.hardware import System
 from maialab.inference import Step, decode_step
-from maialab.inference.layout import DEGREES, describe
 from maialab.planning import candidates
 from maialab.workloads import Model
+from maialab.workloads.layout import DEGREES, describe
 
 # The first pass tries batches this far apart. The layouts that come this near its frontier get a finer second pass.
 _COARSE, _FINE, _NEAR = 4.0, 2**0.125, 0.9

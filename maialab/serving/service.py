@@ -1,5 +1,6 @@
 """What serves some traffic: a model on pools of replicas, and the policies of their schedulers."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
@@ -9,10 +10,11 @@ from maialab.arrays import refuse_arrays
 from maialab.errors import InputError, quoted
 from maialab.formats import Format
 from maialab.hardware import Software, System, load_software, load_system
-from maialab.inference.layout import DEGREES, describe
 from maialab.inference.speculation import Speculation
-from maialab.inference.step import MAX_DEGREE, Name
+from maialab.inference.step import MAX_DEGREE, Name, memory_share
 from maialab.workloads import Model, load_model
+from maialab.workloads.layout import DEGREES, describe
+from maialab.workloads.precision import Weights, part_formats
 
 MAX_REPLICAS = 4096
 
@@ -26,11 +28,6 @@ PAUSES: Mapping[str, str] = {
 def _settle(record: object, **values: object) -> None:
     for name, value in values.items():
         object.__setattr__(record, name, value)
-
-
-def roomy(machine: System) -> System:
-    """A machine with no limit on its memory, for those who watch that themselves."""
-    return machine.replace({"hbm.capacity": 1e18})
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,7 @@ class Service:
         max_batch: Requests that a replica runs at once. By default only memory limits them.
         chunk: Prompt tokens that a step takes for each stage and attention group. With 0, prompts are taken whole.
         page: Tokens in a page of the KV cache.
-        memory: The share of HBM that weights, caches and activations may fill.
+        memory: The share of the memory that the engine may use, as in `decode_step`.
         slowdown: A factor on every step's time, to try the model's error.
         prefix_caching: Whether the cache of a prefix is used again.
         pause: What happens to a session's cache between turns; a key of `PAUSES`.
@@ -104,7 +101,7 @@ class Service:
     pool: Pool = field(default_factory=Pool)
     _: KW_ONLY
     prefill: Pool | None = None
-    weights: str | Format | None = None
+    weights: Weights = None
     activations: str | Format | None = None
     kv: str | Format = "bf16"
     software: Software | Name = "typical"
@@ -113,7 +110,7 @@ class Service:
     max_batch: int | None = None
     chunk: int = 2048
     page: int = 16
-    memory: float = 1.0
+    memory: float | None = None
     slowdown: float = 1.0
     prefix_caching: bool = True
     pause: str = "keep"
@@ -127,6 +124,8 @@ class Service:
         for name, kind in (("pool", Pool), ("prefill", Pool), ("speculation", Speculation)):
             if not isinstance(given := getattr(self, name), kind) and (given is not None or name == "pool"):
                 raise InputError(f"{name}: expected a {kind.__name__}, not {quoted(given)}.")
+        if isinstance(self.weights, Mapping):
+            _settle(self, weights=part_formats(self.weights))
         refuse_arrays({**self.machine.values, **load_software(self.software).arrays}, "A service runs on one machine")
         _settle(
             self,
@@ -134,7 +133,7 @@ class Service:
             cell_of=None if self.cell_of is None else units.as_whole("cell_of", self.cell_of, 1, 10**15),
             chunk=units.as_whole("chunk", self.chunk, 0, 2**24),
             page=units.as_whole("page", self.page, 1, 2**20),
-            memory=units.as_quantity("memory", self.memory, "", 0.001, 1),
+            memory=memory_share(self.memory),
             slowdown=units.as_quantity("slowdown", self.slowdown, "", 0.01, 100),
             pause=names.choose("pause", self.pause, PAUSES),
         )
@@ -152,8 +151,13 @@ class Service:
     @property
     def options(self) -> dict[str, Any]:
         """The keyword arguments of `decode_step`, but for the layout."""
-        named = ("weights", "activations", "kv", "software", "routing_skew", "redundant_experts")
+        named = ("weights", "activations", "kv", "software", "routing_skew", "redundant_experts", "memory")
         return {name: getattr(self, name) for name in named}
+
+    @property
+    def options_without_limit(self) -> dict[str, Any]:
+        """The same with no limit on the memory, for those who watch that themselves."""
+        return self.options | {"memory": math.inf}
 
     def replace(self, **changes: Any) -> "Service":
         """This service with some settings changed."""

@@ -1,5 +1,6 @@
 """A replica under an even load, in closed form. With no queue, it is a limit for the simulator."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from maialab.hardware.catalog import completed
 from maialab.inference import Step, decode_step, prefill
 from maialab.inference.speculation import Speculation
 from maialab.serving.report import Target
-from maialab.serving.service import Service, roomy
+from maialab.serving.service import Service
 from maialab.serving.traffic import Traffic
 from maialab.serving.workloads import Workload, load_workload
 
@@ -136,24 +137,23 @@ def steady(
     reader = dict(prefill_degrees or service.prefill.degrees) if service.prefill else layout
     options: dict[str, Any] = service.options | {"software": software or service.software}
     requests = units.as_count("batch", batch, 1, 2**24)
-    usable = machine.replace({"hbm.capacity": machine["hbm.capacity"] * service.memory})
-    found = _even(service, (service.prefill and shape.apart) or shape, requests, usable, layout, reader, options)
+    found = _even(service, (service.prefill and shape.apart) or shape, requests, machine, layout, reader, options)
     if shape.missed is None:
         return found
     # By Little's law, the paused caches amount to this many of a running request's size.
     paused = found.tokens_per_s / shape.output * shape.kept / shape.context
-    one = decode_step(service.model, usable, 1, round(shape.context), **reader, **options)
+    one = decode_step(service.model, machine, 1, round(shape.context), **reader, **options)
     if service.pause == "host":
         held, room = paused, completed(machine)["host.memory"] * reader["attention_dp"] / one.kv_bytes_per_chip
     else:
         held, room = paused + requests * (service.prefill is None), one.max_batch
     # Once caches are evicted, reading them again evicts more. So there must be room for a bad minute too.
     replicas = (held + _DEVIATIONS * np.sqrt(held)) / np.maximum(room, 1e-9)
-    missed = _even(service, shape.missed, requests, usable, layout, reader, options)
+    missed = _even(service, shape.missed, requests, machine, layout, reader, options)
     fits = replicas <= 1
     if service.prefill:
         chips = np.maximum(found.chips, layout["tp"] * layout["pp"] + replicas * reader["tp"] * reader["pp"])
-        found = replace(found, chips=chips, watts=found.watts + usable.idle_power * (chips - found.chips))
+        found = replace(found, chips=chips, watts=found.watts + machine.idle_power * (chips - found.chips))
         fits = ~(missed.chips < chips)
     return Steady(**{name: np.where(fits, value, getattr(missed, name)) for name, value in vars(found).items()})
 
@@ -162,22 +162,24 @@ def _even(
     service: Service,
     shape: Shape,
     requests: Real,
-    usable: System,
+    machine: System,
     layout: Mapping[str, Any],
     reader: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> Steady:
-    unlimited, idle = roomy(usable), usable.idle_power
+    unlimited, idle = {**options, "memory": math.inf}, machine.idle_power
 
     def priced(step: Step) -> Array:
         """Seconds and joules above idle, along a new last axis."""
         seconds, joules = step.with_drafting
         return np.stack([seconds * service.slowdown, joules - idle * step.chips * seconds], axis=-1)
 
-    def decoding(count: Real, context: float, on: System = unlimited, draft: Speculation | None = None) -> Array:
-        return priced(decode_step(service.model, on, count, round(context), draft=draft, **layout, **options))
+    def decoding(
+        count: Real, context: float, limits: Mapping[str, Any] = unlimited, draft: Speculation | None = None
+    ) -> Array:
+        return priced(decode_step(service.model, machine, count, round(context), draft=draft, **layout, **limits))
 
-    step = decoding(requests, shape.context, usable, service.speculation)
+    step = decoding(requests, shape.context, options, service.speculation)
     gain = service.speculation.gain if service.speculation else 1.0
     width, lanes = layout["tp"] * layout["pp"], layout["pp"] * layout["attention_dp"]
     step = np.where(np.asarray(requests <= (service.max_batch or np.inf))[..., None], step, np.nan)
@@ -189,7 +191,7 @@ def _even(
 
     def reading(count: Real, tokens: int) -> Array:
         context = max(round(shape.behind - tokens / 2), 0)
-        return priced(prefill(service.model, unlimited, count, tokens, context=context, **reader, **options))
+        return priced(prefill(service.model, machine, count, tokens, context=context, **reader, **unlimited))
 
     longest = max(round(min(shape.long, chunk)), 1)
     if service.prefill:

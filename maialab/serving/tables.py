@@ -16,7 +16,7 @@ from maialab.errors import InputError
 from maialab.hardware.catalog import completed
 from maialab.inference import REASONS, Step, decode_step, prefill
 from maialab.inference.speculation import Speculation
-from maialab.serving.service import Pool, Service, roomy
+from maialab.serving.service import Pool, Service
 from maialab.workloads.model import MAX_TOKENS
 
 _ROWS = 128
@@ -65,19 +65,18 @@ class StepTable:
 
     def __init__(self, service: Service, pool: Pool, longest: float) -> None:
         self.service, self.pool, self.values = service, pool, completed(service.machine).values
-        self._roomy = roomy(service.machine)
-        self._options = service.options | pool.degrees
+        self._options = service.options_without_limit | pool.degrees
         self.idle_power = float(service.machine.idle_power) * pool.width
-        empty = prefill(service.model, self._roomy, 1, max(service.chunk, 1), **self._options)
-        if not empty.fits:
+        empty = prefill(service.model, service.machine, 1, max(service.chunk, 1), **service.options, **pool.degrees)
+        if empty.reason not in ("", "memory"):
             raise InputError(f"{pool} is impossible ({empty.reason}): {REASONS[empty.reason]}.")
         taken = float(empty.memory_per_chip - empty.kv_bytes_per_chip)
-        self.room: float = self.values["hbm.capacity"] * service.memory - taken
+        self.room: float = float(empty.memory_limit) - taken
         if self.room <= 0:
             need, has = (units.show(size, "B") for size in (taken, taken + self.room))
-            raise InputError(f"With {pool}, a chip needs {need} before any cache, and has {has}. Use more chips.")
+            raise InputError(f"With {pool}, a chip needs {need} before any cache, and may use {has}. Use more chips.")
         contexts = np.unique(np.ceil(np.geomspace(1, min(max(longest, 2), MAX_TOKENS // 2), 400)))
-        reach = contexts[min(np.searchsorted(self._bytes(contexts), self.room, "right"), len(contexts) - 1)]
+        reach = contexts[min(int(np.searchsorted(self._bytes(contexts), self.room, "right")), len(contexts) - 1)]
         sizes = self._bytes(np.arange(np.ceil(reach / service.page) + 1) * service.page)
         self.sizes: list[float] = sizes[sizes <= self.room].tolist()
         self.longest = max(len(self.sizes) - 1, 0) * service.page
@@ -86,7 +85,7 @@ class StepTable:
         self.bare = tuple(map(float, self._priced(self._step(1, 0))))
 
     def _step(self, batch: object, context: object, draft: Speculation | None = None) -> Step:
-        return decode_step(self.service.model, self._roomy, batch, context, draft=draft, **self._options)
+        return decode_step(self.service.model, self.service.machine, batch, context, draft=draft, **self._options)
 
     def _bytes(self, contexts: Array) -> Array:
         # With this many requests the fullest stage is the one with the most cache.
@@ -101,7 +100,9 @@ class StepTable:
         return self._priced(self._step(batches, contexts, self.service.speculation))
 
     def _reading(self, count: int, prompts: Array, contexts: Array) -> tuple[Array, Array]:
-        return self._priced(prefill(self.service.model, self._roomy, count, prompts, context=contexts, **self._options))
+        return self._priced(
+            prefill(self.service.model, self.service.machine, count, prompts, context=contexts, **self._options)
+        )
 
     def prefill(self, count: int, tokens: int, context: float) -> tuple[float, float]:
         """Seconds and joules to read this many new tokens of each of some prompts."""

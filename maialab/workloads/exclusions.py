@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from maialab.errors import InputError, UnsupportedModelError, quoted
-from maialab.workloads.blocks import VECTORS, Block, Experts
+from maialab.workloads.blocks import Block
 
 # Every pattern is tried on every module, and a regular expression may be slow.
 MAX_PATTERNS_TIMES_LAYERS = 50_000
@@ -43,16 +43,14 @@ class Exclusions:
 
     def mark(self, block: B, path: str) -> B:
         """The block at `path`, with its excluded matrices marked as wide."""
-        # A tool that lists modules quantizes linear ones only, so norms and biases stay wide too.
-        wide = {VECTORS} | {matrix.name for matrix in block.matrices if self._has(path + matrix.name)}
-        if isinstance(block, Experts):
-            for matrix in block.expert_matrices:
-                parent, _, leaf = (path + matrix.name).rpartition(".")
-                first, last = (self._has(f"{parent}.{index}.{leaf}") for index in (0, block.count - 1))
-                if first != last:
-                    raise UnsupportedModelError(f"only some experts of {parent} stay wide, which is not modelled.")
-                if first or self._has(path + matrix.name):
-                    wide.add(matrix.name)
+        wide = {matrix.name for matrix in block.matrices if self._has(path + matrix.name)}
+        for matrix in block.expert_matrices:
+            parent, _, leaf = (path + matrix.name).rpartition(".")
+            first, last = (self._has(f"{parent}.{index}.{leaf}") for index in (0, block.routed_experts - 1))
+            if first != last:
+                raise UnsupportedModelError(f"only some experts of {parent} stay wide, which is not modelled.")
+            if first or self._has(path + matrix.name):
+                wide.add(matrix.name)
         return replace(block, wide=frozenset(wide))
 
     def _has(self, path: str) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import replace
 from maialab.errors import InputError, UnsupportedModelError, quoted
 from maialab.workloads.blocks import (
     Attention,
+    Block,
     Experts,
     FeedForward,
     LatentAttention,
     Layer,
     LinearAttention,
-    Mixer,
 )
 from maialab.workloads.config import Config
 
@@ -45,13 +45,13 @@ def _attention(c: Config, *, qk_norm: bool = False, kv_heads: int = 0) -> Attent
 
 def _mixers(
     c: Config, full: Attention, pattern: Callable[[int], str], linear: LinearAttention | None = None
-) -> list[Mixer]:
+) -> list[Block]:
     """Each layer's mixer, by the config's `layer_types` or else the family's pattern."""
     kinds = c.per_layer("layer_types", str) or [pattern(index) for index in range(c.layers)]
     window = c.optional("sliding_window")
     if 0 < c.optional("max_position_embeddings") < window:
         window = 0
-    mixers: dict[str, Mixer] = {
+    mixers: dict[str, Block] = {
         FULL: full,
         SLIDING: replace(full, window=window),
         CHUNKED: replace(full, window=c.optional("attention_chunk_size"), chunked=True),
@@ -96,14 +96,14 @@ def llama4(c: Config) -> list[Layer]:
     return [(m, experts if i in sparse else _dense(c, "intermediate_size_mlp")) for i, m in enumerate(mixers)]
 
 
-def _qwen_mixers(c: Config, full: Attention) -> list[Mixer]:
+def _qwen_mixers(c: Config, full: Attention) -> list[Block]:
     if not c.flag("use_sliding_window"):
         return _mixers(Config({**c.table, "sliding_window": None}, c.defaults), full, lambda _: FULL)
     first = c.size("max_window_layers", 28, least=0)
     return _mixers(c, full, lambda i: SLIDING if i >= first else FULL)
 
 
-def _qwen_sparse(c: Config, mixers: list[Mixer]) -> list[Layer]:
+def _qwen_sparse(c: Config, mixers: list[Block]) -> list[Layer]:
     shared = c.optional("shared_expert_intermediate_size")
     experts = replace(_experts(c, "moe_intermediate_size"), shared_width=shared, shared_gate=bool(shared))
     dense, step = set(c.items("mlp_only_layers", int) or ()), c.size("decoder_sparse_step", 1)
@@ -160,7 +160,7 @@ def gpt_oss(c: Config) -> list[Layer]:
     return [(mixer, experts) for mixer in _mixers(c, full, lambda i: FULL if i % 2 else SLIDING)]
 
 
-def _dense_then_sparse(c: Config, mixers: Sequence[Mixer]) -> list[Layer]:
+def _dense_then_sparse(c: Config, mixers: Sequence[Block]) -> list[Layer]:
     if not c.optional("num_experts"):
         return [(mixer, _dense(c)) for mixer in mixers]
     experts = _experts(c, "moe_intermediate_size")

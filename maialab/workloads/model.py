@@ -4,50 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Real, minimum, total
-from maialab.formats import FORMATS, Format, get_format
+from maialab.arrays import Mask
+from maialab.formats import Format, get_format
 from maialab.units import as_count
-from maialab.workloads.blocks import (
-    VECTORS,
-    Attention,
-    Block,
-    Embedding,
-    Experts,
-    Head,
-    LatentAttention,
-    Layer,
-    LinearAttention,
-    Matrix,
-)
+from maialab.workloads.blocks import Block, Embedding, Head, Layer
+from maialab.workloads.layout import Layout, Sharding
+from maialab.workloads.precision import Checkpoint, Precision, Weights, part_formats
 
 MAX_TOKENS = 1e9
-
-# Checkpoints leave these wide without saying so: they are not linear modules, or too sensitive.
-_NEVER_QUANTIZED = {VECTORS, "embed_tokens", "mlp.gate", "mlp.shared_expert_gate", "linear_attn.conv1d"}
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """The formats that a model's weights are published in.
-
-    Attributes:
-        dtype: The format of whatever is not quantized.
-        quantized: The format of the rest, if there is any.
-        quantized_head: Whether that takes in the output head.
-    """
-
-    dtype: Format = FORMATS["bf16"]
-    quantized: Format | None = None
-    quantized_head: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.quantized.name} and {self.dtype.name}" if self.quantized else self.dtype.name
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +74,7 @@ class Model:
     @property
     def experts(self) -> int:
         """Routed experts in a layer that has them; 0 for a dense model."""
-        return max((block.count for block in self.blocks if isinstance(block, Experts)), default=0)
+        return max(block.routed_experts for block in self.blocks)
 
     def context_notes(self, context: float) -> list[str]:
         """A warning, if a context is longer than the model was made for."""
@@ -111,37 +82,19 @@ class Model:
             return [f"The context is longer than the {self.max_context:,} tokens that the model's config declares."]
         return []
 
-    def format_of(self, block: Block, name: str, weights: Format | None) -> Format:
-        """The format of one of a block's matrices, or of its `VECTORS`, when `weights` is asked for."""
-        if name in block.wide:
-            return self.checkpoint.dtype
-        if weights:
-            return weights
-        wide = name in _NEVER_QUANTIZED or (name == "lm_head" and not self.checkpoint.quantized_head)
-        return self.checkpoint.dtype if wide else self.checkpoint.quantized or self.checkpoint.dtype
+    def faults(self, layout: Layout, redundant_experts: int = 0) -> dict[str, Mask]:
+        """Where it cannot be cut this way, by reason."""
+        return {
+            "degrees": layout.uneven,
+            "heads": reduce(or_, (block.indivisible(layout) for block in self.blocks)),
+            "experts": layout.ep > self.experts + redundant_experts if self.experts else False,
+            "layers": layout.pp > len(self.layers),
+        }
 
-    def matrix_bytes(self, block: Block, matrix: Matrix, weights: Format | None) -> float:
-        """Bytes in one whole matrix with its scales and bias."""
-        stored = self.format_of(block, matrix.name, weights).nbytes((matrix.outputs, matrix.inputs))
-        return stored + self.vector_bytes(block, matrix.bias * matrix.outputs, weights)
-
-    def vector_bytes(self, block: Block, values: int, weights: Format | None) -> float:
-        """Bytes in this many of a block's norm or bias values."""
-        return values * self.format_of(block, VECTORS, weights).bits_per_value / 8
-
-    def weight_bytes(self, weights: str | Format | None = None) -> int:
-        """Bytes in all the weights, unsharded, scales included. `None` means the checkpoint's own formats."""
-        format = None if weights is None else get_format(weights)
-        stored = 0.0
-        for block, count in self.blocks.items():
-            copies = [(matrix, 1) for matrix in block.matrices]
-            if isinstance(block, Experts):
-                copies += [(matrix, block.count) for matrix in block.expert_matrices]
-            if isinstance(block, Head) and block.tied:
-                copies = []
-            matrices = sum(n * self.matrix_bytes(block, matrix, format) for matrix, n in copies)
-            stored += count * (matrices + self.vector_bytes(block, block.vectors, format))
-        return math.ceil(stored)
+    def weight_bytes(self, weights: Weights = None) -> int:
+        """Bytes in all the weights, unsharded, scales included. `weights` is as in `decode_step`."""
+        whole = Sharding(Precision(self.checkpoint, part_formats(weights)))
+        return math.ceil(sum(count * block.weight_bytes(whole) for block, count in self.blocks.items()))
 
     def kv_bytes(self, context: object, kv: str | Format = "bf16", *, reserve_full: bool = False) -> Any:
         """Bytes of cache and state that one request needs, unsharded: an int, or an array of them.
@@ -156,16 +109,10 @@ class Model:
             reserve_full: Count what an engine reserves if it gives windowed layers the full context too.
         """
         tokens = as_count("context", context, 0, MAX_TOKENS)
-        value_bytes = get_format(kv).bits_per_value / 8
-        parts: list[Real] = [0 * tokens]
+        whole = Sharding(Precision(kv=get_format(kv)))
+        needed = 0 * tokens
         for block, count in self.blocks.items():
-            if isinstance(block, LinearAttention):
-                parts.append(count * block.state_bytes)
-            elif isinstance(block, Attention | LatentAttention):
-                window = block.window if isinstance(block, Attention) and not reserve_full else 0
-                kept = minimum(tokens, window) if window else tokens
-                parts.append(count * block.cached_values * value_bytes * kept)
-        needed = total(parts)
+            needed = needed + count * (block.unwindowed() if reserve_full else block).cache_bytes(whole, tokens)
         return np.ceil(needed).astype(np.int64) if isinstance(needed, np.ndarray) else math.ceil(needed)
 
     def __repr__(self) -> str:

@@ -13,7 +13,8 @@ from maialab.workloads.blocks import Embedding, Experts, Head, LatentAttention
 from maialab.workloads.config import Config
 from maialab.workloads.exclusions import Exclusions
 from maialab.workloads.families import FAMILIES, Family
-from maialab.workloads.model import Checkpoint, Model
+from maialab.workloads.model import Model
+from maialab.workloads.precision import Checkpoint
 
 # Keys that change what a step does, in variants that keep a known `model_type`.
 _UNMODELLED = {
@@ -98,10 +99,6 @@ def _quantized(model: Model, scheme: Config, family: Family) -> Model:
         return replace(model, checkpoint=checkpoint)
     exclusions = Exclusions(patterns, family.renames, len(model.layers))
     embedding, output = exclusions.mark(model.embedding, "model."), exclusions.mark(model.head, "")
-    if output.tied:
-        wide = embedding.wide | output.wide
-        wide |= {"embed_tokens", "lm_head"} if wide & {"embed_tokens", "lm_head"} else set()
-        embedding, output = replace(embedding, wide=wide), replace(output, wide=wide)
     layers = tuple(
         (exclusions.mark(mixer, f"model.layers.{index}."), exclusions.mark(ffn, f"model.layers.{index}."))
         for index, (mixer, ffn) in enumerate(model.layers)

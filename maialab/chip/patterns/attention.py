@@ -6,7 +6,7 @@ in CSRAM at the end, where each tile merges those of a few queries.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 from maialab.chip.buffers import Home, View
@@ -199,10 +199,23 @@ class _ClusterWork:
         busy = cluster.tiles[: max(len(batch.caches) * batch.parts for batch in batches)]
         self.tiles = [_TileWork(tile, self.group, self.size, piece, formats) for tile in busy]
 
-    def _heads(self, cache: int, first: int = 0, count: int | None = None) -> tuple[int, range]:
-        """The index in `queries` and `out` of a cache's query heads, or of some of them."""
+    def _heads(self, cache: int, first: int, count: int) -> tuple[int, range]:
+        """The index in `queries` and `out` of some of a cache's query heads."""
         request, start = divmod((cache * self.group + first) * self.size, self.out.shape[1])
-        return request, range(start, start + (count or self.group) * self.size)
+        return request, range(start, start + count * self.size)
+
+    def _runs(self, caches: range) -> Iterator[tuple[slice, tuple[range, range]]]:
+        """Some caches as the fewest rectangles of `queries` and `out`: the caches in each, and its index."""
+        width = self.group * self.size
+        per_request, first = self.out.shape[1] // width, 0
+        while first < len(caches):
+            request, head = divmod(caches[first], per_request)
+            neighbours = len(caches) - first if caches.step == 1 else 1
+            heads = min(neighbours, per_request - head)
+            requests = neighbours // per_request if heads == per_request else 1
+            rectangle = range(request, request + requests), range(head * width, (head + heads) * width)
+            yield slice(first, first + requests * heads), rectangle
+            first += requests * heads
 
     def stream(self, batch: Batch, partials: View | None) -> None:
         """Attend to a batch, in waves of as many caches as there are tiles for.
@@ -215,9 +228,12 @@ class _ClusterWork:
         most, longest = len(waves[0]), sum(map(len, rounds[0]))
         key_ring = Ring(cluster, "staged keys", (most, longest, size), format, STAGED_PIECES)
         value_ring = Ring(cluster, "staged values", (most, size, longest), format, STAGED_PIECES)
-        asked = cluster.alloc("staged queries", (most, group, size), self.queries.format)
+        # A wave's queries come while the wave before it is still at work.
+        depth = min(len(waves), 2)
+        query_ring = Ring(cluster, "staged queries", (most, group, size), self.queries.format, depth)
         answered = partials or cluster.alloc("staged results", (most, group, size), self.out.format)
         for wave in waves:
+            asked = query_ring.next()
             caches = batch.caches[wave.start : wave.stop]
             seats = list(zip(self.tiles, product(range(len(wave)), range(batch.parts)), strict=False))
             for number, pieces in enumerate(rounds):
@@ -226,9 +242,9 @@ class _ClusterWork:
                 values = value_ring.next()[: len(wave), :, : len(tokens)]
                 cluster.copy(keys, self.keys[caches, tokens], **handover(chip, keys, made(self.keys)))
                 # The keys go first, since the queries may still be being made.
-                for n, cache in enumerate(caches) if number == 0 else ():
+                for some, index in self._runs(caches) if number == 0 else ():
                     cluster.copy(
-                        asked[n], self.queries[self._heads(cache)], **handover(chip, asked, made(self.queries))
+                        asked[some], self.queries[index], reshape=True, **handover(chip, asked, made(self.queries))
                     )
                 cluster.copy(values, self.values[caches, :, tokens], **handover(chip, values, made(self.values)))
                 for tile, (n, part) in seats:
@@ -242,8 +258,8 @@ class _ClusterWork:
                     tile.hand_in(partials[part, wave[n] * group : (wave[n] + 1) * group])
                 else:
                     tile.finish(answered[n])
-            for n, cache in () if partials else enumerate(caches):
-                cluster.copy(self.out[self._heads(cache)], answered[n], **handover(chip, self.out, answered))
+            for some, index in () if partials else self._runs(caches):
+                cluster.copy(self.out[index], answered[some], reshape=True, **handover(chip, self.out, answered))
 
     def merge(self, team: Team, partials: Sequence[View], rows: range) -> None:
         """Merge some rows of the partial results of a team's clusters, and send them to HBM."""

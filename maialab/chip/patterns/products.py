@@ -13,6 +13,7 @@ from maialab.chip.program import Program, without_collection
 from maialab.chip.rings import Ring, handover, made, together
 from maialab.formats import Format, get_format
 from maialab.hardware import System
+from maialab.inference.resources.tiling import STEPS
 from maialab.inference.step import Name
 from maialab.units import as_whole
 
@@ -69,7 +70,7 @@ def multiply(
     buffers: int = 2,
     multicast: bool = True,
     block: int | None = None,
-    steps: int = 64,
+    steps: int = STEPS,
     room: float = 1.0,
 ) -> tiling.Tiling:
     """Add `y = activation(x @ w.T)` to a program, and say how it was cut. It waits for whatever fills `x`.
@@ -79,7 +80,7 @@ def multiply(
         activations: The format that the reshaper gives `x`. By default its own.
         transpose: Store the result's transpose.
         buffers: Of each operand in a TSRAM. The CSRAM has four times as many, unless this is 1.
-        multicast: Read `x` from HBM once for all the clusters, and not once for each.
+        multicast: Read `x` from HBM once for all the clusters, and not once for each, if the chip can.
         block: The most rows and columns of sums in a tile. By default, as many as fit.
         steps: About how many to take. With few, the first load and the last product are a large share of the time.
         room: The share of each SRAM to use.
@@ -102,6 +103,7 @@ def multiply(
         raise ProgramError(
             f"A product makes [m, n] from [m, k] and [n, k], not {first_y.shape} from {first_x.shape} and {w.shape}."
         )
+    multicast = multicast and chip.machine.values["noc.multicast"]
     stored = first_x.format, w.format
     operands = tiling.operand_formats(chip.machine, w.format, get_format(activations or first_x.format))
     plan = tiling.choose(

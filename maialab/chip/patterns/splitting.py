@@ -12,14 +12,13 @@ from maialab.chip.faults import OverflowedError
 from maialab.chip.machine import Machine
 from maialab.chip.placement import split
 from maialab.formats import Format
+from maialab.inference.resources.tiling import PIECE_BYTES, PIECE_TOKENS
 
 _LEAST_PART_TOKENS = 256
 # A deal is even enough if the busiest has no more than this times the mean.
 _EVEN = 1.05
 # What a tile loads for each value of a part's queries: the value in BF16, and a partial result in FP32.
 _MERGE_BYTES = 6
-# Long enough to hide the filling of the tensor unit, and short enough that the last piece ends soon.
-_PIECE_TOKENS, _PIECE_BYTES = 512, 2**18
 STAGED_PIECES = 4
 
 
@@ -122,7 +121,7 @@ def schedule(machine: Machine, shape: Sequence[int], group: int, formats: Sequen
         merged, row = [team for team in teams if parts_of(team) > 1], 4 * (size + 3)
         # A row has room to spare for scales, and for the queries in a second format.
         in_tile = group * (size + 8) * (10 + queries + result) + row * sum(max(group, parts_of(t)) for t in merged)
-        in_cluster = 8 * group * size * tiles * len(teams) + 3 * row * sum(
+        in_cluster = 12 * group * size * tiles * len(teams) + 3 * row * sum(
             (len(team[0].caches) * group + len(team)) * team[0].parts for team in merged
         )
         return min(
@@ -135,5 +134,5 @@ def schedule(machine: Machine, shape: Sequence[int], group: int, formats: Sequen
         busy = {batch.cluster for team in teams for batch in team}
         fits = min(tokens_that_fit([team for team in teams if any(b.cluster == c for b in team)]) for c in busy)
         if fits >= unit:
-            return Schedule(teams, int(min(fits, max(_PIECE_TOKENS, _PIECE_BYTES / entry, unit))) // unit * unit, unit)
+            return Schedule(teams, int(min(fits, max(PIECE_TOKENS, PIECE_BYTES / entry, unit))) // unit * unit, unit)
     raise OverflowedError(f"{unit} tokens of a cache, with {group} queries, do not fit in the SRAM.")

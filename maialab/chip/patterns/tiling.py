@@ -1,4 +1,4 @@
-"""Cutting a matrix product into blocks that fit the SRAM and keep every tile busy."""
+"""Cutting a matrix product by the step's tiling rule, into whole blocks that keep every tile busy."""
 
 import math
 from collections.abc import Iterator
@@ -8,23 +8,21 @@ from maialab.chip.faults import OverflowedError, ProgramError
 from maialab.chip.machine import Machine
 from maialab.chip.placement import split
 from maialab.formats import FORMATS, Format
-from maialab.inference.precision import Precision, datapath
-
-# Smaller copies than this spend too much of their time on fixed costs.
-_LEAST_COPY = 64 * 1024
-# Each step reads and writes every sum, so it should work on each for at least this long.
-_LEAST_CYCLES = 8
-_SUM_BYTES = 4
+from maialab.hardware import load_software
+from maialab.inference.resources import tiling
+from maialab.inference.resources.datapath import datapath
+from maialab.inference.resources.table import Resources
+from maialab.workloads.precision import Precision
 
 
 def staged(buffers: int) -> int:
     """An operand's buffers in CSRAM, given those in a TSRAM. It takes more to cover the latency of HBM."""
-    return 4 * buffers if buffers > 1 else 1
+    return buffers * tiling.CLUSTER_BUFFERS // tiling.TILE_BUFFERS if buffers > 1 else 1
 
 
 def operand_formats(machine: Machine, weights: Format, activations: Format | None) -> tuple[Format, Format]:
     """The formats in which activations and weights enter the tensor unit, by the same rule as in `decode_step`."""
-    inputs = Precision(weights, activations, weights).inputs(weights, machine.values)
+    inputs = Precision(activations=activations, native=machine.values["compute.formats"]).inputs(weights)
     if machine.system.computes_in(weights):
         return inputs, weights
     if weights.element_bits > 16:
@@ -85,6 +83,7 @@ def choose(
     (m, n, k), values = shape, machine.values
     sizes = [max(a.bits_per_value, b.bits_per_value) / 8 for a, b in zip(stored, operands, strict=True)]
     path = datapath(operands[1], operands[0], values)
+    rates = Resources(values, load_software("ideal")).seconds
     tile_peak = path.peak / values["chip.tiles"]
     tsram, csram = room * values["tile.sram"], room * values["cluster.sram"]
 
@@ -93,11 +92,14 @@ def choose(
         tall = sum(-(-len(p[0]) // values["tensor.rows"]) * values["tensor.rows"] for p in grid.rows)
         wide = sum(-(-len(p[0]) // values["tensor.columns"]) * values["tensor.columns"] for p in grid.columns[0])
         down, across = len(grid.rows), len(grid.columns[0])
-        seconds = (
-            2 * tall * wide / tile_peak,
-            (across * m * sizes[0] + down * n * sizes[1]) / values["hbm.bandwidth"],
-            (across * tall * sizes[0] + down * wide * sizes[1]) / machine.rate("tile.dma_width"),
+        shared, divided = across * m * sizes[0], down * n * sizes[1]
+        into_clusters = divided + shared * len(machine.clusters)
+        to_tiles = (across * tall * sizes[0] + down * wide * sizes[1]) * values["chip.tiles"]
+        amounts = dict.fromkeys(("memory", "die_links"), shared + divided) | dict.fromkeys(
+            ("tile_links", "tile_dma"), to_tiles
         )
+        amounts |= {"cluster_dma": into_clusters, "csram": into_clusters + to_tiles}
+        seconds = [2 * tall * wide / tile_peak, *(amount * rates.get(name, 0.0) for name, amount in amounts.items())]
         return float(max(seconds) + sum(seconds) / 50)
 
     def terms_that_fit(grid: Tiling) -> tuple[float, float]:
@@ -105,7 +107,7 @@ def choose(
         height, width = len(grid.rows[0][0]), len(grid.columns[0][0][0])
         tall, wide = sum(map(len, grid.rows[0])), sum(map(len, grid.columns[0][0]))
         per_term, scales = height * sizes[0] + width * sizes[1], 32 * buffers
-        in_tile = (tsram - height * width * (_SUM_BYTES + result_bytes) - scales) / (buffers * per_term)
+        in_tile = (tsram - height * width * (tiling.SUM_BYTES + result_bytes) - scales) / (buffers * per_term)
         in_cluster = (csram - tall * wide * result_bytes - scales) / (
             staged(buffers) * (tall * sizes[0] + wide * sizes[1])
         )
@@ -113,7 +115,7 @@ def choose(
 
     unit = math.lcm(64, *(format.block or 1 for format in (*stored, *operands)))
     # The sums get half of a TSRAM, or less if that leaves too little for the operands.
-    area = int(min(tsram / 2 / (_SUM_BYTES + result_bytes), csram / 2 / result_bytes / len(machine.tiles[0])))
+    area = int(tiling.sums_per_tile(tsram, csram, len(machine.tiles[0]), result_bytes))
     while not (grids := [g for g in _grids(machine, m, n, max(area, 1), side) if terms_that_fit(g)[0] >= unit]):
         if side or area < 2:
             raise OverflowedError(
@@ -123,6 +125,10 @@ def choose(
         area //= 2
     grid = min(grids, key=estimate)
     fits, per_term = terms_that_fit(grid)
-    wanted = max(_LEAST_COPY / per_term, _LEAST_CYCLES * path.depth, k * len(grid.rows) * len(grid.columns[0]) / steps)
+    wanted = max(
+        tiling.LEAST_COPY / per_term,
+        tiling.LEAST_CYCLES * path.depth,
+        k * len(grid.rows) * len(grid.columns[0]) / steps,
+    )
     depth = max(int(min(fits, wanted)) // unit, 1) * unit
     return Tiling(grid.rows, grid.columns, split(k, math.ceil(k / depth), unit))

@@ -2,8 +2,8 @@
 
 from collections.abc import Container, Mapping, Sequence
 
-from maialab.inference.layout import Layout
 from maialab.views.diagrams.canvas import Diagram, Point
+from maialab.workloads.layout import Layout
 
 REQUESTS, EXPERTS = "ABCD", "1234"
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array, Real, is_exactly, maximum, minimum, share, total
+from maialab.arrays import Array, Real, anywhere, ceil_div, maximum, minimum
 from maialab.errors import InputError
 from maialab.files import naming
 
@@ -60,7 +60,7 @@ class Popularity:
 
     def touched_share(self, tokens: Real) -> Real:
         """The expected share of the slots that at least one of these tokens picks."""
-        return maximum(1 - total(weight * np.exp(tokens * log_miss) for weight, log_miss in self.classes), 0.0)
+        return maximum(1 - sum(weight * np.exp(tokens * log_miss) for weight, log_miss in self.classes), 0.0)
 
 
 @lru_cache(maxsize=64)
@@ -121,7 +121,7 @@ class Spread:
 
     def __init__(self, chances: Popularity, groups: Real) -> None:
         self._chances, self._groups = chances, groups
-        self.held = share(float(chances.slots), groups)
+        self.held = ceil_div(float(chances.slots), groups)
         # The largest of n standard normal values, by Blom's rule and Tukey's approximation of the quantile.
         quantile = (groups - 0.375) / (groups + 0.25)
         self._lead = 4.91 * (quantile**0.14 - (1 - quantile) ** 0.14)
@@ -136,7 +136,7 @@ class Spread:
         chances, held = self._chances, self.held
         touched_share = chances.touched_share(tokens)
         visits = tokens * chances.chosen
-        if is_exactly(self._groups, 1):
+        if not anywhere(self._groups > 1):
             return held * touched_share, visits, 1.0, 1.0
         part = held / chances.slots
         missed, mean = 1 - touched_share, held * touched_share

@@ -1,0 +1,171 @@
+"""Where a step's time and energy went: by cause, by kind of operation and by resource."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from maialab.arrays import Real, maximum, minimum, where
+from maialab.inference.execution.evaluation import Evaluation
+from maialab.inference.execution.modes import Timed
+from maialab.inference.resources.pricing import Price
+from maialab.inference.resources.table import RESOURCES
+from maialab.inference.resources.usage import TINY
+from maialab.workloads.operators import OPERATIONS
+
+BREAKDOWN: Mapping[str, str] = {
+    "weights": "reading weights from memory",
+    "kv": "reading and writing the KV cache and recurrent state",
+    "activations": "moving activations to and from memory",
+    "on_chip": "waiting for a link, a DMA or an SRAM that is slower than the memory",
+    "tensor": "matrix arithmetic that memory traffic does not hide",
+    "vector": "softmax, norms and widening that memory traffic does not hide",
+    "network": "collectives and hops between stages, on the wire",
+    "launch": "starting and draining kernels, or waiting between dependent operators",
+    "host": "the host's scheduling and sampling",
+    "pipeline": "waiting for the slowest stage and for other microbatches",
+    "power": "slowing down to stay under the TDP",
+}
+
+# The group with the most time is the bottleneck, but a throttled step is always limited by power.
+BOTTLENECKS: Mapping[str, tuple[str, ...]] = {
+    "memory": ("weights", "kv", "activations"),
+    "on-chip": ("on_chip",),
+    "compute": ("tensor", "vector"),
+    "network": ("network",),
+    "overhead": ("launch", "host"),
+    "pipeline": ("pipeline",),
+    "power": ("power",),
+}
+
+_USED = ("weight_bytes", "kv_bytes", "activation_bytes", "tensor_ops", "useful_ops")
+COUNTS = (*_USED, "vector_ops", "link_bytes", "kernels", "time")
+_ROUNDING = 1 + 1e-9
+
+
+def causes(priced: Price, saved: Real = 0.0) -> dict[str, Real]:
+    """An operator's `time`, less what was `saved` by fetching ahead, by what it was spent waiting for.
+
+    All of the longer of moving and computing goes to the slowest resource in it, and what is left to the other.
+    """
+    busy, used, time = priced.busy, priced.used, priced.time - saved
+    if "fabric" in busy:
+        return {"network": time}
+    moving = maximum(priced.fetch, priced.feed)
+    if_moving_is_longer = maximum(moving - saved, 0.0)
+    on_moving = where(moving >= priced.compute, if_moving_is_longer, minimum(time - priced.compute, moving))
+    on_moving = maximum(on_moving, 0.0)
+    on_computing = maximum(time - on_moving, 0.0)
+
+    on_memory = where(busy["memory"] * _ROUNDING >= moving, on_moving, 0.0)
+    moved = {"weights": used.weight_bytes, "kv": used.kv_bytes, "activations": used.activation_bytes}
+    all_moved = sum(moved.values()) + TINY
+    on_units = where(maximum(busy["tensor"], busy["vector"]) * _ROUNDING >= priced.compute, on_computing, 0.0)
+    widening = (busy["vector"] > priced.compute) & (busy["vector"] >= priced.time)
+    on_tensor = where(widening, 0.0, where(busy["tensor"] >= priced.compute, on_units, 0.0))
+    return {name: on_memory * (amount / all_moved) for name, amount in moved.items()} | {
+        "on_chip": (on_moving - on_memory) + (on_computing - on_units),
+        "tensor": on_tensor,
+        "vector": on_units - on_tensor,
+    }
+
+
+class _Savings:
+    """Who is credited with the time that running ahead hides.
+
+    A wait that the DMA works through is shortened. Where it works behind arithmetic, that keeps its time, and the
+    operator whose operands were fetched is shortened.
+    """
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        whole = evaluation.whole
+        self._used = whole.hidden / (whole.dma_idle + TINY)
+        behind_waits = sum(count * self._of_waits(timed) for count, timed in _counted(evaluation))
+        self._prefetched = maximum(whole.hidden - behind_waits, 0.0) / (whole.prefetch_gain + TINY)
+
+    @staticmethod
+    def _waiting(timed: Timed) -> Real:
+        return timed.time if "fabric" in timed.price.busy else timed.fixed
+
+    def _of_waits(self, timed: Timed) -> Real:
+        return self._used * minimum(self._waiting(timed), timed.dma_idle)
+
+    def causes(self, timed: Timed) -> dict[str, Real]:
+        """An operator's seconds in the step, by the keys of `BREAKDOWN`."""
+        left = 1 - self._of_waits(timed) / (self._waiting(timed) + TINY)
+        if "fabric" in timed.price.busy:
+            return {"network": timed.price.time * left, "launch": timed.fixed * left}
+        return causes(timed.price, self._prefetched * timed.prefetch_gain) | {"launch": timed.fixed * left}
+
+
+def _counted(evaluation: Evaluation) -> Iterator[tuple[Real, Timed]]:
+    for count, block in zip(evaluation.replica.counts, evaluation.timed, strict=True):
+        yield from ((count, timed) for timed in block)
+
+
+def _summed(
+    evaluation: Evaluation, names: Iterable[str], measure: Callable[[Timed], Mapping[str, Real]]
+) -> dict[str, Real]:
+    """Named amounts, summed over everything on a microbatch's way through the model."""
+    sums: dict[str, Real] = dict.fromkeys(names, 0.0)
+    hops = evaluation.hops
+    # Nothing is fetched ahead during a hand-over: the next stage is on other chips.
+    handed_over = [(1.0, Timed(hops.operator, hops.price, hops.launches, hops.fixed))] if hops else []
+    for count, timed in (*_counted(evaluation), *handed_over):
+        for name, amount in measure(timed).items():
+            sums[name] = sums[name] + count * amount
+    return sums
+
+
+def breakdown(evaluation: Evaluation) -> dict[str, Real]:
+    """The times of `BREAKDOWN`."""
+    waits = {
+        "host": evaluation.host,
+        "pipeline": evaluation.device - evaluation.trip,
+        "power": evaluation.time - evaluation.unthrottled,
+    }
+    return evaluation.if_possible(_summed(evaluation, BREAKDOWN, _Savings(evaluation).causes) | waits)
+
+
+def bottleneck(evaluation: Evaluation) -> dict[str, Real]:
+    """The position of the bottleneck in `BOTTLENECKS`, counted from 1; 0 where the step is impossible."""
+    parts = breakdown(evaluation)
+    position: Real = 0.0
+    longest: Real = -1.0
+    for number, names in enumerate(BOTTLENECKS.values(), 1):
+        seconds = sum(parts[name] for name in names)
+        position = where(seconds > longest, float(number), position)
+        longest = maximum(longest, seconds)
+    return {"bottleneck": where(parts["power"] > 0, float(len(BOTTLENECKS)), position)}
+
+
+def operations(evaluation: Evaluation) -> dict[str, Real]:
+    """The `COUNTS` of each kind in `OPERATIONS`, under keys such as "attention.kv_bytes"."""
+    savings = _Savings(evaluation)
+
+    def measure(timed: Timed) -> dict[str, Real]:
+        used = timed.price.used
+        counts = {name: getattr(used, name) for name in _USED} | {
+            "vector_ops": used.vector_ops + used.widening_ops,
+            "link_bytes": timed.price.sent,
+            "kernels": timed.launches,
+            "time": sum(savings.causes(timed).values()),
+        }
+        return {f"{timed.operator.kind}.{name}": amount for name, amount in counts.items()}
+
+    sums = _summed(evaluation, (f"{kind}.{name}" for kind in OPERATIONS for name in COUNTS), measure)
+    sums = {key: where(evaluation.uncuttable, np.nan, amount) for key, amount in sums.items()}
+    return sums | evaluation.if_possible({key: value for key, value in sums.items() if key.endswith(".time")})
+
+
+def resources(evaluation: Evaluation) -> dict[str, Real]:
+    """The seconds and joules of each of `RESOURCES` that the machine has, under keys such as "mesh.busy"."""
+
+    def measure(timed: Timed) -> dict[str, Real]:
+        busy = {f"{name}.busy": seconds for name, seconds in timed.price.busy.items()}
+        return busy | {f"{name}.energy": joules for name, joules in timed.price.joules.items()}
+
+    sums = _summed(evaluation, (f"{name}.{field}" for name in RESOURCES for field in ("busy", "energy")), measure)
+    present = {"tensor", "fabric", *evaluation.chip.seconds, *evaluation.chip.joules}
+    if "package.io_dies" in evaluation.chip.values and evaluation.chip.tiled:
+        present.add("die_links")
+    return evaluation.if_possible({key: value for key, value in sums.items() if key.partition(".")[0] in present})

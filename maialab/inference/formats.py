@@ -1,0 +1,58 @@
+"""The formats that a step runs in, as a report prints them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from maialab.formats import Format
+from maialab.workloads import Model
+from maialab.workloads.precision import PARTS, Precision
+
+
+@dataclass(frozen=True)
+class Formats:
+    """Names of formats.
+
+    Attributes:
+        weights: For each of the model's `PARTS`, the formats that it is stored in.
+        activations: Those in which activations meet the layers' matrices.
+        kv, attention: Of the cache, and of attention's arithmetic.
+
+    >>> from maialab import decode_step
+    >>> print(decode_step("llama-3.1-8b", "h100", 1, 0, weights="fp8").formats)
+    weights fp8 (embedding and head bf16), activations fp8, KV cache bf16, attention in bf16
+    """
+
+    weights: Mapping[str, tuple[str, ...]]
+    activations: tuple[str, ...]
+    kv: str
+    attention: str
+
+    @classmethod
+    def of(cls, model: Model, precision: Precision) -> "Formats":
+        """Those of a model under some choices."""
+        stored: dict[str, dict[Format, None]] = {part: {} for part in PARTS}
+        for block in model.blocks:
+            for matrix in (*block.matrices, *block.expert_matrices):
+                stored[matrix.part][precision.stored(matrix.part, excluded=matrix.name in block.wide)] = None
+        inputs = (precision.inputs(format).name for part in ("experts", "ffn", "attention") for format in stored[part])
+        weights = {part: tuple(format.name for format in formats) for part, formats in stored.items() if formats}
+        return cls(weights, tuple(dict.fromkeys(inputs)), precision.kv.name, precision.attention.name)
+
+    def to_dict(self) -> dict[str, object]:
+        """For JSON."""
+        weights = {part: list(formats) for part, formats in self.weights.items()}
+        return {"weights": weights, "activations": list(self.activations), "kv": self.kv, "attention": self.attention}
+
+    def __str__(self) -> str:
+        by_format: dict[str, list[str]] = {}
+        for part, formats in self.weights.items():
+            by_format.setdefault(" and ".join(formats), []).append(part)
+        main = " and ".join(self.weights.get("experts") or self.weights["ffn"])
+        others = "; ".join(f"{_listed(parts)} {name}" for name, parts in by_format.items() if name != main)
+        weights = f"{main} ({others})" if others else main
+        inputs = " and ".join(self.activations)
+        return f"weights {weights}, activations {inputs}, KV cache {self.kv}, attention in {self.attention}"
+
+
+def _listed(words: list[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]

@@ -1,0 +1,55 @@
+"""What a replica keeps in memory."""
+
+from functools import reduce
+
+from maialab.arrays import Real, ceil_div, floor, maximum, minimum, where
+from maialab.inference.operators.replica import Replica, weighted
+from maialab.workloads.operators import ACTIVATION_BYTES, Product
+
+
+def widest_token_bytes(replica: Replica) -> Real:
+    """A token's activations inside the widest block: the residual stream twice, and each product's inputs and outputs.
+
+    The head scores few tokens, and routed experts take theirs in slices, so neither counts.
+    """
+    widths = (
+        sum(op.inputs + op.outputs for op in block if isinstance(op, Product) and op.kind in ("projections", "ffn"))
+        for block in replica.operators
+    )
+    return (reduce(maximum, widths) + 2 * replica.model.hidden) * ACTIVATION_BYTES
+
+
+class Footprint:
+    """Bytes on the fullest chip: weights, the cache of all its requests, the tokens in flight and a `workspace`."""
+
+    def __init__(self, replica: Replica, workspace: Real) -> None:
+        blocks, sharding, load = replica.model.blocks, replica.sharding, replica.load
+        self._replica = replica
+        self.workspace = workspace
+        context = load.cached if load.decoding else load.cached + load.new
+        weights = [block.weight_bytes(sharding) for block in blocks]
+        caches = [block.cache_bytes(sharding, context) for block in blocks]
+        self._stages = [(weighted(stage, weights), weighted(stage, caches)) for stage in replica.stages]
+        requests = ceil_div(load.batch, replica.layout.attention_dp)
+        self.weight_bytes, self.kv_bytes = reduce(_fuller, ((held, requests * cache) for held, cache in self._stages))
+        # The residual stream, going into a block and coming out.
+        self.bytes = self.weight_bytes + self.kv_bytes + 2 * replica.stream_bytes + workspace
+
+    def max_batch(self, capacity: Real) -> Real:
+        """The largest batch that fits in so many bytes at this context; 0 if not even one request does."""
+        replica = self._replica
+        stages = replica.layout.pp
+        in_flight = replica.load.new * (2 * replica.model.hidden * ACTIVATION_BYTES)
+        limits = []
+        for weights, cache in self._stages:
+            # Of every pp requests in a group, one has its activations on this stage.
+            free = maximum(capacity - weights - self.workspace, 0.0)
+            rounds = floor(free / (stages * cache + in_flight))
+            left = free - rounds * (stages * cache + in_flight) - in_flight
+            limits.append(rounds * stages + maximum(floor(left / maximum(cache, 1e-9)), 0.0))
+        return reduce(minimum, limits) * replica.layout.attention_dp
+
+
+def _fuller(a: tuple[Real, Real], b: tuple[Real, Real]) -> tuple[Real, Real]:
+    first = a[0] + a[1] >= b[0] + b[1]
+    return where(first, a[0], b[0]), where(first, a[1], b[1])

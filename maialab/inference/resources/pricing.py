@@ -1,0 +1,124 @@
+"""From an operator's amounts to its seconds and joules."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+from maialab.arrays import Real, anywhere, maximum, minimum, where
+from maialab.inference.resources import tiling
+from maialab.inference.resources.table import COMPUTE, FEED, FETCH, Resources
+from maialab.inference.resources.usage import TINY, Usage
+from maialab.workloads.operators import ACTIVATION_BYTES, Collective
+
+_WRITING = ("memory", "die_links")
+
+
+@dataclass(slots=True)
+class Price:
+    """What one operator takes on the fullest chip.
+
+    Attributes:
+        used: What it was worked out from.
+        busy, joules: The seconds for which each resource works, and its energy above idle.
+        fetch, feed, compute: Seconds of each stage of its pipeline, if that ran alone.
+        least: Seconds that it takes however soon its operands come.
+        time: Seconds once its pipeline is full.
+        latency: Further seconds for that to fill and drain.
+        sent: Bytes to other chips.
+        calls: 1, or 0 where a collective's group is a single chip and nothing happens.
+    """
+
+    used: Usage
+    busy: dict[str, Real]
+    joules: dict[str, Real]
+    fetch: Real
+    feed: Real
+    compute: Real
+    least: Real
+    time: Real
+    latency: Real = 0.0
+    sent: Real = 0.0
+    calls: Real = 1.0
+
+
+def overlapped(a: Real, b: Real, knee: Real) -> Real:
+    """Seconds for two activities side by side. A `knee` rounds the roofline's corner, where they overlap worst.
+
+    >>> overlapped(4.0, 2.0, knee=0.0), overlapped(4.0, 2.0, knee=1.0)
+    (4.0, 5.0)
+    """
+    longer, shorter = maximum(a, b), minimum(a, b)
+    return longer + knee * shorter * (shorter / (longer + TINY))
+
+
+def _longest(busy: dict[str, Real], names: tuple[str, ...]) -> Real:
+    longest = None
+    for name in names:
+        if name in busy:
+            longest = busy[name] if longest is None else maximum(longest, busy[name])
+    return 0.0 if longest is None else longest
+
+
+def price(used: Usage, chip: Resources) -> Price:
+    """The price of what an operator asks of a chip."""
+    amounts, seconds, software, path = used.amounts, chip.seconds, chip.software, used.datapath
+    busy = {name: amount * seconds[name] for name, amount in amounts.items() if name in seconds}
+    joules = {name: amounts[name] * each for name, each in chip.joules.items()}
+    if path:
+        busy["tensor"] = amounts["tensor"] / (path.peak * software.compute_efficiency)
+        # Padding is zeros, which take time but switch next to nothing. Reading operands from the TSRAM is included.
+        joules["tensor"] = used.useful_ops * (chip.values["energy.tensor"] * (path.bits / 8))
+    if chip.tiled:
+        filling = (chip.values["tensor.rows"] + chip.values["tensor.columns"] - 2) * chip.cycle
+        busy["tensor"] = busy["tensor"] + used.products * filling
+    fetch, feed, compute = (_longest(busy, stage) for stage in (FETCH, FEED, COMPUTE))
+    # Widening goes on beside the read, so it costs time only if it is the longest part.
+    least = busy["vector"] = busy["vector"] + used.widening_ops * seconds["vector"]
+    joules["vector"] = joules["vector"] + used.widening_ops * chip.joules["vector"]
+    latency: Real = 0.0
+    if chip.tiled:
+        # The last results go to the memory after all else, and count in the latency.
+        before_last = {name: busy[name] - used.last_spilled * seconds[name] for name in _WRITING if name in busy}
+        fetch = _longest(busy | before_last, FETCH)
+        latency = _fill_and_drain(used, chip, (fetch, feed, compute))
+        # A buffer is filled, handed on, used and handed back. With n of them, n such rounds run side by side.
+        tile_round = feed + compute + used.steps * (chip.feed_latency + chip.signal_latency)
+        cluster_round = fetch + feed + used.steps * (chip.fetch_latency + chip.feed_latency)
+        least = maximum(least, tile_round / tiling.TILE_BUFFERS)
+        fetch = maximum(fetch, cluster_round / tiling.CLUSTER_BUFFERS)
+    time = maximum(overlapped(maximum(fetch, feed), compute, software.knee), least)
+    return Price(used, busy, joules, fetch, feed, compute, least, time, latency)
+
+
+def _fill_and_drain(used: Usage, chip: Resources, stages: tuple[Real, Real, Real]) -> Real:
+    """The first step's way through the other stages, and the last results' way out."""
+    if not anywhere(used.steps > 0):
+        return 0.0
+    others = sum(stages) - reduce(maximum, stages)
+    seconds = chip.seconds
+    leaving = used.last_results * (seconds["vector"] / ACTIVATION_BYTES + _longest(seconds, FEED))
+    written = used.last_spilled * _longest(seconds, (*_WRITING, "cluster_dma"))
+    issuing = used.last_instructions * seconds.get("control", 0.0)
+    return others * used.exposed_share + leaving + written + issuing + 2 * (chip.fetch_latency + chip.feed_latency)
+
+
+def price_collective(collective: Collective, chip: Resources) -> Price:
+    """The price of the fastest way to do a collective. If two tie, the one that sends less is used."""
+    costs = [(chip.network.cost(op, collective.chips, collective.stride), size) for op, size in collective.ways.items()]
+    time, sent = costs[0][0].time(costs[0][1]), costs[0][0].sent * costs[0][1]
+    for cost, size in costs[1:]:
+        other = cost.time(size)
+        better = (other < time) | ((other == time) & (cost.sent * size < sent))
+        time, sent = minimum(time, other), where(better, cost.sent * size, sent)
+    return price_transfer(time, sent, costs[0][0].launches, chip)
+
+
+def price_transfer(time: Real, sent: Real, calls: Real, chip: Resources) -> Price:
+    """The price of sending some bytes, which take this long on the fabric. They may cross an I/O die first."""
+    busy, joules = {"fabric": time}, {"fabric": sent * chip.values["energy.link"]}
+    if chip.tiled and anywhere((io_dies := chip.figure("package.io_dies")) > 0):
+        crossing = sent * (io_dies > 0)
+        joules["die_links"] = crossing * (2 * chip.figure("energy.die_link"))
+        if "package.link_bandwidth" in chip.values:
+            busy["die_links"] = crossing / (maximum(io_dies, 1.0) * chip.values["package.link_bandwidth"])
+            time = maximum(time, busy["die_links"])
+    return Price(Usage(), busy, joules, 0.0, 0.0, 0.0, time, time, sent=sent, calls=calls)

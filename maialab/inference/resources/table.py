@@ -1,0 +1,192 @@
+"""The resources that a machine has, and the seconds and joules that a unit of work takes on each.
+
+A byte goes from HBM over a die link and perhaps the mesh, through a cluster's DMA into its CSRAM, and along the tile
+links through a tile's DMA into its TSRAM. The geometry is the simulator's. A machine has only the resources that its
+figures describe: a GPU has its memory and its arithmetic.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property, reduce
+from typing import Any
+
+from maialab.arrays import Real, anywhere, ceil, maximum, minimum, sqrt, where
+from maialab.fabric import Links, Placement
+from maialab.fabric.network import Network
+from maialab.formats import Format
+from maialab.hardware import Software
+from maialab.hardware.system import memory_bandwidth
+from maialab.inference.resources.datapath import Datapath, datapath
+
+RESOURCES: Mapping[str, str] = {
+    "memory": "the HBM, or the SRAM of a machine that has none",
+    "die_links": "the links to the memory dies and the I/O dies",
+    "gateways": "the ways into each NUMA region from the others",
+    "mesh": "the links between clusters",
+    "cluster_dma": "the clusters' DMAs",
+    "csram": "the ports of the clusters' SRAM",
+    "tile_links": "the links between a cluster's tiles",
+    "tile_dma": "the tiles' DMAs",
+    "tsram": "the banks of the tiles' SRAM",
+    "control": "the control processors, which issue instructions",
+    "tensor": "the tensor units",
+    "vector": "the vector units",
+    "fabric": "the links to other chips",
+}
+# An operator is a pipeline of three stages: into the CSRAM, from there into the tiles, and through their units.
+FETCH = ("memory", "die_links", "gateways", "mesh", "cluster_dma")
+FEED = ("csram", "tile_links", "tile_dma")
+COMPUTE = ("tensor", "vector", "tsram", "control")
+
+_TILE_FIGURES = ("chip.clusters", "cluster.tiles", "chip.clock", "tile.sram", "cluster.sram")
+
+
+class Resources:
+    """A chip under a software profile, whose efficiencies slow all movement alike and all arithmetic alike.
+
+    Attributes:
+        tiled: Whether it is described down to the tile. If not, it counts as one cluster of one tile.
+        shared_sram: Bytes that can hold activations between operators, or operands that were fetched early.
+        seconds, joules: For a byte, an operation or an instruction, on each resource that it has. Amounts are those
+            of the whole chip, but for the mesh and the gateways, where they are the busiest one's.
+    """
+
+    def __init__(self, values: Mapping[str, Any], software: Software, placement: Placement | None = None) -> None:
+        self.values = values
+        self.software = software
+        self._placement = placement
+        self._datapaths: dict[tuple[Format, Format], Datapath] = {}
+        self.tiled = all(key in values for key in _TILE_FIGURES)
+        self.clusters = values["chip.clusters"] if self.tiled else 1.0
+        self.cluster_tiles = values["cluster.tiles"] if self.tiled else 1.0
+        self.tiles = self.clusters * self.cluster_tiles
+        self.has_hbm = 1.0 * (values["hbm.capacity"] > 0)
+        sram = self.clusters * values["cluster.sram"] if self.tiled else values["sram.capacity"]
+        self.shared_sram = sram * self.has_hbm
+
+        self.regions = values["numa.regions"]
+        self.local_share: Real = 1.0
+        remote_penalty: Real = 0.0
+        if anywhere(self.regions > 1):
+            placed = values["numa.local_share"] if values["numa.placement"] else 1 / self.regions
+            self.local_share = where(self.regions > 1, placed, 1.0)
+            # A region's reads queue behind one another, and the remote ones are slower.
+            remote_penalty = (1 - self.local_share) * (1 / values["numa.remote_speed"] - 1) * self.has_hbm
+        self._per_byte = 1 / (memory_bandwidth(values) * software.memory_efficiency)
+        self.seconds: dict[str, Real] = {
+            "memory": (1 + remote_penalty) * self._per_byte,
+            "vector": 1 / (values["compute.vector"] * software.compute_efficiency),
+        }
+        self.joules: dict[str, Real] = {"memory": self.joules_per_byte_read, "vector": values["energy.vector"]}
+        if self.tiled:
+            self._add_inner_resources()
+
+    @cached_property
+    def seconds_per_byte_read(self) -> Real:
+        """To bring a byte of weights into the shared SRAM, at the pace of the narrowest link on its way."""
+        shares = {"memory": 1.0, "die_links": 1.0, "cluster_dma": 1.0, "mesh": self.read_on_mesh if self.tiled else 0.0}
+        return reduce(maximum, (self.seconds[name] * share for name, share in shares.items() if name in self.seconds))
+
+    @cached_property
+    def joules_per_byte_read(self) -> Real:
+        """To bring a byte of weights all the way to a tile."""
+        values = self.values
+        if not anywhere(self.has_hbm == 0):
+            return values["energy.hbm"]
+        from_sram = values["energy.cluster_sram" if "energy.cluster_sram" in values else "energy.hbm"]
+        return where(self.has_hbm > 0, values.get("energy.hbm", 0.0), from_sram)
+
+    def _add_inner_resources(self) -> None:
+        values, seconds, clusters, figure = self.values, self.seconds, self.clusters, self.figure
+        self.cycle = 1 / values["chip.clock"]
+        moving = self.cycle / self.software.memory_efficiency
+        working = self.cycle / self.software.compute_efficiency
+        # Half of a cluster's tiles lie on each side of its CSRAM.
+        line_share = ceil(self.cluster_tiles / 2) / self.tiles
+        for name, key, share in (
+            ("cluster_dma", "cluster.dma_width", self.has_hbm / clusters),
+            ("csram", "cluster.sram_width", 1 / clusters),
+            ("tile_links", "noc.tile_width", line_share),
+            ("tile_dma", "tile.dma_width", 1 / self.tiles),
+            ("mesh", "noc.mesh_width", 1.0),
+        ):
+            if key in values:
+                seconds[name] = moving * share / values[key]
+        if "tile.banks" in values and "tile.bank_width" in values:
+            seconds["tsram"] = working / (self.tiles * values["tile.banks"] * values["tile.bank_width"])
+        if "control.issue_cycles" in values:
+            seconds["control"] = self.cycle * values["control.issue_cycles"]
+        if anywhere(self.regions > 1):
+            seconds["gateways"] = self._per_byte * self.regions / values["numa.remote_speed"]
+        memory_dies = figure("package.memory_dies")
+        if "package.link_bandwidth" in values:
+            link = 1 / (values["package.link_bandwidth"] * self.software.memory_efficiency)
+            behind_dies = self.has_hbm * (memory_dies > 0)
+            seconds["die_links"] = link * behind_dies / maximum(memory_dies, 1.0)
+            if anywhere(cut := figure("chip.dies") - memory_dies - figure("package.io_dies") > 1):
+                # Where there are several compute dies, the mesh crosses die links too.
+                seconds["mesh"] = maximum(seconds.get("mesh", 0.0), link * cut)
+
+        side = ceil(sqrt(clusters))
+        # Of traffic from everywhere to everywhere, a quarter crosses the mesh's middle each way, on `side` links.
+        self.scattered_on_mesh = (clusters > 1) / (4 * side)
+        self.broadcast_on_mesh = (1 - 1 / side) if values["noc.multicast"] else clusters * self.scattered_on_mesh
+        # With more stacks at some routers than at others, those routers' links carry more.
+        stacks = maximum(values.get("hbm.stacks", clusters), 1.0)
+        crowding = self.has_hbm * ceil(stacks / clusters) * clusters / stacks
+        self.read_on_mesh = self.scattered_on_mesh * crowding * self._scattered_share(self.local_share)
+
+        self.joules |= {
+            "die_links": figure("energy.die_link") * (memory_dies > 0),
+            "mesh": figure("energy.mesh_hop") * (4 * side * (side - 1)),
+            "csram": figure("energy.cluster_sram"),
+            "tile_links": figure("energy.tile_hop") * ((self.cluster_tiles + 2) / 4),
+            "tile_dma": figure("energy.tile_sram"),
+        }
+        # `energy.hbm` covers a local read's whole way, so the stack's own part is what the links leave of it.
+        joules = self.joules
+        local_read = self.scattered_on_mesh * crowding * self._scattered_share(1.0) * joules["mesh"]
+        way = joules["die_links"] + local_read + 2 * joules["csram"] + joules["tile_links"] + joules["tile_dma"]
+        joules["memory"] = maximum(joules["memory"] - way, 0.0)
+
+    def _scattered_share(self, local_share: Real) -> Real:
+        """How many reads leave their cluster, relative to reads that are scattered evenly over the chip."""
+        leaving = maximum(self.clusters - local_share * self.regions, 0.0)
+        return minimum(leaving / maximum(self.clusters - 1, 1.0), 1.0)
+
+    def figure(self, key: str) -> Real:
+        """A delay, an energy or a count, which is zero if the system leaves it out."""
+        return self.values.get(key, 0.0)
+
+    def datapath(self, stored: Format, inputs: Format) -> Datapath:
+        """How the tensor units multiply two formats."""
+        if (path := self._datapaths.get((stored, inputs))) is None:
+            path = self._datapaths[stored, inputs] = datapath(stored, inputs, self.values)
+        return path
+
+    @cached_property
+    def signal_latency(self) -> Real:
+        """From one engine's end until the next may start."""
+        return self.cycle * (self.figure("control.signal_cycles") + self.figure("noc.hop_cycles") * self._line_hops)
+
+    @cached_property
+    def fetch_latency(self) -> Real:
+        """From asking for a byte of HBM until a tile is told that it lies in the CSRAM."""
+        return self.has_hbm * (self.figure("hbm.latency") + self.figure("package.link_latency")) + self.signal_latency
+
+    @cached_property
+    def feed_latency(self) -> Real:
+        """The same from the CSRAM to the TSRAM."""
+        return self.figure("sram.latency") + self.signal_latency
+
+    @property
+    def _line_hops(self) -> Real:
+        return self.cluster_tiles / 2
+
+    @cached_property
+    def network(self) -> Network:
+        """What collectives cost on the chip's links, as fast as this software drives them."""
+        return Network(Links.of(self.values, self.software.bulk_latency), self._placement)
+
+    def power_limited_time(self, dynamic_energy: Real) -> Real:
+        """The least time in which a chip can spend these joules, above idle, and stay within its TDP."""
+        return dynamic_energy / (self.values["power.tdp"] * (1 - self.values["power.idle_share"]))

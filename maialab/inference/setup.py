@@ -1,0 +1,115 @@
+"""A step's checked arguments, and the three stages applied to them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from maialab.arrays import Array, Real, common_shape
+from maialab.errors import InputError, quoted
+from maialab.fabric import Placement
+from maialab.hardware import Software, System
+from maialab.inference.execution.evaluation import Evaluation
+from maialab.inference.execution.modes import EXECUTORS
+from maialab.inference.operators.replica import Replica
+from maialab.inference.resources.table import Resources
+from maialab.inference.speculation import Speculation
+from maialab.inference.sweeps.pieces import evaluate
+from maialab.workloads import Model
+from maialab.workloads.layout import DEGREES, Layout, Load, Sharding
+from maialab.workloads.precision import Precision
+from maialab.workloads.routing import Routing
+
+MAX_POINTS = 100_000_000
+COUNTED = ("batch", "context", "new", *DEGREES)
+
+Measure: TypeAlias = Callable[[Evaluation], Mapping[str, Real]]
+
+
+def checked_shape(inputs: dict[str, Any]) -> tuple[int, ...]:
+    """The shape that some inputs broadcast to, if that is within the limit."""
+    shape = common_shape(inputs)
+    if (points := math.prod(shape)) > MAX_POINTS:
+        raise InputError(f"The arguments broadcast to {points:,} points, and the limit is {MAX_POINTS:,}.")
+    return shape
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """All that a step is evaluated from.
+
+    Attributes:
+        counts: The batch, the context, the degrees and, for a prefill, the prompt.
+        asked: The formats that the caller named.
+    """
+
+    model: Model
+    system: System
+    profile: Software
+    counts: Mapping[str, Real]
+    asked: Precision
+    routing: Routing
+    placement: Placement | None = None
+    memory: float | None = None
+    speculation: Speculation | None = None
+
+    def __post_init__(self) -> None:
+        if self.placement is not None:
+            _check_placement(self.placement, self.system, self.counts)
+
+    @cached_property
+    def execution(self) -> str:
+        """How the step is run."""
+        return self.profile.execution_on(self.system)
+
+    @cached_property
+    def software(self) -> Software:
+        """The profile's constants for that execution."""
+        return self.profile.when(self.execution)
+
+    @cached_property
+    def precision(self) -> Precision:
+        """The formats of this checkpoint on this chip."""
+        asked, native = self.asked, self.system.figures["compute.formats"].value
+        return Precision(self.model.checkpoint, asked.weights, asked.activations, asked.kv, native)
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        """The `COUNTED` arguments, the system's figures and whichever of the profile's constants are arrays."""
+        inputs = {**self.counts, **self.system.values, **self.software.arrays}
+        inputs["new"] = inputs.pop("prompt", 1.0 + (self.speculation.tokens if self.speculation else 0))
+        return inputs
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """That of the sweep."""
+        return checked_shape({**self.counts, **self.system.arrays, **self.software.arrays})
+
+    def evaluation(self, inputs: Mapping[str, Any]) -> Evaluation:
+        """The three stages, at some points of `inputs`."""
+        layout = Layout(*(inputs[name] for name in DEGREES))
+        load = Load(layout, inputs["batch"], inputs["context"], inputs["new"], decoding="prompt" not in self.counts)
+        replica = Replica(self.model, Sharding(self.precision, layout, self.routing, self.model.parallel_blocks), load)
+        chip = Resources(inputs, self.software.at(inputs), self.placement)
+        return Evaluation(replica, EXECUTORS[self.execution](chip), self.memory)
+
+    def run(self, measure: Measure) -> dict[str, Array]:
+        """Some results at every point."""
+        return evaluate(lambda inputs: measure(self.evaluation(inputs)), self.inputs, self.shape, COUNTED)
+
+
+def _check_placement(placement: Placement, system: System, counts: Mapping[str, Real]) -> None:
+    if not isinstance(placement, Placement):
+        raise InputError(f"placement: expected a fabric.Placement, not {quoted(placement)}.")
+    if (built_for := placement.topology.system).name != system.name:
+        raise InputError(f"The placement is on a fabric of {built_for.title}, and the step on {system.title}.")
+    for key, value in system.values.items():
+        if key.startswith("fabric.") and not np.array_equal(value, placement.topology.values.get(key, np.nan)):
+            raise InputError(f"The placement's topology has another {key}. Build it from this system.")
+    if any(isinstance(counts[name], np.ndarray) for name in DEGREES):
+        raise InputError("With a placement, each parallel degree is one number.")
+    if (chips := int(counts["tp"] * counts["pp"])) != len(placement.chips):
+        raise InputError(f"The placement has {len(placement.chips):,} chips, and tp × pp is {chips:,}.")

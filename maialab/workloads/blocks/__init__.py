@@ -1,0 +1,31 @@
+"""The blocks that models are made of, one file for each mechanism.
+
+A layer has a mixer, which lets a token see the tokens before it (some kind of attention), and a feed-forward block,
+which works on each token alone (dense, or a mixture of experts). A block declares its matrices, its cache and its
+operators, and a step asks it for nothing else. So a new mechanism is a new subclass of `Block`.
+"""
+
+from typing import TypeAlias
+
+from maialab.workloads.blocks.attention import Attention
+from maialab.workloads.blocks.block import Block, Matrix
+from maialab.workloads.blocks.experts import Experts
+from maialab.workloads.blocks.feed_forward import FeedForward
+from maialab.workloads.blocks.latent import LatentAttention
+from maialab.workloads.blocks.linear import LinearAttention
+from maialab.workloads.blocks.vocabulary import Embedding, Head
+
+Layer: TypeAlias = tuple[Block, Block]
+
+__all__ = [
+    "Attention",
+    "Block",
+    "Embedding",
+    "Experts",
+    "FeedForward",
+    "Head",
+    "LatentAttention",
+    "Layer",
+    "LinearAttention",
+    "Matrix",
+]

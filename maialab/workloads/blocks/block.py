@@ -1,0 +1,192 @@
+"""What every block declares, and the operators that most of them share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from maialab.arrays import Mask, Real, anywhere, ceil_div
+from maialab.formats import Format
+from maialab.workloads.layout import Layout, Load, Sharding
+from maialab.workloads.operators import ACTIVATION_BYTES, NORM_OPS, Collective, Operator, Product, Streaming
+from maialab.workloads.precision import Precision
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """One weight matrix.
+
+    Attributes:
+        name: Its module's path in a Llama-style checkpoint, within the layer.
+        part: The key of `PARTS` that sets its format.
+        inputs, outputs: Its shape.
+        split: The side that tensor parallelism divides, in whole units of `unit`.
+        bias: Whether it adds a vector to its outputs.
+        fused: Whether it has the same input as the matrix before it, so that one product does both.
+    """
+
+    name: str
+    part: str
+    inputs: int
+    outputs: int
+    split: Literal["outputs", "inputs", "none"]
+    bias: bool = False
+    fused: bool = False
+    unit: int = 1
+
+    @property
+    def parameters(self) -> int:
+        """Weights and bias."""
+        return (self.inputs + self.bias) * self.outputs
+
+    def shape_on(self, chips: Real) -> tuple[Real, Real]:
+        """The inputs and outputs on the fullest of this many chips."""
+        if self.split == "none":
+            return float(self.inputs), float(self.outputs)
+        if self.split == "inputs":
+            return ceil_div(self.inputs / self.unit, chips) * self.unit, float(self.outputs)
+        return float(self.inputs), ceil_div(self.outputs / self.unit, chips) * self.unit
+
+
+class Slice(NamedTuple):
+    """A chip's part of some matrices that one product multiplies by."""
+
+    inputs: Real
+    outputs: Real
+    nbytes: Real
+    format: Format
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """Half of a layer, or the embedding, or the head.
+
+    Attributes:
+        hidden: Width of the residual stream.
+        vectors: Parameters outside the matrices, such as norms. Every chip holds them all.
+        wide: Names of the matrices that the checkpoint excludes from quantization.
+    """
+
+    hidden: int
+    vectors: int = 0
+    wide: frozenset[str] = frozenset()
+
+    @property
+    def matrices(self) -> tuple[Matrix, ...]:
+        """The matrices that every token passes through."""
+        raise NotImplementedError
+
+    def operators(self, sharding: Sharding, load: Load) -> list[Operator]:
+        """What the fullest chip computes and sends for one microbatch, in order."""
+        raise NotImplementedError
+
+    def chips(self, layout: Layout) -> Real:
+        """The chips that `matrices` are cut over."""
+        return layout.request_chips
+
+    def indivisible(self, layout: Layout) -> Mask:
+        """Where its heads do not divide over those chips."""
+        return False
+
+    def cache_bytes(self, sharding: Sharding, context: Real) -> Real:
+        """Bytes of cache or state that the fullest chip keeps for one request."""
+        return 0.0
+
+    def unwindowed(self) -> "Block":
+        """The same block if it kept every token."""
+        return self
+
+    def weight_bytes(self, sharding: Sharding) -> Real:
+        """Bytes of weights on the fullest chip."""
+        matrices = self.slices(sharding.precision, self.matrices, self.chips(sharding.layout))
+        vectors = self.vectors * sharding.precision.stored("norms").bits_per_value / 8
+        return sum(matrix.nbytes for matrix in matrices) + vectors
+
+    @property
+    def expert_matrices(self) -> tuple[Matrix, ...]:
+        """The matrices of one routed expert."""
+        return ()
+
+    @property
+    def routed_experts(self) -> int:
+        """How many of those experts there are."""
+        return 0
+
+    @property
+    def parameters(self) -> int:
+        """Stored parameters."""
+        return self.vectors + sum(matrix.parameters for matrix in self.matrices)
+
+    @property
+    def active_parameters(self) -> int:
+        """Parameters that one token uses."""
+        return self.parameters
+
+    def slices(self, precision: Precision, matrices: Iterable[Matrix], chips: Real) -> list[Slice]:
+        """The fullest chip's part of some matrices. Fused ones are joined, if they have the same format."""
+        slices: list[Slice] = []
+        for matrix in matrices:
+            format, whole_bytes = _storage(matrix, precision, matrix.name in self.wide)
+            inputs, outputs = matrix.shape_on(chips)
+            nbytes = whole_bytes * (inputs * outputs / (matrix.inputs * matrix.outputs))
+            if matrix.fused and slices[-1].format == format:
+                before = slices.pop()
+                outputs = outputs + before.outputs
+                nbytes = nbytes + before.nbytes
+            slices.append(Slice(inputs, outputs, nbytes, format))
+        return slices
+
+    def products(self, kind: str, sharding: Sharding, load: Load, rows: Real) -> list[Operator]:
+        """The products of some rows with `matrices`."""
+        return [
+            Product(
+                kind=kind,
+                rows=rows,
+                inputs=matrix.inputs,
+                outputs=matrix.outputs,
+                weight_bytes=matrix.nbytes,
+                weights=matrix.format,
+                activations=sharding.precision.inputs(matrix.format),
+                mean_load=load.mean_group,
+                mean_weights=load.busy_groups,
+            )
+            for matrix in self.slices(sharding.precision, self.matrices, self.chips(sharding.layout))
+        ]
+
+    def elementwise(
+        self, load: Load, *, functions: int, inner: Real, ops: Real = 0.0, kv_bytes: Real = 0.0
+    ) -> Streaming:
+        """The norm and the other small functions around a block. Every chip runs the norm on whole vectors.
+
+        Args:
+            inner: A token's values between the block's products, on this chip. They are taken to meet half as many
+                functions as the residual stream does.
+            ops, kv_bytes: A token's vector operations besides the norm, and the bytes that it adds to the cache.
+        """
+        return Streaming(
+            kind="elementwise",
+            functions=functions,
+            fusable=True,
+            kv_bytes=load.tokens * kv_bytes,
+            activation_bytes=load.tokens * ((self.hidden + inner / 2) * ACTIVATION_BYTES),
+            vector_ops=load.tokens * (NORM_OPS * self.hidden + ops),
+            mean_load=load.mean_group,
+        )
+
+    def all_reduce(self, sharding: Sharding, load: Load, rows: Real) -> list[Operator]:
+        """The sum of the chips' partial outputs."""
+        size = rows * (self.hidden * ACTIVATION_BYTES)
+        return collective({"all-reduce": size}, self.chips(sharding.layout), load.mean_group)
+
+
+def collective(ways: dict[str, Real], chips: Real, mean_load: Real, stride: Real = 1.0) -> list[Operator]:
+    """One `Collective`, or none if its group is a single chip."""
+    return [Collective(ways=ways, chips=chips, stride=stride, mean_load=mean_load)] if anywhere(chips > 1) else []
+
+
+@lru_cache(maxsize=1024)
+def _storage(matrix: Matrix, precision: Precision, excluded: bool) -> tuple[Format, float]:
+    """A whole matrix's format, and its bytes with its scales and bias."""
+    format = precision.stored(matrix.part, excluded=excluded)
+    bias = matrix.bias * matrix.outputs * precision.stored("norms").bits_per_value / 8
+    return format, format.nbytes((matrix.outputs, matrix.inputs)) + bias

@@ -1,0 +1,111 @@
+"""Which format each matrix, each product's input and attention's arithmetic is in."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from maialab import names
+from maialab.errors import InputError, quoted
+from maialab.formats import FORMATS, Format, get_format
+
+PARTS: Mapping[str, str] = {
+    "layers": "the three below, but for what the config excludes",
+    "attention": "attention's projections",
+    "ffn": "dense feed-forward networks and shared experts",
+    "experts": "routed experts",
+    "embedding": "the table of tokens",
+    "head": "the output head",
+    "router": "the gates that choose experts",
+    "norms": "norms, biases and short convolutions",
+}
+_IN_LAYERS = ("attention", "ffn", "experts")
+_BF16 = FORMATS["bf16"]
+
+PartFormats: TypeAlias = tuple[tuple[str, Format], ...]
+Weights: TypeAlias = str | Format | Mapping[str, str | Format] | PartFormats | None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The formats that a model's weights are published in.
+
+    Attributes:
+        dtype: The format of whatever is not quantized.
+        quantized: The format of the rest, if there is any.
+        quantized_head: Whether that takes in the output head.
+    """
+
+    dtype: Format = _BF16
+    quantized: Format | None = None
+    quantized_head: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.quantized.name} and {self.dtype.name}" if self.quantized else self.dtype.name
+
+
+def part_formats(weights: Weights) -> PartFormats:
+    """The format that a caller asks for, for each of `PARTS` that it names. A format alone names the layers.
+
+    >>> [(part, format.name) for part, format in part_formats("mxfp4,head=fp8")]
+    [('layers', 'mxfp4'), ('head', 'fp8')]
+    """
+    if weights is None:
+        return ()
+    pairs: list[tuple[str, str | Format]]
+    if isinstance(weights, Mapping):
+        pairs = list(weights.items())
+    elif isinstance(weights, tuple) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in weights):
+        pairs = list(weights)
+    elif isinstance(weights, str):
+        pairs = [(part or "layers", name) for part, _, name in (item.rpartition("=") for item in weights.split(","))]
+    else:
+        pairs = [("layers", weights)]  # type: ignore[list-item]
+    formats = {names.choose("part", part, PARTS): get_format(name) for part, name in pairs}
+    if len(formats) < len(pairs):
+        raise InputError(f"{quoted(weights)} gives one part two formats.")
+    return tuple(formats.items())
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The formats of a checkpoint as a caller wants it run, on a chip that computes in the `native` ones."""
+
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    weights: PartFormats = ()
+    activations: Format | None = None
+    kv: Format = _BF16
+    native: Collection[str] = ("bf16",)
+
+    def stored(self, part: str, *, excluded: bool = False) -> Format:
+        """The format of a matrix in one of `PARTS`, which the config may have `excluded` from quantization."""
+        asked, checkpoint = dict(self.weights), self.checkpoint
+        if part in asked:
+            return asked[part]
+        layers = asked.get("layers")
+        if layers and layers.element_bits >= 16:
+            # That is not quantization but a change of dtype, which engines make to the whole model.
+            return layers
+        if not excluded and part in _IN_LAYERS:
+            return layers or checkpoint.quantized or checkpoint.dtype
+        if not excluded and part == "head" and checkpoint.quantized_head and checkpoint.quantized:
+            return checkpoint.quantized
+        return _BF16 if layers and checkpoint.dtype.element_bits > 16 else checkpoint.dtype
+
+    def inputs(self, weights: Format) -> Format:
+        """The format in which activations meet weights of this format."""
+        wanted = self.activations or (weights if weights.name in self.native else _BF16)
+        if wanted.name in self.native:
+            return wanted
+        return FORMATS["fp32"] if wanted.element_bits > 16 else _BF16
+
+    @property
+    def attention(self) -> Format:
+        """The format of attention's queries and shares, which depends on the cache's alone.
+
+        It has 8 bits if the cache has 8 or fewer and the chip computes in the cache's format. Otherwise it is BF16.
+        """
+        if self.kv.name not in self.native or self.kv.element_bits > 8:
+            return _BF16
+        if self.kv.element_bits == 8:
+            return self.kv
+        return next((FORMATS[name] for name in ("fp8", "mxfp8", "mx9") if name in self.native), _BF16)
