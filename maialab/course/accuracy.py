@@ -15,6 +15,7 @@ _ORDER = ("blue", "orange", "green", "pink", "grey", "sky", "yellow", "red")
 # Plain names for the inputs that often top a ranking.
 _TITLES = {
     "model error": "The model's error",
+    "software": "How good its software is",
     "kernel_latency": "Time per kernel",
     "step_overhead": "Host time per step",
     "memory_efficiency": "Memory efficiency",

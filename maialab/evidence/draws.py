@@ -13,12 +13,14 @@ from maialab.errors import InputError
 from maialab.evidence.makers import profiles_for, scheduled_constants, software_ranges
 from maialab.evidence.scores import COVERAGE
 from maialab.hardware import Software, System, load_software, load_system, software_names
-from maialab.hardware.schema import KERNEL_BY_KERNEL
+from maialab.hardware.schema import SCHEDULED_AHEAD
 from maialab.hardware.software import CONSTANTS
 from maialab.inference.step import Name
 
 DRAWS = 10_000
 MODEL_ERROR = "model error"
+# Of a machine that is scheduled ahead: all its constants at once, from the best maker's to the worst one's.
+SOFTWARE = "software"
 
 _ENOUGH_ROWS = 100
 _FEWEST_BINS, _MOST_BINS = 10, 40
@@ -65,14 +67,16 @@ def _is_borrowed(software: Software, constant: str, execution: str) -> bool:
     return bool(software.fit) or (constant not in software.arrays and own in shipped)
 
 
-def _constants(generator: np.random.Generator, execution: str, size: tuple[int, ...]) -> dict[str, Array]:
-    """Software constants for a maker whose machines nobody has fitted."""
-    if execution == KERNEL_BY_KERNEL:
-        return {name: generator.uniform(*ends, size) for name, ends in software_ranges().items()}
-    # Each account stands for an equal share of makers, and lies at the middle of its share.
+def _scheduled_constants(immaturity: Array) -> dict[str, Array]:
+    """Software constants from the best maker's, at 0, to the worst one's, at 1.
+
+    They move together, as they do between the measured makers. Each account stands for an equal share of all makers
+    and lies at the middle of its share, so the default is the median.
+    """
+    accounts = scheduled_constants(load_software("typical"), profiles_for(SCHEDULED_AHEAD))
     return {
-        name: np.interp(generator.uniform(0, len(accounts), size), np.arange(len(accounts)) + 0.5, accounts)
-        for name, accounts in scheduled_constants(load_software("typical"), profiles_for(execution)).items()
+        name: np.interp(immaturity, (np.arange(len(values)) + 0.5) / len(values), values)
+        for name, values in accounts.items()
     }
 
 
@@ -152,11 +156,13 @@ class Draws:
         spread = _spread(software, left_out)
         if left_out == "vendor":
             execution = software.execution_on(system)
-            if execution != KERNEL_BY_KERNEL:
-                spread = max(spread, load_software("typical").evidence["scheduled_spread"])
-            every = _constants(constants, execution, size)
-            borrowed = {name: values for name, values in every.items() if _is_borrowed(software, name, execution)}
-            software, inputs = software.replace(borrowed), inputs | borrowed
+            if execution == SCHEDULED_AHEAD:
+                every = _scheduled_constants(immaturity := constants.uniform(size=size))
+            else:
+                every = {name: constants.uniform(*ends, size) for name, ends in software_ranges().items()}
+            if borrowed := {name: each for name, each in every.items() if _is_borrowed(software, name, execution)}:
+                software = software.replace(borrowed)
+                inputs |= borrowed | ({SOFTWARE: immaturity} if execution == SCHEDULED_AHEAD else {})
         slowdown = errors(error, spread, size)
         return cls(drawn, software, slowdown, inputs | {MODEL_ERROR: slowdown}, left_out, spread)
 
@@ -199,6 +205,7 @@ class Draws:
         found = (
             _influence(name, drawn.ravel()[known], final if name == MODEL_ERROR else exact, float(np.log(final).var()))
             for name, drawn in self.inputs.items()
+            if not (name in CONSTANTS and SOFTWARE in self.inputs)
         )
         return sorted(filter(None, found), key=lambda influence: -influence.share)
 
@@ -209,7 +216,9 @@ class Draws:
         drawn = f"{len(self):,} draws of the {figures} figures of {self.system.title} that have a range"
         if not self.left_out:
             return f"{drawn}. The ideal profile is a limit and not a prediction, so no error of the model is added."
-        if constants := sum(name in CONSTANTS for name in self.inputs):
+        if SOFTWARE in self.inputs:
+            drawn += ", of its software between the best and the worst of Google's, AWS's and Microsoft's"
+        elif constants := sum(name in CONSTANTS for name in self.inputs):
             drawn += f", of {constants} software constants over the span of what has been measured"
         unseen = "vendor" if self.left_out == "vendor" else "chip or a model family"
         error = f"a factor of {math.exp(self.spread):.2f} held four runs in five"

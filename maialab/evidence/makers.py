@@ -46,7 +46,7 @@ def software_ranges() -> Mapping[str, tuple[float, float]]:
 
 
 def scheduled_constants(gpus: Software, fits: Sequence[Software]) -> dict[str, list[float]]:
-    """For machines that are scheduled ahead: each constant by three accounts, in rising order.
+    """For machines that are scheduled ahead: each constant by three accounts, the fastest first.
 
     Two are the `fits` to Google's and to AWS's chips. The third is Microsoft's own measurement where there is one, and
     otherwise the fit to `gpus`. The default profile takes the middle one.
@@ -54,5 +54,5 @@ def scheduled_constants(gpus: Software, fits: Sequence[Software]) -> dict[str, l
     accounts = {}
     for name in CONSTANTS:
         third = statistics.mean(published().get(name) or [getattr(gpus, name)])
-        accounts[name] = sorted([*(getattr(profile, name) for profile in fits), third])
-    return {name: values for name, values in accounts.items() if values[0] < values[-1]}
+        accounts[name] = sorted([*(getattr(profile, name) for profile in fits), third], reverse=name in _SHARES)
+    return {name: values for name, values in accounts.items() if values[0] != values[-1]}

@@ -25,10 +25,12 @@ _LISTS = ("vendors", "chips", "executions")
 
 CONSTANTS: Mapping[str, Key] = {
     "memory_efficiency": Key(
-        "Share of the bandwidth of the memory, and of each link on the way, that a long read reaches",
+        "Share of the bandwidth that a long read reaches, from the memory to the shared SRAM",
         limits=_EFFICIENCY,
     ),
-    "compute_efficiency": Key("Share of the tensor and vector peaks that a kernel reaches", limits=_EFFICIENCY),
+    "compute_efficiency": Key(
+        "Share of the peaks of the units, and of what feeds them, that a kernel reaches", limits=_EFFICIENCY
+    ),
     "knee": Key("Extra time at the ridge, where reading and computing overlap worst", limits=(0.0, 1.0)),
     "kernel_latency": Key(
         "Fixed time for each kernel and collective; scheduled ahead, for each dependent operator", "s"

@@ -43,7 +43,7 @@ def _alone(operator: Operator, system: System, software: Software) -> KernelTime
     else:
         priced = price(usage(operator, chip, 0.0, 0.0), chip)
     timed = EXECUTORS[execution](chip).start(operator, priced)
-    seconds = causes(priced) | {"launch": timed.fixed}
+    seconds = causes(priced, chip.software.knee) | {"launch": timed.fixed}
     parts = {group: sum(seconds.get(name, 0.0) for name in names) for group, names in BOTTLENECKS.items()}
     time = maximum(timed.time, chip.power_limited_time(sum(priced.joules.values())))
     return KernelTime(time, parts | {"power": time - timed.time}, priced.busy)

@@ -7,7 +7,7 @@ import numpy as np
 from maialab.arrays import Real, maximum, minimum, where
 from maialab.inference.execution.evaluation import Evaluation
 from maialab.inference.execution.modes import Timed
-from maialab.inference.resources.pricing import Price
+from maialab.inference.resources.pricing import Price, overlapped
 from maialab.inference.resources.table import RESOURCES
 from maialab.inference.resources.usage import TINY
 from maialab.workloads.operators import OPERATIONS
@@ -42,30 +42,31 @@ COUNTS = (*_USED, "vector_ops", "link_bytes", "kernels", "time")
 _ROUNDING = 1 + 1e-9
 
 
-def causes(priced: Price, saved: Real = 0.0) -> dict[str, Real]:
+def causes(priced: Price, knee: Real, saved: Real = 0.0) -> dict[str, Real]:
     """An operator's `time`, less what was `saved` by fetching ahead, by what it was spent waiting for.
 
-    All of the longer of moving and computing goes to the slowest resource in it, and what is left to the other.
+    The longer of fetching and computing counts whole, and the other for what it adds. Widening and feeding the tiles
+    count for what they add to both.
     """
     busy, used, time = priced.busy, priced.used, priced.time - saved
     if "fabric" in busy:
         return {"network": time}
-    moving = maximum(priced.fetch, priced.feed)
-    if_moving_is_longer = maximum(moving - saved, 0.0)
-    on_moving = where(moving >= priced.compute, if_moving_is_longer, minimum(time - priced.compute, moving))
-    on_moving = maximum(on_moving, 0.0)
-    on_computing = maximum(time - on_moving, 0.0)
+    both = minimum(overlapped(priced.fetch, priced.compute, knee), time)
+    fetch_is_longer = priced.fetch >= priced.compute
+    on_fetch = where(fetch_is_longer, minimum(maximum(priced.fetch - saved, 0.0), both), both - priced.compute)
+    on_fetch = maximum(on_fetch, 0.0)
+    on_compute, added = both - on_fetch, time - both
 
-    on_memory = where(busy["memory"] * _ROUNDING >= moving, on_moving, 0.0)
+    on_memory = where(busy["memory"] * _ROUNDING >= priced.fetch, on_fetch, 0.0)
     moved = {"weights": used.weight_bytes, "kv": used.kv_bytes, "activations": used.activation_bytes}
     all_moved = sum(moved.values()) + TINY
-    on_units = where(maximum(busy["tensor"], busy["vector"]) * _ROUNDING >= priced.compute, on_computing, 0.0)
-    widening = (busy["vector"] > priced.compute) & (busy["vector"] >= priced.time)
-    on_tensor = where(widening, 0.0, where(busy["tensor"] >= priced.compute, on_units, 0.0))
+    on_tensor = where(busy["tensor"] >= priced.compute, on_compute, 0.0)
+    on_vector = where(busy["vector"] >= priced.compute, on_compute - on_tensor, 0.0)
+    widening = where(busy["vector"] >= priced.least, added, 0.0)
     return {name: on_memory * (amount / all_moved) for name, amount in moved.items()} | {
-        "on_chip": (on_moving - on_memory) + (on_computing - on_units),
+        "on_chip": (on_fetch - on_memory) + (on_compute - on_tensor - on_vector) + (added - widening),
         "tensor": on_tensor,
-        "vector": on_units - on_tensor,
+        "vector": on_vector + widening,
     }
 
 
@@ -78,6 +79,7 @@ class _Savings:
 
     def __init__(self, evaluation: Evaluation) -> None:
         whole = evaluation.whole
+        self._knee = evaluation.chip.software.knee
         self._used = whole.hidden / (whole.dma_idle + TINY)
         behind_waits = sum(count * self._of_waits(timed) for count, timed in _counted(evaluation))
         self._prefetched = maximum(whole.hidden - behind_waits, 0.0) / (whole.prefetch_gain + TINY)
@@ -94,7 +96,7 @@ class _Savings:
         left = 1 - self._of_waits(timed) / (self._waiting(timed) + TINY)
         if "fabric" in timed.price.busy:
             return {"network": timed.price.time * left, "launch": timed.fixed * left}
-        return causes(timed.price, self._prefetched * timed.prefetch_gain) | {"launch": timed.fixed * left}
+        return causes(timed.price, self._knee, self._prefetched * timed.prefetch_gain) | {"launch": timed.fixed * left}
 
 
 def _counted(evaluation: Evaluation) -> Iterator[tuple[Real, Timed]]:

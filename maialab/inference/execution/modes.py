@@ -104,7 +104,7 @@ class ScheduledAhead(Execution):
         # Fetching early helps an operator only until it reaches that ridge.
         early = minimum(used.known_bytes, window) / (used.amounts.get("memory", 0.0) + TINY)
         left = maximum(priced.fetch * (1 - early), minimum(priced.fetch, priced.compute))
-        sooner = maximum(overlapped(maximum(left, priced.feed), priced.compute, knee), priced.least)
+        sooner = maximum(overlapped(left, priced.compute, knee), priced.least)
         return Timed(
             operator, priced, waits, fixed, minimum(idle, window * chip.seconds_per_byte_read), priced.time - sooner
         )

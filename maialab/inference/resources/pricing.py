@@ -19,8 +19,8 @@ class Price:
     Attributes:
         used: What it was worked out from.
         busy, joules: The seconds for which each resource works, and its energy above idle.
-        fetch, feed, compute: Seconds of each stage of its pipeline, if that ran alone.
-        least: Seconds that it takes however soon its operands come.
+        fetch, compute: Seconds to bring the operands on to the chip, and to work on them, if each ran alone.
+        least: Seconds that it takes however well those overlap: to feed the tiles, or to widen an operand.
         time: Seconds once its pipeline is full.
         latency: Further seconds for that to fill and drain.
         sent: Bytes to other chips.
@@ -31,7 +31,6 @@ class Price:
     busy: dict[str, Real]
     joules: dict[str, Real]
     fetch: Real
-    feed: Real
     compute: Real
     least: Real
     time: Real
@@ -83,10 +82,10 @@ def price(used: Usage, chip: Resources) -> Price:
         # A buffer is filled, handed on, used and handed back. With n of them, n such rounds run side by side.
         tile_round = feed + compute + used.steps * (chip.feed_latency + chip.signal_latency)
         cluster_round = fetch + feed + used.steps * (chip.fetch_latency + chip.feed_latency)
-        least = maximum(least, tile_round / tiling.TILE_BUFFERS)
+        least = maximum(maximum(least, feed), tile_round / tiling.TILE_BUFFERS)
         fetch = maximum(fetch, cluster_round / tiling.CLUSTER_BUFFERS)
-    time = maximum(overlapped(maximum(fetch, feed), compute, software.knee), least)
-    return Price(used, busy, joules, fetch, feed, compute, least, time, latency)
+    time = maximum(overlapped(fetch, compute, software.knee), least)
+    return Price(used, busy, joules, fetch, compute, least, time, latency)
 
 
 def _fill_and_drain(used: Usage, chip: Resources, stages: tuple[Real, Real, Real]) -> Real:
@@ -121,4 +120,4 @@ def price_transfer(time: Real, sent: Real, calls: Real, chip: Resources) -> Pric
         if "package.link_bandwidth" in chip.values:
             busy["die_links"] = crossing / (maximum(io_dies, 1.0) * chip.values["package.link_bandwidth"])
             time = maximum(time, busy["die_links"])
-    return Price(Usage(), busy, joules, 0.0, 0.0, 0.0, time, time, sent=sent, calls=calls)
+    return Price(Usage(), busy, joules, 0.0, 0.0, time, time, sent=sent, calls=calls)

@@ -41,7 +41,7 @@ _TILE_FIGURES = ("chip.clusters", "cluster.tiles", "chip.clock", "tile.sram", "c
 
 
 class Resources:
-    """A chip under a software profile, whose efficiencies slow all movement alike and all arithmetic alike.
+    """A chip under a software profile. Its memory efficiency slows all of `FETCH`, and its compute efficiency the rest.
 
     Attributes:
         tiled: Whether it is described down to the tile. If not, it counts as one cluster of one tile.
@@ -98,19 +98,18 @@ class Resources:
     def _add_inner_resources(self) -> None:
         values, seconds, clusters, figure = self.values, self.seconds, self.clusters, self.figure
         self.cycle = 1 / values["chip.clock"]
-        moving = self.cycle / self.software.memory_efficiency
+        fetching = self.cycle / self.software.memory_efficiency
         working = self.cycle / self.software.compute_efficiency
-        # Half of a cluster's tiles lie on each side of its CSRAM.
-        line_share = ceil(self.cluster_tiles / 2) / self.tiles
-        for name, key, share in (
-            ("cluster_dma", "cluster.dma_width", self.has_hbm / clusters),
-            ("csram", "cluster.sram_width", 1 / clusters),
-            ("tile_links", "noc.tile_width", line_share),
-            ("tile_dma", "tile.dma_width", 1 / self.tiles),
-            ("mesh", "noc.mesh_width", 1.0),
+        for name, key, seconds_for_a_width in (
+            ("mesh", "noc.mesh_width", fetching),
+            ("cluster_dma", "cluster.dma_width", fetching * self.has_hbm / clusters),
+            ("csram", "cluster.sram_width", working / clusters),
+            # Half of a cluster's tiles lie on each side of its CSRAM.
+            ("tile_links", "noc.tile_width", working * ceil(self.cluster_tiles / 2) / self.tiles),
+            ("tile_dma", "tile.dma_width", working / self.tiles),
         ):
             if key in values:
-                seconds[name] = moving * share / values[key]
+                seconds[name] = seconds_for_a_width / values[key]
         if "tile.banks" in values and "tile.bank_width" in values:
             seconds["tsram"] = working / (self.tiles * values["tile.banks"] * values["tile.bank_width"])
         if "control.issue_cycles" in values:
