@@ -38,7 +38,7 @@ TIME_PARTS = {
     "Arithmetic": ("green", ("tensor", "vector")),
     "Network": ("pink", ("network",)),
     "Waiting for the pipeline": ("sky", ("pipeline",)),
-    "Software overhead": ("grey", ("launch", "host", "activations")),
+    "Waits and overhead": ("grey", ("launch", "host", "activations")),
     "Power limit": ("red", ("power",)),
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 from maialab.course.common import time_bars
 from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
 from maialab.course.trials import trial
-from maialab.formats import FloatScaled, Format
+from maialab.formats import FloatScaled, Format, get_format
 from maialab.formats.candidates import TERNARY
 from maialab.inference import Step, decode_step
 from maialab.units import number
@@ -95,7 +95,7 @@ def spend_the_error(answer: object) -> Verdict:
 def two_bit_gain(answer: object) -> Verdict:
     """The speed-up in reading from two-bit weights over MXFP4, at a serving load."""
     model = load_model("llama-3.1-70b")
-    four, two = (model.weight_bytes(name) for name in ("mxfp4", "lattice2"))
+    four, two = (model.parameters * get_format(name).bits_per_value / 8 for name in ("mxfp4", "lattice2"))
     cache = BATCH * model.kv_bytes(CLAIM_CONTEXT, "fp8")
     slips = {
         "That is four bits over two. Count the scales, and the caches.": 2,

@@ -9,7 +9,7 @@ import numpy as np
 from maialab.course.charts import Axis, Lines, Series
 from maialab.course.common import bell, sqnr
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
-from maialab.formats import Format, Microscaled, Minifloat, fake_quantize, quantize
+from maialab.formats import Format, Microscaled, Minifloat, fake_quantize, get_format, quantize
 from maialab.formats.elements import E2M1, E4M3
 from maialab.hardware import load_system
 from maialab.workloads import load_model
@@ -91,7 +91,7 @@ def four_times_faster(answer: object) -> Verdict:
     """The speed-up in reading from MXFP4 weights, with a BF16 cache for a real batch."""
     model = load_model("llama-3.1-70b")
     cache = BATCH * model.kv_bytes(CONTEXT)
-    before, after = (model.weight_bytes(name) for name in ("bf16", "mxfp4"))
+    before, after = (model.parameters * get_format(name).bits_per_value / 8 for name in ("bf16", "mxfp4"))
     slips = {
         "That is sixteen bits over four. Count the scales, and the caches.": 4,
         "That is the weights alone. The caches are read too, and have not shrunk.": before / after,

@@ -37,7 +37,8 @@ def traffic(batch: int, context: int, kv: str) -> View:
         for name, title in MODEL_TITLES.items()
     }
     readout = {title: f"{units.show(sum(bytes_read(s).values()) / batch, 'B')} per token" for title, s in steps.items()}
-    return View(byte_bars(steps), readout, "Weights are FP8, except that gpt-oss-120b keeps its dense ones in BF16.")
+    note = "Weights are FP8. Output matrices and routers stay in BF16, as do all of gpt-oss-120b's dense weights."
+    return View(byte_bars(steps), readout, note)
 
 
 EXPLORERS = [

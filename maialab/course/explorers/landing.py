@@ -6,25 +6,30 @@ from maialab.course.explorer import Explorer, View, choice, linear, logarithmic,
 from maialab.hardware import load_system
 from maialab.inference import decode_step
 
+# Scaled alone, the HBM would soon outrun the paths that bring its bytes to the clusters.
+_MEMORY_SIDE = ("hbm.bandwidth", "package.link_bandwidth", "noc.mesh_width", "cluster.dma_width")
+
 
 def decode_time(batch: int, context: int, bandwidth: float, chips: int, four_bits: bool) -> View:
     """Llama-3.1-70B's decode step on Maia 300, at the hardware's limit and under typical software."""
     maia = load_system("maia300")
-    system = maia.replace({"hbm.bandwidth": maia["hbm.bandwidth"] * bandwidth})
+    system = maia.replace({key: round(maia[key] * bandwidth) for key in _MEMORY_SIDE})
     weights = "mxfp4" if four_bits else "fp8"
     ideal, typical = (
         decode_step("llama-3.1-70b", system, batch, context, tp=chips, weights=weights, kv="fp8", software=software)
         for software in ("ideal", "typical")
     )
+    needed, usable = (units.show(size, "B") for size in (typical.memory_per_chip, typical.memory_limit))
     readout = {
         "At the hardware's limit†": units.show(ideal.time, "s"),
         "With typical software†": units.show(typical.time, "s"),
         "Memory bandwidth": units.show(system["hbm.bandwidth"], "B/s"),
-        "Memory per chip": f"{units.show(ideal.memory_per_chip, 'B')} of {units.show(maia['hbm.capacity'], 'B')}",
+        "Memory per chip†": f"{needed} of {usable} usable",
     }
     note = (
-        "† Modelled, not measured: several Maia 300 figures are assumed, and typical software is fitted to GPUs. "
-        f"The weights are in {weights.upper()} and the cache in FP8."
+        "† Modelled, not measured: several Maia 300 figures are assumed, and typical software is drawn from other "
+        f"chips. The layers' weights are in {weights.upper()} and the cache in FP8. "
+        "Scaling the bandwidth scales the memory's links into the chip with it."
     )
     return View(time_bars({"Hardware's limit": ideal, "Typical software": typical}), readout, note)
 
