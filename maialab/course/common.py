@@ -34,8 +34,8 @@ FORMAT_TITLES = {name: name.upper() for name in FORMATS} | {
 TIME_PARTS = {
     "Reading weights": ("blue", ("weights",)),
     "Reading the KV cache": ("orange", ("kv",)),
-    "Moving data on the chip": ("yellow", ("on_chip",)),
     "Arithmetic": ("green", ("tensor", "vector")),
+    "Moving data on the chip": ("yellow", ("on_chip",)),
     "Network": ("pink", ("network",)),
     "Waiting for the pipeline": ("sky", ("pipeline",)),
     "Waits and overhead": ("grey", ("launch", "host", "activations")),

@@ -13,8 +13,8 @@ from maialab.inference import Step, decode_step
 FOUR_BITS = ("mxfp4", "mxfp4_plus", "mxfp4_macro", "mxfp4_hadamard", "nvfp4")
 
 # The formats of the closing chart, and the side of its point on which each one's name fits.
-_SIDES = dict.fromkeys(("mxint8", "fp8", "nvfp4", "mxfp4_macro", "mxfp4", "codebook2"), "left")
-_SIDES |= dict.fromkeys(("bf16", "mxfp6", "mxfp4_plus", "int4", "mxfp4_hadamard", "lattice2", "ternary"), "right")
+_SIDES = dict.fromkeys(("bf16", "mxint8", "fp8", "nvfp4", "mxfp4_macro", "mxfp4", "codebook2"), "left")
+_SIDES |= dict.fromkeys(("mxfp6", "mxfp4_plus", "int4", "mxfp4_hadamard", "lattice2", "ternary"), "right")
 
 
 def real_block(block: int, kind: str, format: str) -> View:
