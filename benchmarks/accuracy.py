@@ -1,9 +1,9 @@
 """The tables of docs/accuracy.md.
 
-    python benchmarks/accuracy.py [SERVING.csv [ATTENTION.csv]]
+    python benchmarks/accuracy.py [--held-out] [--attention FILE]
 
-With no file it scores the tables that come with maialab, in seconds. With the published runs that the profiles cite,
-it also repeats every held-out fit, which takes about a quarter of an hour.
+It scores the tables that come with maialab, in seconds. With --held-out it also repeats every held-out fit to the runs
+behind the GPU profiles, which takes about a quarter of an hour. scheduled_chips.py has the TPUs and Trainium.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 from maialab import evidence
 from maialab.evidence import Errors, Measurements, Score, Validation
 from maialab.evidence.holdout import GROUPS, held_out
-from maialab.evidence.reading import TABLES
+from maialab.evidence.reading import KERNEL_TABLES
 from maialab.evidence.recipe import kernel_tables
 
 LONG_KERNEL = 100e-6
@@ -39,7 +39,7 @@ def shipped() -> Iterator[str]:
     """Errors and coverage on the tables in the package."""
     for source, errors in evidence.validate().by("source").items():
         yield f"| `serving`, source `{source}` {cells(errors)}"
-    for table in TABLES:
+    for table in ("serving", *KERNEL_TABLES):
         yield f"| `{table}` {cells(evidence.validate(table).errors)}"
     spreads = {name: evidence.Draws.of("h100", name).spread for name in ("typical", "nvidia")}
     for source in evidence.load_measurements().values("source"):
@@ -86,11 +86,11 @@ def attention(kernels: Measurements) -> Iterator[str]:
 def main() -> None:
     """Print the tables."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("serving", nargs="?")
-    parser.add_argument("attention", nargs="?", default="attention")
+    parser.add_argument("--held-out", action="store_true")
+    parser.add_argument("--attention", default="attention", help="another table of attention kernels")
     arguments = parser.parse_args()
     print(*shipped(), *attention(evidence.load_measurements(arguments.attention)), sep="\n", flush=True)
-    for line in published(evidence.load_measurements(arguments.serving)) if arguments.serving else ():
+    for line in published(evidence.load_measurements("gpu-runs")) if arguments.held_out else ():
         print(line, flush=True)
 
 

@@ -8,9 +8,10 @@ wide in a browser and overflows silently.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, reduce, wraps
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -20,20 +21,29 @@ from maialab.errors import InputError
 Array: TypeAlias = npt.NDArray[Any]
 Real: TypeAlias = float | Array
 Mask: TypeAlias = bool | Array
+P = ParamSpec("P")
+T = TypeVar("T")
 
-_PLAIN = (float, int)
+_PLAIN = frozenset((float, int, bool, np.float64))
 
 
 def maximum(a: Real, b: Real) -> Real:
     """The larger of two values, element by element."""
-    if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
+    if type(a) in _PLAIN and type(b) in _PLAIN:
         return b if b > a else a
     return np.maximum(a, b)
 
 
+def largest(values: Sequence[Real]) -> Real:
+    """The largest of some values, element by element; 0 if there are none."""
+    if _PLAIN.issuperset(map(type, values)):
+        return max(values) if values else 0.0
+    return reduce(np.maximum, values)
+
+
 def minimum(a: Real, b: Real) -> Real:
     """The smaller of two values, element by element."""
-    if isinstance(a, _PLAIN) and isinstance(b, _PLAIN):
+    if type(a) in _PLAIN and type(b) in _PLAIN:
         return b if b < a else a
     return np.minimum(a, b)
 
@@ -90,7 +100,12 @@ def ceil_div(count: Real, parts: Real) -> Real:
     >>> ceil_div(10, 4)
     3.0
     """
-    return count if is_exactly(parts, 1) else ceil(count / parts)
+    if type(parts) in _PLAIN:
+        if parts == 1:
+            return count
+        if type(count) in _PLAIN:
+            return float(math.ceil(count / parts))
+    return np.ceil(count / parts)
 
 
 def round_up(count: Real, multiple: Real) -> Real:
@@ -105,6 +120,18 @@ def round_up(count: Real, multiple: Real) -> Real:
 def remainder(count: Real, parts: Real) -> Real:
     """What is left when `count` is dealt into equal whole parts; faster than `%` on floats."""
     return count - floor(count / parts) * parts
+
+
+def remembered(function: Callable[P, T]) -> Callable[P, T]:
+    """A function that keeps its recent results, unless an argument is an array. Its results must not be changed."""
+    cached = lru_cache(maxsize=1024)(function)
+
+    @wraps(function)
+    def either(*arguments: P.args, **keywords: P.kwargs) -> T:
+        varies = any(isinstance(argument, np.ndarray) for argument in arguments)
+        return (function if varies else cached)(*arguments, **keywords)  # type: ignore[arg-type]
+
+    return either
 
 
 def boxes(shape: Sequence[int], size: int) -> Iterator[tuple[slice, ...]]:

@@ -62,7 +62,7 @@ def test_a_fit_recovers_the_constants_that_made_the_rows():
 
 def test_constants_stay_plausible_whatever_the_rows_say():
     fit = calibrate(list(rows(TRUTH, slower=50)), fix={"Knee": "25%"})
-    assert set(BOUNDS) == set(CONSTANTS) and len(BOUNDS) <= 10
+    assert set(BOUNDS) == set(CONSTANTS) and len(BOUNDS) <= 12
     assert all(low <= getattr(fit.software, name) <= high for name, (low, high) in BOUNDS.items())
     assert (fit.how["memory_efficiency"], fit.how["knee"], fit.software.knee) == ("at a bound", "fixed", 0.25)
 

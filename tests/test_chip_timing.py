@@ -237,7 +237,8 @@ def test_large_products_agree_with_the_closed_form(system, shape, narrow, bound)
     format = get_format(("mx6" if system == "maia100" else "mxfp4") if narrow else "bf16")
     run = patterns.gemm(system, *shape, format).run()
     closed = gemm_time(run.machine.system, IDEAL, format, *shape)
-    assert closed.bottleneck == bound and closed.time <= run.sustained_time < 1.1 * closed.time
+    assert closed.bottleneck == bound and closed.time == approx(run.sustained_time, rel=0.06)
+    assert max(closed.busy.values()) <= run.time
 
 
 @pytest.mark.parametrize(
@@ -245,8 +246,8 @@ def test_large_products_agree_with_the_closed_form(system, shape, narrow, bound)
 )
 def test_attention_agrees_with_the_closed_form(system, kv):
     run = patterns.attention(system, 32, 8192, 64, 8, kv=kv).run()
-    closed = attention_time(run.machine.system, IDEAL, get_format(kv), 32, 8192, 64, 8, 128).time
-    assert closed <= run.time < 1.1 * closed
+    closed = attention_time(run.machine.system, IDEAL, get_format(kv), 32, 8192, 64, 8, 128)
+    assert closed.time == approx(run.time, rel=0.06) and max(closed.busy.values()) <= run.time
 
 
 @pytest.mark.parametrize("speed", [0.25, 0.5, 0.7])
@@ -260,10 +261,10 @@ def test_the_numa_factor_of_a_decode_step_agrees(placement, share, speed):
 
 def test_with_fast_remote_reads_the_closed_form_misses_collisions_at_the_stacks():
     maia = maialab.load_system("maia300").replace({"numa.remote_speed": 0.9, "numa.local_share": 0.25})
-    closed = attention_time(maia, IDEAL, get_format("bf16"), 32, 8192, 32, 8, 128).time
+    reading = attention_time(maia, IDEAL, get_format("bf16"), 32, 8192, 32, 8, 128).busy["memory"]
     run = patterns.attention(maia, 32, 8192, 32, 8, placement="interleaved").run()
-    assert 1.1 < run.time / closed < 1.15
-    assert run.time * run.stalls["cluster load"]["busy"] == approx(closed, rel=0.01)
+    assert run.time * run.stalls["cluster load"]["busy"] == approx(reading, rel=0.01)
+    assert run.stalls["cluster load"]["contention"] > 0.01 and run.time < 1.1 * reading
 
 
 def test_the_energy_of_a_memory_bound_product_is_the_closed_forms():

@@ -39,9 +39,9 @@ def test_every_figure_says_where_it_came_from(name):
         ("maia100", 1.8e12, 64e9, 500, 600e9, "mx6", 3e15),
         ("maia200", 7.1e12, 216e9, 750, 1400e9, "fp8", 5072e12),
         ("maia300", 18e12, 288e9, 950, 1600e9, "fp8", 6.9e15),
-        ("h200", 4.8e12, 141e9, 700, 450e9, "fp8", 1979e12),
-        ("gb300-nvl72", 8e12, 288e9, 1400, 900e9, "nvfp4", 15e15),
-        ("mi355x", 8e12, 288e9, 1400, 535.5e9, "mxfp6", 10066e12),
+        ("h200", 4.8e12, 143_771 * 2**20, 700, 450e9, "fp8", 1979e12),
+        ("gb300-nvl72", 8e12, 284_208 * 2**20, 1400, 900e9, "nvfp4", 15e15),
+        ("mi355x", 8e12, 294_896 * 2**20, 1400, 535.5e9, "mxfp6", 10066e12),
     ],
 )
 def test_headline_figures_are_the_vendors(name, bandwidth, capacity, tdp, links, format, peak):

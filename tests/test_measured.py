@@ -1,10 +1,11 @@
 """The published runs behind the profiles: the accuracy targets, and the figures that the manual and the book quote."""
 
+import numpy as np
 import pytest
 from pytest import approx
 
 import maialab
-from benchmarks import accuracy
+from benchmarks import accuracy, scheduled_chips
 from maialab import evidence
 from maialab.hardware.software import CONSTANTS
 from tests import toys
@@ -13,8 +14,19 @@ MANUAL = (toys.ROOT / "docs/accuracy.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
-def runs(extra_data):
-    return evidence.load_measurements(extra_data / "measured/serving.csv")
+def runs():
+    return evidence.load_measurements("gpu-runs")
+
+
+@pytest.fixture(scope="module")
+def scheduled(extra_data):
+    return scheduled_chips.runs(extra_data / "measured/other-chips")
+
+
+def test_the_shipped_runs_are_the_published_ones(runs, extra_data):
+    published = evidence.validate(extra_data / "measured/serving.csv")
+    assert evidence.validate(runs).predicted == approx(published.predicted, rel=1e-9)
+    assert evidence.validate(runs).measured.tolist() == published.measured.tolist()
 
 
 def test_every_run_is_scored_and_none_beats_the_ideal(runs):
@@ -43,7 +55,7 @@ def test_fitting_again_gives_the_shipped_profile(runs, name, vendor):
 @pytest.mark.slow
 def test_with_each_chip_left_out_the_targets_are_met(runs):
     errors = evidence.leave_out(runs, "chip").errors_of_all
-    assert errors.rows == 504 and errors.median_error <= 0.12 and errors.p90_error <= 0.30
+    assert errors.rows == 504 and errors.median_error <= 0.10 and errors.p90_error <= 0.27
     assert accuracy.cells(errors) in MANUAL
 
 
@@ -51,6 +63,48 @@ def test_with_each_chip_left_out_the_targets_are_met(runs):
 def test_maias_error_is_that_of_a_vendor_left_out(runs):
     errors = evidence.leave_out(runs, "vendor").errors
     assert errors.spread == approx(maialab.load_software("typical").evidence["vendor_left_out_spread"], abs=0.003)
+
+
+def test_tpus_and_trainium_follow_their_vendors_profiles(scheduled):
+    by_vendor = evidence.validate(scheduled).by("vendor")
+    assert {vendor: errors.rows for vendor, errors in by_vendor.items()} == {"Google": 38, "AWS": 30}
+    for vendor, errors in by_vendor.items():
+        assert errors.median_error <= 0.15
+        assert errors.median_error == approx(maialab.load_software(vendor).evidence["fitted_error"], abs=0.001)
+
+
+@pytest.mark.slow
+def test_the_defaults_interval_holds_most_of_those_runs(scheduled):
+    assert 0.70 <= np.mean([scheduled_chips.within_interval(row) for row in scheduled]) <= 0.95
+    assert [line for line in scheduled_chips.report(scheduled) if line not in MANUAL] == []
+
+
+def test_the_default_for_a_schedule_is_the_middle_one_of_three_makers():
+    typical, google, aws = map(maialab.load_software, ("typical", "google", "aws"))
+    microsoft = {"memory_efficiency": 0.537, "compute_efficiency": 0.97845, "kernel_latency": 4e-6 / 0.78 - 4e-6}
+    for name in CONSTANTS:
+        accounts = getattr(google, name), getattr(aws, name), microsoft.get(name, getattr(typical, name))
+        assert getattr(typical.when("scheduled ahead"), name) == approx(np.median(accounts), rel=0.005), name
+
+
+@pytest.mark.parametrize("name", ["typical", "nvidia", "amd"])
+def test_a_profile_of_the_last_release_still_predicts_its_runs(runs, name):
+    profile = maialab.load_software(toys.ROOT / f"tests/released/{name}.toml")
+    errors = evidence.validate(
+        runs.keeping(lambda row: row.labels["chip"] in profile.fit.chips), software=profile
+    ).errors
+    assert errors.rows == profile.evidence["rows"] and errors.median_error < profile.evidence["fitted_error"] + 0.02
+
+
+def test_a_scheduled_chip_that_the_last_release_fitted_runs_as_it_was_fitted(tmp_path):
+    profile = maialab.load_software(toys.ROOT / "tests/released/tpu.toml")
+    profile.save(tmp_path / "again.toml")
+    for software in (profile, tmp_path / "again.toml"):
+        assert evidence.validate(toys.ROOT / "tests/released/tpu.csv", software=software).median_error < 0.05
+    tpu = maialab.load_system("tpu-v7")
+    machines = (tpu, tpu.replace({"control.execution": "scheduled ahead"}), "maia300")
+    executions = [maialab.decode_step("llama-3.1-8b", each, 1, 1, software=profile).execution for each in machines]
+    assert executions == ["kernel by kernel", "scheduled ahead", "scheduled ahead"]
 
 
 def test_long_attention_kernels_follow_the_model_at_every_context(extra_data):

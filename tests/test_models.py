@@ -159,8 +159,37 @@ def test_quantized_checkpoints(scheme, size):
     assert maialab.decode_step(model, toys.chip(), 1, 0).weight_bytes_per_chip == size
 
 
-def test_a_named_format_covers_all_but_what_the_config_excludes():
-    assert toys.model().weight_bytes("fp8") == toys.model().parameters + 30 * 4
+@pytest.mark.parametrize(
+    ("weights", "layers", "embedding", "head", "norms", "scales"),
+    [
+        ("fp8", 1, 2, 2, 2, 28),
+        ("fp8,head=fp8", 1, 2, 1, 2, 29),
+        ({"embedding": "fp8"}, 2, 1, 2, 2, 1),
+        ({"layers": "fp8", "Embedding": "fp8", "head": "fp8", "norms": "fp8"}, 1, 1, 1, 1, 30),
+        ("fp32", 4, 4, 4, 4, 0),
+    ],
+)
+def test_a_name_covers_the_layers_and_a_mapping_any_part(weights, layers, embedding, head, norms, scales):
+    expected = layers * 4 * (toys.ATTENTION + toys.FFN) + (embedding + head) * toys.TABLE + norms * 9 * 64 + 4 * scales
+    assert toys.model().weight_bytes(weights) == expected
+
+
+def test_what_stays_wide_is_cast_to_16_bits_and_a_tied_table_is_stored_again_only_in_another_format():
+    assert toys.model(torch_dtype="float32").weight_bytes("fp8") == toys.model().weight_bytes("fp8")
+    tied = toys.model(tie_word_embeddings=True)
+    assert tied.weight_bytes("fp8,head=fp8") - tied.weight_bytes("fp8") == toys.TABLE + 4
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [("fp8,mxfp4", "one part two formats"), ("haed=fp8", "Did you mean 'head'"), ({"head": None}, "Unknown format")],
+)
+def test_malformed_parts_are_refused(weights, message):
+    with pytest.raises(InputError, match=message):
+        toys.model().weight_bytes(weights)
+
+
+def test_a_named_format_leaves_what_the_config_excludes():
     oss = load_model("gpt-oss-120b")
     experts = 36 * 128 * 3 * 2880 * 2880
     assert oss.weight_bytes("mxfp4") == oss.weight_bytes() == experts * 4.25 / 8 + 2 * (oss.parameters - experts)

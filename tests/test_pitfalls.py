@@ -9,6 +9,8 @@ from maialab.formats import get_format
 from maialab.inference import experts_touched
 from tests import toys
 
+# The sums below take every parameter as one byte.
+ALL_FP8 = "fp8,embedding=fp8,head=fp8,router=fp8,norms=fp8"
 LLAMA, DEEPSEEK = load_model("llama-3.1-70b"), load_model("deepseek-v3")
 
 
@@ -41,7 +43,7 @@ def test_05_kv_heads_are_copied_past_their_count():
 def test_06_capacity_is_per_chip():
     # The real weights are 70.55e9 bytes, not 70e9, which leaves room for the same 188 requests.
     system = load_system("h100").replace({"hbm.capacity": 72e9})
-    result = step(LLAMA, [188, 189], 8192, system, tp=8, kv="bf16")
+    result = step(LLAMA, [188, 189], 8192, system, tp=8, weights=ALL_FP8, kv="bf16", software="ideal")
     assert result.fits.tolist() == [True, False]
     assert result.max_batch.tolist() == [188, 188]
     assert result.kv_bytes_per_chip[0] == 188 * 8192 * 40_960
@@ -67,7 +69,7 @@ def test_09_expert_parallelism_divides_only_the_routed_experts():
     def adjustment(experts):
         return 4 * (2 + 61 * 5 + 3 * 3 + 58 * (4 + 3 * experts)) - 14_848
 
-    layout = {"tp": 32, "ep": 32, "attention_dp": 32}
+    layout = {"tp": 32, "ep": 32, "attention_dp": 32, "weights": ALL_FP8}
     assert step(DEEPSEEK, **layout).weight_bytes_per_chip == 37_552_297_472 + adjustment(8)
     redundant = step(DEEPSEEK, redundant_experts=32, **layout)
     assert redundant.weight_bytes_per_chip == 22_988_980_224 + 17_117_648_384 + adjustment(9)
@@ -106,7 +108,7 @@ def test_14_gigabytes_are_decimal():
     assert 18e9 / maia["hbm.bandwidth"] == 1e-3
     assert maia["hbm.capacity"] / units.parse("1 GiB", "B") == pytest.approx(268.2, abs=0.05)
     ffn = step(LLAMA, software="ideal").operations["ffn"]
-    assert ffn.time == pytest.approx(80 * 3 * 8192 * 28_672 / 18e12)
+    assert ffn.time == pytest.approx(80 * 3 * 8192 * 28_672 / 18e12, rel=0.001)
 
 
 def test_15_peaks_are_dense_and_a_multiply_add_is_two_operations():

@@ -53,10 +53,10 @@ def test_padding_to_the_tensor_unit():
 def test_the_wider_operand_sets_the_rate(weights, activations, peak, widened):
     options = {"batch": 1000, "weights": weights, "activations": activations, "software": Software("w", widening_ops=3)}
     result = step(**options)
-    assert result.operations["head"].time == approx(2 * 1000 * TABLE / peak)
-    assert result.operations["head"].vector_ops == 3 * TABLE * widened
+    assert result.operations["ffn"].time == approx(2 * 1000 * 4 * FFN / peak)
+    assert result.operations["ffn"].vector_ops == 3 * 4 * FFN * widened
     assert result.bottleneck == "compute"
-    assert step(changes={"compute.converts_in_dma": True}, **options).operations["head"].vector_ops == 0
+    assert step(changes={"compute.converts_in_dma": True}, **options).operations["ffn"].vector_ops == 0
 
 
 def test_softmax_can_be_the_limit():
@@ -66,8 +66,10 @@ def test_softmax_can_be_the_limit():
 
 
 def test_activations_spill_only_past_the_sram():
-    spilled = step(changes={"sram.capacity": [1e9, 10_000, 0]}, batch=10).operations["head"].activation_bytes
-    assert spilled.tolist() == [0, 10 * 2 * 1064 - 10_000, 10 * 2 * 1064]
+    spilled = step(changes={"sram.capacity": [1e9, 200_000, 0]}, batch=100).operations["head"].activation_bytes
+    # Blocks of 129 × 129 sums fit in 200 kB, so the 100 rows are read once for every 166.7 of the 1,000 columns.
+    spilled_share = 1 - 200_000 / (100 * 2 * 1064)
+    assert spilled == approx([0, spilled_share * 100 * 2 * (6 * 64 + 1000), 100 * 2 * 1064])
 
 
 def test_remote_reads_are_slower():
@@ -100,7 +102,7 @@ def test_each_software_constant_costs_what_it_says(constants, part, extra):
 
 def test_only_latent_layers_pay_the_latent_cost():
     software = Software("latent", latent_latency=1e-4)
-    launches = [maialab.decode_step(m, "maia300", 1, 1, tp=8, software=software) for m in ("deepseek-v3", "qwen3-32b")]
+    launches = [maialab.decode_step(m, "h200", 1, 1, tp=8, software=software) for m in ("deepseek-v3", "qwen3-32b")]
     assert [result.breakdown["launch"] for result in launches] == approx([61e-4, 0])
 
 

@@ -78,9 +78,30 @@ def test_an_unmeasured_vendors_efficiency_spans_the_gpus_and_microsofts_own_figu
             "compute_efficiency": (min(nvidia.compute_efficiency, amd.compute_efficiency), 0.9969),
         }.items()
     )
-    drawn = Draws.of("maia300").software
+    drawn = Draws.of(maialab.load_system("maia300").replace({"control.execution": "kernel by kernel"})).software
     for name, ends in software_ranges().items():
         assert (getattr(drawn, name).min(), getattr(drawn, name).max()) == approx(ends, abs=(ends[1] - ends[0]) / 500)
+
+
+def test_a_scheduled_machines_software_runs_from_the_best_maker_to_the_worst_around_the_default():
+    google, aws = map(maialab.load_software, ("google", "aws"))
+    drawn, default = Draws.of("maia300").software, TYPICAL.when("scheduled ahead")
+    assert (drawn.memory_efficiency.min(), drawn.memory_efficiency.max()) == (
+        aws.memory_efficiency,
+        google.memory_efficiency,
+    )
+    assert drawn.compute_efficiency.max() == approx((0.96 + 0.9969) / 2)
+    assert (drawn.kernel_latency.min(), drawn.kernel_latency.max()) == approx((4e-6 / 0.78 - 4e-6, aws.kernel_latency))
+    for name in ("memory_efficiency", "compute_efficiency", "kernel_latency"):
+        assert np.median(getattr(drawn, name)) == approx(getattr(default, name), rel=0.1)
+    best_first = np.argsort(drawn.kernel_latency)
+    assert drawn.memory_efficiency[best_first][:100].min() > drawn.memory_efficiency[best_first][-100:].max()
+
+
+def test_a_delay_that_is_known_to_an_order_of_magnitude_is_drawn_over_its_logarithm():
+    drawn = maialab.load_system("maia300").draw(20_000, seed=0)
+    assert np.median(drawn["sram.latency"]) == approx((10e-9 * 100e-9) ** 0.5, rel=0.03)
+    assert (drawn["control.issue_cycles"].min(), drawn["control.issue_cycles"].max()) == (5, 200)
 
 
 def test_what_a_reader_has_set_is_not_drawn():
@@ -102,9 +123,9 @@ def test_a_few_rows_can_widen_an_interval_but_not_narrow_it():
 
 def test_shares_of_variance_by_hand():
     draws = Draws.of("maia300")
-    a, b = (draws.inputs[name] for name in ("memory_efficiency", "energy.hbm"))
+    a, b = (draws.inputs[name] for name in ("software", "energy.hbm"))
     ranking = draws.ranking(np.exp(2 * a / a.std() + b / b.std()))
-    assert {i.name: i.share for i in ranking} == approx({"memory_efficiency": 0.8, "energy.hbm": 0.2}, abs=0.025)
+    assert {i.name: i.share for i in ranking} == approx({"software": 0.8, "energy.hbm": 0.2}, abs=0.025)
 
 
 def test_a_drawn_step_is_still_physical():
@@ -131,7 +152,9 @@ def test_each_point_of_a_sweep_gets_the_interval_that_it_would_alone():
 def test_every_system_has_an_interval_around_its_prediction(name):
     step = maialab.decode_step("llama-3.1-8b", name, 8, "1k")
     low, _, high = uncertainty(step, draws=1000).interval()
-    assert step.time / 2 < low < step.time < high < 3 * step.time
+    # The slowest scheduled software that was measured is AWS's.
+    slowest = step.under(step.system, maialab.load_software("aws")).time if step.execution == "scheduled ahead" else 0
+    assert step.time / 2 < low < step.time < high < max(3 * step.time, 1.5 * slowest)
 
 
 def test_limits_and_names():
@@ -144,7 +167,8 @@ def test_limits_and_names():
 
 
 def test_a_draw_that_does_not_fit_is_the_worst_outcome(write):
-    needed = float(toys.step().memory_per_chip)
+    # The engine takes 95% of the memory, and its workspace 10%.
+    needed = float(toys.step().memory_per_chip) / 0.85
     ranged = RANGED.replace("1e9", repr(1.5 * needed)).format("capacity", needed / 2, 2.5 * needed)
     write("chip.toml", toys.CHIP_FILE.read_text(encoding="utf-8"))
     doubt = uncertainty(toys.step().under(maialab.load_system(write("tight.toml", ranged)), TYPICAL), draws=4000)

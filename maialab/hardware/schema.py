@@ -39,6 +39,7 @@ class Key:
     required: bool = False
     default: Any = None
     doubles: bool = False  # whether plausible values are doublings of each other
+    logarithmic: bool = False  # whether it is known only to an order of magnitude
     choices: tuple[str, ...] = ()  # all that a text may be, if it is not free
     or_zero: bool = False  # whether zero is allowed too, for a part that the machine lacks
 
@@ -63,14 +64,17 @@ class Key:
         whole = self.kind == "count"
         number = units.as_real(value, None if whole else self.unit)
         least, most = self.limits or _LIMITS.get(self.unit, (1.0, 1e9) if whole else (1e-6, 1e15))
-        checked = where(number == 0, least, number) if self.or_zero else number
+        checked = where(number == 0, float(least), number) if self.or_zero else number
         units.check_range(checked, least, most, whole=whole, unit=self.unit)
         if isinstance(number, np.ndarray):
             number.flags.writeable = False
         return number
 
     def draw(self, generator: np.random.Generator, low: float, high: float, size: tuple[int, ...]) -> Any:
-        """Values spread evenly over a range, of the kind that this key holds."""
+        """Values spread evenly over a range, or over its logarithm, of the kind that this key holds."""
+        if self.logarithmic and low > 0:
+            values = np.clip(np.exp(generator.uniform(np.log(low), np.log(high), size)), low, high)
+            return self.read(np.rint(values) if self.kind == "count" else values)
         if self.doubles:
             return self.read(low * 2.0 ** generator.integers(int(np.log2(high / low)), size=size, endpoint=True))
         if self.kind == "count":
@@ -100,7 +104,7 @@ KEYS: Mapping[str, Key] = {
     "package.memory_dies": _count("Dies that hold the HBM controllers; 0 if the compute dies do", 0),
     "package.io_dies": _count("Dies that hold the network ports; 0 if the compute dies do", 0),
     "package.link_bandwidth": Key("Link between two dies, one way", "B/s"),
-    "package.link_latency": Key("Time to cross from one die to another", "s"),
+    "package.link_latency": Key("Time to cross from one die to another", "s", logarithmic=True),
     "chip.clusters": _count("Clusters of tiles"),
     "chip.tiles": _count("Working tiles in the chip"),
     "chip.clock": Key("Clock", "Hz"),
@@ -131,17 +135,17 @@ KEYS: Mapping[str, Key] = {
     "compute.converts_in_dma": Key("Whether formats are converted free, in transit", kind="flag", default=False),
     "sram.capacity": Key("On-chip SRAM", "B", limits=(0.0, 1e18), default=0.0),
     "sram.bandwidth": Key("SRAM bandwidth", "B/s"),
-    "sram.latency": Key("Time for a DMA's first byte to come out of SRAM", "s"),
+    "sram.latency": Key("Time for a DMA's first byte to come out of SRAM", "s", logarithmic=True),
     "noc.tile_width": _width("Bytes per cycle on a link between a cluster's tiles, each way"),
     "noc.mesh_width": _width("Bytes per cycle on a link between clusters, each way"),
-    "noc.hop_cycles": _count("Cycles to cross one link of the NoC", 0),
+    "noc.hop_cycles": _count("Cycles to cross one link of the NoC", 0, logarithmic=True),
     "noc.control_plane": Key("Whether signals have wires of their own, apart from data", kind="flag"),
     "noc.multicast": Key("Whether one read can be delivered to several places", kind="flag", default=True),
     "control.execution": Key(
         f"How a step is run: {' or '.join(EXECUTIONS)}", kind="text", choices=EXECUTIONS, default=KERNEL_BY_KERNEL
     ),
-    "control.issue_cycles": _count("Cycles for a control processor to queue one instruction", 0),
-    "control.signal_cycles": _count("Cycles for a synchroniser to pass on a signal", 0),
+    "control.issue_cycles": _count("Cycles for a control processor to queue one instruction", 0, logarithmic=True),
+    "control.signal_cycles": _count("Cycles for a synchroniser to pass on a signal", 0, logarithmic=True),
     "control.semaphores": _count("Semaphores that one instruction can wait on, and signal"),
     "hbm.kind": Key("HBM generation", kind="text"),
     "hbm.stacks": _count("HBM stacks", or_zero=True),

@@ -147,9 +147,9 @@ class System:
     def draw(self, count: int, seed: Seed, *, axes: int = 0) -> "System":
         """This system with each estimated and assumed figure drawn `count` times, evenly over its range.
 
-        Totals stay as they are: a draw with fewer working tiles gets a faster clock. The draws run along the
-        first axis, and leave `axes` more for a sweep to broadcast over. The seed may be a function that gives each
-        key a generator of its own.
+        Delays inside the chip are drawn evenly over their logarithm. Totals stay as they are: a draw with fewer working
+        tiles gets a faster clock. The draws run along the first axis, and leave `axes` more for a sweep to broadcast
+        over. The seed may be a function that gives each key a generator of its own.
         """
         size = (int(as_count("count", count, 1, 1e8)),) + (1,) * axes
         shared = np.random.default_rng(0 if callable(seed) else seed)

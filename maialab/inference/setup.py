@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from maialab.inference.execution.modes import EXECUTORS
 from maialab.inference.operators.replica import Replica
 from maialab.inference.resources.table import Resources
 from maialab.inference.speculation import Speculation
-from maialab.inference.sweeps.pieces import evaluate
+from maialab.inference.sweeps.pieces import evaluate, evaluate_traced
 from maialab.workloads import Model
 from maialab.workloads.layout import DEGREES, Layout, Load, Sharding
 from maialab.workloads.precision import Precision
@@ -25,6 +25,7 @@ from maialab.workloads.routing import Routing
 
 MAX_POINTS = 100_000_000
 COUNTED = ("batch", "context", "new", *DEGREES)
+_WHOLE = ("batch", "new")
 
 Measure: TypeAlias = Callable[[Evaluation], Mapping[str, Real]]
 
@@ -88,17 +89,31 @@ class Setup:
         """That of the sweep."""
         return checked_shape({**self.counts, **self.system.arrays, **self.software.arrays})
 
-    def evaluation(self, inputs: Mapping[str, Any]) -> Evaluation:
+    def evaluation(self, inputs: Mapping[str, Any], chip: Resources | None = None) -> Evaluation:
         """The three stages, at some points of `inputs`."""
         layout = Layout(*(inputs[name] for name in DEGREES))
         load = Load(layout, inputs["batch"], inputs["context"], inputs["new"], decoding="prompt" not in self.counts)
         replica = Replica(self.model, Sharding(self.precision, layout, self.routing, self.model.parallel_blocks), load)
-        chip = Resources(inputs, self.software.at(inputs), self.placement)
+        chip = chip or Resources(inputs, self.software.at(inputs), self.placement)
         return Evaluation(replica, EXECUTORS[self.execution](chip), self.memory)
 
     def run(self, measure: Measure) -> dict[str, Array]:
         """Some results at every point."""
-        return evaluate(lambda inputs: measure(self.evaluation(inputs)), self.inputs, self.shape, COUNTED)
+        chip = None if self.shape or self.placement else _resources(self.system, self.software)
+
+        def function(inputs: Mapping[str, Any]) -> Mapping[str, Real]:
+            return measure(self.evaluation(inputs, chip))
+
+        # The accounts ask which of two times is the longer, and need ties to be exact.
+        if measure is not Evaluation.headline:
+            return evaluate(function, self.inputs, self.shape)
+        return evaluate_traced(function, self.inputs, self.shape, DEGREES, _WHOLE)
+
+
+@lru_cache(maxsize=64)
+def _resources(system: System, software: Software) -> Resources:
+    """One table for all the single steps on a machine."""
+    return Resources(system.values, software)
 
 
 def _check_placement(placement: Placement, system: System, counts: Mapping[str, Real]) -> None:

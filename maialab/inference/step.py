@@ -53,7 +53,7 @@ def decode_step(
 
     >>> step = decode_step("llama-3.1-70b", "maia300", batch=[1, 32], context="8k", weights="fp8", software="ideal")
     >>> (step.time * 1e3).round(1), step.bottleneck.tolist()
-    (array([4. , 8.6]), ['memory', 'memory'])
+    (array([4.1, 8.7]), ['memory', 'memory'])
 
     Args:
         model, system: As loaded, or anything that `load_model` and `load_system` take.
@@ -67,8 +67,8 @@ def decode_step(
             The embedding and the head stay wide. A mapping such as `{"layers": "mxfp4", "head": "fp8"}` names any part.
         activations: Their format going into a product. None follows the weights where the chip computes in
             that format, and is BF16 otherwise.
-        kv: The format of the KV cache. Attention computes in 8 bits if this has 8 or fewer and the chip computes in it,
-            and in BF16 otherwise.
+        kv: The format of the KV cache. Attention computes in 8 bits if this has 8 or fewer and the chip can, and in
+            BF16 otherwise.
         software: "typical" (fitted to measured machines), "ideal" (the hardware's limit), or a profile's file.
         routing_skew: The i-th most popular expert is chosen in proportion to i^−skew; 0 is uniform.
         redundant_experts: Extra copies of the busiest experts, per layer.

@@ -66,7 +66,7 @@ class CachedAttention(Operator):
         caches: One for each request and KV head. Only queries of the same cache share its bytes.
         queries: Rows that meet each cache.
         cached: Tokens that are read from each.
-        seen: Tokens that the mean query is scored against.
+        scores: Pairs of a query and a token, for each.
         key_size, value_size: Widths of the two products that a query makes with a token.
         entry_values: Values stored per token of a cache.
         stored, arithmetic: The formats of the cache, and of the queries and the shares.
@@ -77,7 +77,7 @@ class CachedAttention(Operator):
     caches: Real
     queries: Real
     cached: Real
-    seen: Real
+    scores: Real
     key_size: Real
     value_size: Real
     entry_values: float

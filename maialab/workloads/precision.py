@@ -76,6 +76,9 @@ class Precision:
     kv: Format = _BF16
     native: Collection[str] = ("bf16",)
 
+    def __hash__(self) -> int:
+        return hash((len(self.weights), self.kv.name, *(format.name for _, format in self.weights)))
+
     def stored(self, part: str, *, excluded: bool = False) -> Format:
         """The format of a matrix in one of `PARTS`, which the config may have `excluded` from quantization."""
         asked, checkpoint = dict(self.weights), self.checkpoint
@@ -102,10 +105,8 @@ class Precision:
     def attention(self) -> Format:
         """The format of attention's queries and shares, which depends on the cache's alone.
 
-        It has 8 bits if the cache has 8 or fewer and the chip computes in the cache's format. Otherwise it is BF16.
+        It has 8 bits where the chip allows: an 8-bit cache's own format, or FP8 for a narrower one. Otherwise BF16.
         """
-        if self.kv.name not in self.native or self.kv.element_bits > 8:
-            return _BF16
-        if self.kv.element_bits == 8:
-            return self.kv
-        return next((FORMATS[name] for name in ("fp8", "mxfp8", "mx9") if name in self.native), _BF16)
+        choices = (self.kv.name,) if self.kv.element_bits == 8 else ("fp8", "mxfp8", "mx9")
+        narrow = (FORMATS.get(name, self.kv) for name in choices if name in self.native and self.kv.element_bits <= 8)
+        return next(narrow, _BF16)

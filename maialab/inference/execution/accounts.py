@@ -8,8 +8,7 @@ from maialab.arrays import Real, maximum, minimum, where
 from maialab.inference.execution.evaluation import Evaluation
 from maialab.inference.execution.modes import Timed
 from maialab.inference.resources.pricing import Price, overlapped
-from maialab.inference.resources.table import RESOURCES
-from maialab.inference.resources.usage import TINY
+from maialab.inference.resources.table import RESOURCES, TINY
 from maialab.workloads.operators import OPERATIONS
 
 BREAKDOWN: Mapping[str, str] = {
@@ -40,6 +39,8 @@ BOTTLENECKS: Mapping[str, tuple[str, ...]] = {
 _USED = ("weight_bytes", "kv_bytes", "activation_bytes", "tensor_ops", "useful_ops")
 COUNTS = (*_USED, "vector_ops", "link_bytes", "kernels", "time")
 _ROUNDING = 1 + 1e-9
+# To the DMA, these are waits between one product and the next.
+_BETWEEN = ("collectives", "elementwise")
 
 
 def causes(priced: Price, knee: Real, saved: Real = 0.0) -> dict[str, Real]:
@@ -86,7 +87,7 @@ class _Savings:
 
     @staticmethod
     def _waiting(timed: Timed) -> Real:
-        return timed.time if "fabric" in timed.price.busy else timed.fixed
+        return timed.time if timed.operator.kind in _BETWEEN else timed.fixed
 
     def _of_waits(self, timed: Timed) -> Real:
         return self._used * minimum(self._waiting(timed), timed.dma_idle)
@@ -94,8 +95,9 @@ class _Savings:
     def causes(self, timed: Timed) -> dict[str, Real]:
         """An operator's seconds in the step, by the keys of `BREAKDOWN`."""
         left = 1 - self._of_waits(timed) / (self._waiting(timed) + TINY)
-        if "fabric" in timed.price.busy:
-            return {"network": timed.price.time * left, "launch": timed.fixed * left}
+        if timed.operator.kind in _BETWEEN:
+            whole = causes(timed.price, self._knee) | {"launch": timed.fixed}
+            return {name: seconds * left for name, seconds in whole.items()}
         return causes(timed.price, self._knee, self._prefetched * timed.prefetch_gain) | {"launch": timed.fixed * left}
 
 

@@ -14,7 +14,7 @@ from maialab.inference.execution.modes import Execution, Timed
 from maialab.inference.operators.footprint import Footprint, widest_token_bytes
 from maialab.inference.operators.replica import Replica, weighted
 from maialab.inference.resources.pricing import price_transfer
-from maialab.inference.resources.usage import UNLIMITED
+from maialab.inference.resources.table import UNLIMITED
 from maialab.workloads.operators import Collective
 
 # A point that fails in several ways gets the first of them.
@@ -35,13 +35,16 @@ WORKSPACE_TOKENS, WORKSPACE_SHARE = 32_768, 0.1
 
 
 class Sums(NamedTuple):
-    """Of some operators: their seconds with nothing fetched ahead, what running ahead may save, and their joules."""
+    """Of some operators: their seconds with nothing fetched ahead, what running ahead may save, and their joules.
+
+    The `energy` is the fullest chip's, and the mean chip's is `energy_spared` less.
+    """
 
     time: Real
     dma_idle: Real
     prefetch_gain: Real
-    fullest_energy: Real
-    mean_energy: Real
+    energy: Real
+    energy_spared: Real
 
     @property
     def hidden(self) -> Real:
@@ -74,28 +77,30 @@ class Evaluation:
 
         self.whole = self._over(replica.counts)
         self.trip = self.device = self.whole.time - self.whole.hidden
-        energy, fullest_energy = self.whole.mean_energy, self.whole.fullest_energy
+        energy = fullest_energy = self.whole.energy
+        spared = self.whole.energy_spared
         self.hops: Timed | None = None
         if replica.pipelined:
             self.hops, slowest_hop = self._hand_overs(execution)
             hops, stages = self._sums(self.hops), [self._over(stage) for stage in replica.stages]
             self.trip = self.trip + hops.time
-            energy = energy + hops.mean_energy
+            energy = energy + hops.energy
+            spared = spared + hops.energy_spared
             slowest = reduce(maximum, (stage.time - stage.hidden for stage in stages), slowest_hop)
             if load.decoding:
                 # A request's next token starts when its last has come round and the slowest stage is free.
                 self.device = maximum(self.trip, load.microbatches * slowest)
             else:
                 self.device = self.trip + (load.microbatches - 1) * slowest
-            hottest = reduce(maximum, (stage.fullest_energy for stage in stages))
-            fullest_energy = load.microbatches * (hottest + hops.fullest_energy / layout.pp)
+            hottest = reduce(maximum, (stage.energy for stage in stages))
+            fullest_energy = load.microbatches * (hottest + hops.energy / layout.pp)
 
         # Each attention group is an engine rank with a scheduler of its own, and they work side by side.
         self.host = software.step_overhead + ceil_div(load.batch, layout.attention_dp) * software.request_overhead
         self.unthrottled = self.device + self.host
         self.time = maximum(self.unthrottled, chip.power_limited_time(fullest_energy))
         idle_power = values["power.tdp"] * values["power.idle_share"]
-        self.energy = energy * (load.microbatches * layout.tp) + self.time * (idle_power * layout.chips)
+        self.energy = (energy - spared) * (load.microbatches * layout.tp) + self.time * (idle_power * layout.chips)
 
         capacity = memory_capacity(values)
         workspace: Real = 0.0
@@ -114,8 +119,8 @@ class Evaluation:
     def _sums(self, timed: Timed) -> Sums:
         operator, energy = timed.operator, sum(timed.price.joules.values())
         for_weights = timed.price.used.weight_bytes * self.chip.joules_per_byte_read
-        mean = energy * operator.mean_load + for_weights * (operator.mean_weights - operator.mean_load)
-        return Sums(timed.time, timed.dma_idle, timed.prefetch_gain, energy, mean)
+        spared = energy * (1 - operator.mean_load) + for_weights * (operator.mean_load - operator.mean_weights)
+        return Sums(timed.time, timed.dma_idle, timed.prefetch_gain, energy, spared)
 
     def _over(self, counts: Sequence[Real]) -> Sums:
         return Sums(*(weighted(counts, amounts) for amounts in zip(*self._blocks, strict=True)))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from maialab.arrays import Real, maximum, minimum
 from maialab.hardware.schema import KERNEL_BY_KERNEL, SCHEDULED_AHEAD
 from maialab.inference.resources.pricing import Price, overlapped, price, price_collective
-from maialab.inference.resources.table import Resources
-from maialab.inference.resources.usage import TINY, usage
+from maialab.inference.resources.table import TINY, Resources
+from maialab.inference.resources.usage import usage
 from maialab.workloads.operators import CachedAttention, Collective, Operator, Product, Streaming
 
 
@@ -71,7 +71,7 @@ class KernelByKernel(Execution):
             kernels = operator.functions
         elif isinstance(operator, Product):
             # Activations arrive in 16 bits. Narrowing them takes a kernel of its own, unless the DMA does it.
-            converts = not self.chip.values["compute.converts_in_dma"]
+            converts = not self.chip.converts_in_dma
             kernels = 1 + (converts and operator.activations.element_bits < 16)
             if converts and self.chip.datapath(operator.weights, operator.activations).widens:
                 extra = extra + software.widening_latency

@@ -1,13 +1,12 @@
 """From an operator's amounts to its seconds and joules."""
 
 from dataclasses import dataclass
-from functools import reduce
 
-from maialab.arrays import Real, anywhere, maximum, minimum, where
+from maialab.arrays import Real, anywhere, largest, maximum, minimum, where
 from maialab.inference.resources import tiling
-from maialab.inference.resources.table import COMPUTE, FEED, FETCH, Resources
-from maialab.inference.resources.usage import TINY, Usage
-from maialab.workloads.operators import ACTIVATION_BYTES, Collective
+from maialab.inference.resources.table import TINY, Resources
+from maialab.inference.resources.usage import Usage
+from maialab.workloads.operators import Collective
 
 _WRITING = ("memory", "die_links")
 
@@ -49,14 +48,6 @@ def overlapped(a: Real, b: Real, knee: Real) -> Real:
     return longer + knee * shorter * (shorter / (longer + TINY))
 
 
-def _longest(busy: dict[str, Real], names: tuple[str, ...]) -> Real:
-    longest = None
-    for name in names:
-        if name in busy:
-            longest = busy[name] if longest is None else maximum(longest, busy[name])
-    return 0.0 if longest is None else longest
-
-
 def price(used: Usage, chip: Resources) -> Price:
     """The price of what an operator asks of a chip."""
     amounts, seconds, software, path = used.amounts, chip.seconds, chip.software, used.datapath
@@ -67,37 +58,32 @@ def price(used: Usage, chip: Resources) -> Price:
         # Padding is zeros, which take time but switch next to nothing. Reading operands from the TSRAM is included.
         joules["tensor"] = used.useful_ops * (chip.values["energy.tensor"] * (path.bits / 8))
     if chip.tiled:
-        filling = (chip.values["tensor.rows"] + chip.values["tensor.columns"] - 2) * chip.cycle
-        busy["tensor"] = busy["tensor"] + used.products * filling
-    fetch, feed, compute = (_longest(busy, stage) for stage in (FETCH, FEED, COMPUTE))
+        busy["tensor"] = busy["tensor"] + used.products * chip.tensor_fill
+    # The last results go to the memory after all else, and count in the latency.
+    steady = busy | {name: busy[name] - used.last_spilled * seconds[name] for name in _WRITING if name in busy}
+    fetch, feed, compute = [largest([steady[name] for name in stage if name in steady]) for stage in chip.stages]
     # Widening goes on beside the read, so it costs time only if it is the longest part.
     least = busy["vector"] = busy["vector"] + used.widening_ops * seconds["vector"]
     joules["vector"] = joules["vector"] + used.widening_ops * chip.joules["vector"]
     latency: Real = 0.0
     if chip.tiled:
-        # The last results go to the memory after all else, and count in the latency.
-        before_last = {name: busy[name] - used.last_spilled * seconds[name] for name in _WRITING if name in busy}
-        fetch = _longest(busy | before_last, FETCH)
-        latency = _fill_and_drain(used, chip, (fetch, feed, compute))
+        latency = _fill_and_drain(used, chip, fetch + feed + compute - largest([fetch, feed, compute]))
         # A buffer is filled, handed on, used and handed back. With n of them, n such rounds run side by side.
-        tile_round = feed + compute + used.steps * (chip.feed_latency + chip.signal_latency)
-        cluster_round = fetch + feed + used.steps * (chip.fetch_latency + chip.feed_latency)
-        least = maximum(maximum(least, feed), tile_round / tiling.TILE_BUFFERS)
+        tile_round = feed + compute + used.steps * chip.tile_round_trip
+        cluster_round = fetch + feed + used.steps * chip.memory_round_trip
+        least = largest([least, feed, tile_round / tiling.TILE_BUFFERS])
         fetch = maximum(fetch, cluster_round / tiling.CLUSTER_BUFFERS)
     time = maximum(overlapped(fetch, compute, software.knee), least)
     return Price(used, busy, joules, fetch, compute, least, time, latency)
 
 
-def _fill_and_drain(used: Usage, chip: Resources, stages: tuple[Real, Real, Real]) -> Real:
-    """The first step's way through the other stages, and the last results' way out."""
+def _fill_and_drain(used: Usage, chip: Resources, shorter_stages: Real) -> Real:
+    """The first step's way through the stages that are not the longest, and the last results' way out."""
     if not anywhere(used.steps > 0):
         return 0.0
-    others = sum(stages) - reduce(maximum, stages)
-    seconds = chip.seconds
-    leaving = used.last_results * (seconds["vector"] / ACTIVATION_BYTES + _longest(seconds, FEED))
-    written = used.last_spilled * _longest(seconds, (*_WRITING, "cluster_dma"))
-    issuing = used.last_instructions * seconds.get("control", 0.0)
-    return others * used.exposed_share + leaving + written + issuing + 2 * (chip.fetch_latency + chip.feed_latency)
+    leaving = used.last_results * chip.to_drain_a_byte + used.last_spilled * chip.to_write_a_byte
+    issuing = used.last_instructions * chip.seconds.get("control", 0.0)
+    return shorter_stages * used.exposed_share + leaving + issuing + 2 * chip.memory_round_trip
 
 
 def price_collective(collective: Collective, chip: Resources) -> Price:

@@ -6,16 +6,18 @@ figures describe: a GPU has its memory and its arithmetic.
 """
 
 from collections.abc import Mapping
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
-from maialab.arrays import Real, anywhere, ceil, maximum, minimum, sqrt, where
+from maialab.arrays import Real, anywhere, ceil, largest, maximum, minimum, sqrt, where
 from maialab.fabric import Links, Placement
 from maialab.fabric.network import Network
 from maialab.formats import Format
 from maialab.hardware import Software
 from maialab.hardware.system import memory_bandwidth
+from maialab.inference.resources import tiling
 from maialab.inference.resources.datapath import Datapath, datapath
+from maialab.workloads.operators import ACTIVATION_BYTES
 
 RESOURCES: Mapping[str, str] = {
     "memory": "the HBM, or the SRAM of a machine that has none",
@@ -34,8 +36,11 @@ RESOURCES: Mapping[str, str] = {
 }
 # An operator is a pipeline of three stages: into the CSRAM, from there into the tiles, and through their units.
 FETCH = ("memory", "die_links", "gateways", "mesh", "cluster_dma")
-FEED = ("csram", "tile_links", "tile_dma")
+FEED = ("tile_links", "tile_dma", "csram")
 COMPUTE = ("tensor", "vector", "tsram", "control")
+PIPELINE = (FETCH, FEED, COMPUTE)
+# Stands in for a size that is not described, and for an amount of zero in a division.
+UNLIMITED, TINY = 1e30, 1e-30
 
 _TILE_FIGURES = ("chip.clusters", "cluster.tiles", "chip.clock", "tile.sram", "cluster.sram")
 
@@ -48,6 +53,8 @@ class Resources:
         shared_sram: Bytes that can hold activations between operators, or operands that were fetched early.
         seconds, joules: For a byte, an operation or an instruction, on each resource that it has. Amounts are those
             of the whole chip, but for the mesh and the gateways, where they are the busiest one's.
+        stages: Those resources in each stage of the `PIPELINE`.
+        block_side, step_bytes: By the tiling rule: the side of a tile's block of sums, and its most operands in a step.
     """
 
     def __init__(self, values: Mapping[str, Any], software: Software, placement: Placement | None = None) -> None:
@@ -77,14 +84,27 @@ class Resources:
             "vector": 1 / (values["compute.vector"] * software.compute_efficiency),
         }
         self.joules: dict[str, Real] = {"memory": self.joules_per_byte_read, "vector": values["energy.vector"]}
+        self.converts_in_dma: bool = values["compute.converts_in_dma"]
         if self.tiled:
-            self._add_inner_resources()
+            self._add_rates()
+            self._add_mesh()
+            self._add_energies()
+            self._add_latencies()
+            self.tile_sram = values["tile.sram"]
+            self.step_bytes = tiling.step_bytes(self.tile_sram, values["cluster.sram"], self.cluster_tiles)
+            sums = tiling.sums_per_tile(self.tile_sram, values["cluster.sram"], self.cluster_tiles, ACTIVATION_BYTES)
+        else:
+            # A system that gives no SRAM is taken to have enough of it to read each operand once.
+            self.tile_sram = where(values["sram.capacity"] > 0, values["sram.capacity"], UNLIMITED)
+            sums = tiling.sums_per_tile(self.tile_sram, UNLIMITED, 1.0, ACTIVATION_BYTES)
+        self.block_side = sqrt(sums)
+        self.stages = [[name for name in stage if name in self.seconds or name == "tensor"] for stage in PIPELINE]
 
     @cached_property
     def seconds_per_byte_read(self) -> Real:
         """To bring a byte of weights into the shared SRAM, at the pace of the narrowest link on its way."""
         shares = {"memory": 1.0, "die_links": 1.0, "cluster_dma": 1.0, "mesh": self.read_on_mesh if self.tiled else 0.0}
-        return reduce(maximum, (self.seconds[name] * share for name, share in shares.items() if name in self.seconds))
+        return largest([self.seconds[name] * share for name, share in shares.items() if name in self.seconds])
 
     @cached_property
     def joules_per_byte_read(self) -> Real:
@@ -95,7 +115,7 @@ class Resources:
         from_sram = values["energy.cluster_sram" if "energy.cluster_sram" in values else "energy.hbm"]
         return where(self.has_hbm > 0, values.get("energy.hbm", 0.0), from_sram)
 
-    def _add_inner_resources(self) -> None:
+    def _add_rates(self) -> None:
         values, seconds, clusters, figure = self.values, self.seconds, self.clusters, self.figure
         self.cycle = 1 / values["chip.clock"]
         fetching = self.cycle / self.software.memory_efficiency
@@ -125,7 +145,10 @@ class Resources:
                 # Where there are several compute dies, the mesh crosses die links too.
                 seconds["mesh"] = maximum(seconds.get("mesh", 0.0), link * cut)
 
-        side = ceil(sqrt(clusters))
+    def _add_mesh(self) -> None:
+        """The share of each kind of traffic that crosses the busiest link of a square mesh."""
+        values, clusters = self.values, self.clusters
+        self._mesh_side = side = ceil(sqrt(clusters))
         # Of traffic from everywhere to everywhere, a quarter crosses the mesh's middle each way, on `side` links.
         self.scattered_on_mesh = (clusters > 1) / (4 * side)
         self.broadcast_on_mesh = (1 - 1 / side) if values["noc.multicast"] else clusters * self.scattered_on_mesh
@@ -133,9 +156,12 @@ class Resources:
         stacks = maximum(values.get("hbm.stacks", clusters), 1.0)
         crowding = self.has_hbm * ceil(stacks / clusters) * clusters / stacks
         self.read_on_mesh = self.scattered_on_mesh * crowding * self._scattered_share(self.local_share)
+        self._local_read_on_mesh = self.scattered_on_mesh * crowding * self._scattered_share(1.0)
 
+    def _add_energies(self) -> None:
+        figure, side = self.figure, self._mesh_side
         self.joules |= {
-            "die_links": figure("energy.die_link") * (memory_dies > 0),
+            "die_links": figure("energy.die_link") * (figure("package.memory_dies") > 0),
             "mesh": figure("energy.mesh_hop") * (4 * side * (side - 1)),
             "csram": figure("energy.cluster_sram"),
             "tile_links": figure("energy.tile_hop") * ((self.cluster_tiles + 2) / 4),
@@ -143,9 +169,23 @@ class Resources:
         }
         # `energy.hbm` covers a local read's whole way, so the stack's own part is what the links leave of it.
         joules = self.joules
-        local_read = self.scattered_on_mesh * crowding * self._scattered_share(1.0) * joules["mesh"]
+        local_read = self._local_read_on_mesh * joules["mesh"]
         way = joules["die_links"] + local_read + 2 * joules["csram"] + joules["tile_links"] + joules["tile_dma"]
         joules["memory"] = maximum(joules["memory"] - way, 0.0)
+
+    def _add_latencies(self) -> None:
+        figure, seconds = self.figure, self.seconds
+        # From one engine's end until the next may start, with the signal crossing half of a line of tiles.
+        signal = self.cycle * (figure("control.signal_cycles") + figure("noc.hop_cycles") * self.cluster_tiles / 2)
+        feeding = figure("sram.latency") + signal
+        self.tile_round_trip = feeding + signal
+        self.memory_round_trip = (
+            self.has_hbm * (figure("hbm.latency") + figure("package.link_latency")) + signal + feeding
+        )
+        self.tensor_fill = (self.values["tensor.rows"] + self.values["tensor.columns"] - 2) * self.cycle
+        # A result is rounded, copied to the CSRAM, and perhaps from there to the memory.
+        self.to_drain_a_byte = seconds["vector"] / ACTIVATION_BYTES + largest([seconds.get(name, 0.0) for name in FEED])
+        self.to_write_a_byte = largest([seconds.get(name, 0.0) for name in ("memory", "die_links", "cluster_dma")])
 
     def _scattered_share(self, local_share: Real) -> Real:
         """How many reads leave their cluster, relative to reads that are scattered evenly over the chip."""
@@ -161,25 +201,6 @@ class Resources:
         if (path := self._datapaths.get((stored, inputs))) is None:
             path = self._datapaths[stored, inputs] = datapath(stored, inputs, self.values)
         return path
-
-    @cached_property
-    def signal_latency(self) -> Real:
-        """From one engine's end until the next may start."""
-        return self.cycle * (self.figure("control.signal_cycles") + self.figure("noc.hop_cycles") * self._line_hops)
-
-    @cached_property
-    def fetch_latency(self) -> Real:
-        """From asking for a byte of HBM until a tile is told that it lies in the CSRAM."""
-        return self.has_hbm * (self.figure("hbm.latency") + self.figure("package.link_latency")) + self.signal_latency
-
-    @cached_property
-    def feed_latency(self) -> Real:
-        """The same from the CSRAM to the TSRAM."""
-        return self.figure("sram.latency") + self.signal_latency
-
-    @property
-    def _line_hops(self) -> Real:
-        return self.cluster_tiles / 2
 
     @cached_property
     def network(self) -> Network:

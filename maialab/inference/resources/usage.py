@@ -7,11 +7,9 @@ from maialab.arrays import Real, ceil_div, maximum, minimum, round_up, sqrt, whe
 from maialab.formats import FORMATS, Format
 from maialab.inference.resources import tiling
 from maialab.inference.resources.datapath import Datapath
-from maialab.inference.resources.table import Resources
+from maialab.inference.resources.table import TINY, Resources
 from maialab.workloads.operators import ACTIVATION_BYTES, CachedAttention, Operator, Product, Streaming
 
-# Stands in for a size that is not described, and for an amount of zero in a division.
-UNLIMITED, TINY = 1e30, 1e-30
 # Instructions for each step of a tile: two copies and a product; for attention, another product and two vector steps.
 _PRODUCT_INSTRUCTIONS, _ATTENTION_INSTRUCTIONS = 3, 6
 # And for each cache: to fetch its queries, to divide its sums, and to send them.
@@ -73,7 +71,7 @@ def _spilled_share(nbytes: Real, room: Real) -> Real:
 
 def _conversion_ops(chip: Resources, values: Real, ops_each: Real = 0.0) -> Real:
     """Vector operations to change the format of some values, which a DMA may do free."""
-    if chip.values["compute.converts_in_dma"]:
+    if chip.converts_in_dma:
         return 0.0
     return values * maximum(ops_each, chip.figure("compute.cast_ops"))
 
@@ -107,21 +105,6 @@ def _streamed(chip: Resources, used: Usage, placed: Real, to_tiles: Real, broadc
         }
 
 
-def _panel(chip: Resources) -> Real:
-    """The side of a tile's square block of sums."""
-    values = chip.values
-    if chip.tiled:
-        return sqrt(tiling.sums_per_tile(values["tile.sram"], values["cluster.sram"], chip.cluster_tiles, 2.0))
-    return sqrt(tiling.sums_per_tile(_tile_sram(chip), UNLIMITED, 1.0, 2.0))
-
-
-def _tile_sram(chip: Resources) -> Real:
-    if chip.tiled:
-        return chip.values["tile.sram"]
-    # A system that gives no SRAM is taken to have enough of it to read each operand once.
-    return where(chip.values["sram.capacity"] > 0, chip.values["sram.capacity"], UNLIMITED)
-
-
 @usage.register
 def _product(product: Product, chip: Resources, room: Real, passes: Real) -> Usage:
     values, path = chip.values, chip.datapath(product.weights, product.activations)
@@ -138,13 +121,13 @@ def _product(product: Product, chip: Resources, room: Real, passes: Real) -> Usa
 
     # Activations are 16 bits wide between products, unless the DMA narrows them on their way out of the tile.
     narrowed = product.activations.bits_per_value / 8
-    input_size = narrowed if values["compute.converts_in_dma"] else ACTIVATION_BYTES
+    input_size = narrowed if chip.converts_in_dma else ACTIVATION_BYTES
     weight_size = product.weights.bits_per_value / 8
     inputs, weights = rows * (terms * input_size), copies * product.weight_bytes
     results = rows * (columns * ACTIVATION_BYTES)
 
     # The clusters divide the larger operand. Experts are always divided, and each needs only its own rows.
-    side, own_inputs = _panel(chip), inputs / copies
+    side, own_inputs = chip.block_side, inputs / copies
     weights_divided = weights >= inputs if product.experts is None else True
     divided = maximum(weights, inputs) if product.experts is None else weights
     shared = minimum(weights, inputs) if product.experts is None else own_inputs
@@ -186,7 +169,7 @@ def _product(product: Product, chip: Resources, room: Real, passes: Real) -> Usa
 
         wanted = minimum(tile_bytes / tiling.LEAST_COPY, float(tiling.STEPS))
         deepest = cut.divided_reads * cut.shared_reads * (terms / (tiling.LEAST_CYCLES * path.depth))
-        fitting = tile_bytes / tiling.step_bytes(values["tile.sram"], values["cluster.sram"], chip.cluster_tiles)
+        fitting = tile_bytes / chip.step_bytes
         used.steps = used.products = maximum(maximum(minimum(wanted, deepest), fitting), 1.0)
         # That is one step of one pass. Experts follow one another, so that only the first and the last count.
         one_step = minimum(maximum(tiling.LEAST_CYCLES * path.depth / terms, 1 / tiling.STEPS), 1.0)
@@ -220,21 +203,23 @@ def _attention(attention: CachedAttention, chip: Resources, room: Real, passes: 
     unit_rows, unit_columns = values["tensor.rows"], values["tensor.columns"]
     queries, key_size, value_size = attention.queries, attention.key_size, attention.value_size
     entry_bytes = attention.entry_values * attention.stored.bits_per_value / 8
-    tokens, seen = attention.caches * attention.cached, attention.caches * attention.seen
+    tokens, scores = attention.caches * attention.cached, attention.caches * attention.scores
+    # The tokens that a single query of each cache would meet.
+    seen = scores / queries
     expansion = attention.caches * attention.expansion_ops
     # Only the queries of one cache can share the tensor unit's rows, so batching does not fill them.
     row_blocks = ceil_div(queries, unit_rows)
     block_ops = 2 * unit_rows * (round_up(key_size, path.depth) + round_up(value_size, unit_columns))
 
     # Queries stay in the tiles, and the cache streams past once for each tileful of them.
-    held = tiling.queries_per_tile(_tile_sram(chip), key_size, value_size)
+    held = tiling.queries_per_tile(chip.tile_sram, key_size, value_size)
     tile_passes = maximum(queries / held, 1.0)
     read = maximum(tokens, seen * ((tile_passes - 1) / chip.cluster_tiles)) * entry_bytes
     used = Usage(
         kv_bytes=read,
         tensor_ops=seen * (row_blocks * block_ops) + expansion,
-        useful_ops=seen * (queries * (2 * (key_size + value_size))) + expansion,
-        vector_ops=seen * (queries * values["compute.softmax_ops"]),
+        useful_ops=scores * (2 * (key_size + value_size)) + expansion,
+        vector_ops=scores * values["compute.softmax_ops"],
         widening_ops=_conversion_ops(chip, tokens * attention.entry_values, chip.software.widening_ops) * path.widens,
         known_bytes=tokens * entry_bytes,
         datapath=path,
@@ -246,7 +231,7 @@ def _attention(attention: CachedAttention, chip: Resources, room: Real, passes: 
         streamed = seen * tile_passes
         to_tiles = streamed * entry_bytes + attention.caches * (queries * ((key_size + value_size) * ACTIVATION_BYTES))
         in_tile = attention.entry_values * _bytes_in_tile(attention.stored, path)
-        fitting = 2 * tiling.step_bytes(values["tile.sram"], values["cluster.sram"], chip.cluster_tiles) / in_tile
+        fitting = 2 * chip.step_bytes / in_tile
         piece = max(tiling.PIECE_TOKENS, tiling.PIECE_BYTES / in_tile)
         pieces = maximum(maximum(seen / piece, attention.caches) / chip.tiles, 1.0)
         used.steps = maximum(streamed / (minimum(fitting, piece) * chip.tiles), pieces)

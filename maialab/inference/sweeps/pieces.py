@@ -7,15 +7,44 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from maialab.arrays import Array, Real, boxes
+from maialab.inference.sweeps.lookup import combinations
+from maialab.inference.sweeps.program import replayed
 
 PIECE = 16_000
+# Tracing pays from about this many points for each array, since more arrays leave more to trace.
+POINTS_PER_ARRAY = 4000
+_MOST_ROWS = 4096
 
 Inputs: TypeAlias = dict[str, Any]
 Function: TypeAlias = Callable[[Inputs], Mapping[str, Real]]
 
 
-def evaluate(function: Function, inputs: Inputs, shape: tuple[int, ...], counts: Sequence[str]) -> dict[str, Array]:
-    """`function(inputs)`, with every result in the full `shape`. The inputs named in `counts` are whole numbers."""
+def evaluate_traced(
+    function: Function, inputs: Inputs, shape: tuple[int, ...], tabled: Sequence[str], whole: Sequence[str]
+) -> dict[str, Array]:
+    """The same as `evaluate`, but far faster on many unrelated points. Rounding may differ, so ties may fall otherwise.
+
+    Args:
+        tabled: Inputs that are whole numbers, and that `function` needs as real arrays.
+        whole: Further inputs that are whole numbers, the most useful first.
+    """
+    arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    points = math.prod(shape)
+    if (
+        not arrays
+        or points < POINTS_PER_ARRAY * (len(arrays) + 1)
+        or any(array.size != points for array in arrays.values())
+    ):
+        return evaluate(function, inputs, shape)
+    flat = {name: array.reshape(-1) for name, array in arrays.items()}
+    lookup = combinations({name: flat[name] for name in (*tabled, *whole) if name in flat}, points, _MOST_ROWS)
+    if any(name in flat and name not in lookup.columns for name in tabled):
+        return evaluate(function, inputs, shape)
+    return {name: result.reshape(shape) for name, result in replayed(function, inputs | flat, lookup).items()}
+
+
+def evaluate(function: Function, inputs: Inputs, shape: tuple[int, ...]) -> dict[str, Array]:
+    """`function(inputs)`, with every result in the full `shape`."""
     if not shape:
         return {name: np.array(value, np.float64) for name, value in function(dict(inputs)).items()}
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}

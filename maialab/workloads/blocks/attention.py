@@ -59,11 +59,11 @@ class CachingBlock(Block):
         """Tokens of a context that the fullest chip holds. A chunk is taken at its fullest."""
         return ceil_div(minimum(context, float(self.window)) if self.window else context, layout.cp)
 
-    def seen(self, layout: Layout, load: Load) -> Real:
-        """Tokens on that chip that the mean new token attends to. In a prompt each sees itself and those before it."""
+    def scores(self, layout: Layout, load: Load) -> Real:
+        """One head's scores for one request, on that chip. In a prompt each token sees itself and those before it."""
         if load.decoding:
-            return self.kept(layout, load.cached)
-        return (self._pairs(load.cached + load.new) - self._pairs(load.cached)) / (load.new * layout.cp)
+            return load.new * self.kept(layout, load.cached)
+        return (self._pairs(load.cached + load.new) - self._pairs(load.cached)) / layout.cp
 
     def _pairs(self, tokens: Real) -> Real:
         if self.chunked and self.window:
@@ -142,12 +142,13 @@ class Attention(CachingBlock):
     def attend(self, sharding: Sharding, load: Load) -> CachedAttention:
         layout = sharding.layout
         kv_heads = ceil_div(self.kv_heads, layout.head_chips)
+        group = ceil_div(self.heads, layout.head_chips) / kv_heads
         return CachedAttention(
             kind="attention",
             caches=load.requests * kv_heads,
-            queries=ceil_div(self.heads, layout.head_chips) / kv_heads * load.new,
+            queries=group * load.new,
             cached=self.kept(layout, load.cached),
-            seen=self.seen(layout, load),
+            scores=group * self.scores(layout, load),
             key_size=float(self.head_size),
             value_size=float(self.head_size),
             entry_values=2.0 * self.head_size,

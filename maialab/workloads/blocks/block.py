@@ -1,18 +1,17 @@
 """What every block declares, and the operators that most of them share."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from maialab.arrays import Mask, Real, anywhere, ceil_div
+from maialab.arrays import Mask, Real, anywhere, ceil_div, remembered
 from maialab.formats import Format
 from maialab.workloads.layout import Layout, Load, Sharding
 from maialab.workloads.operators import ACTIVATION_BYTES, NORM_OPS, Collective, Operator, Product, Streaming
 from maialab.workloads.precision import Precision
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Matrix:
     """One weight matrix.
 
@@ -122,19 +121,9 @@ class Block:
         """Parameters that one token uses."""
         return self.parameters
 
-    def slices(self, precision: Precision, matrices: Iterable[Matrix], chips: Real) -> list[Slice]:
+    def slices(self, precision: Precision, matrices: tuple[Matrix, ...], chips: Real) -> Sequence[Slice]:
         """The fullest chip's part of some matrices. Fused ones are joined, if they have the same format."""
-        slices: list[Slice] = []
-        for matrix in matrices:
-            format, whole_bytes = _storage(matrix, precision, matrix.name in self.wide)
-            inputs, outputs = matrix.shape_on(chips)
-            nbytes = whole_bytes * (inputs * outputs / (matrix.inputs * matrix.outputs))
-            if matrix.fused and slices[-1].format == format:
-                before = slices.pop()
-                outputs = outputs + before.outputs
-                nbytes = nbytes + before.nbytes
-            slices.append(Slice(inputs, outputs, nbytes, format))
-        return slices
+        return _slices(matrices, self.wide, precision, chips)
 
     def products(self, kind: str, sharding: Sharding, load: Load, rows: Real) -> list[Operator]:
         """The products of some rows with `matrices`."""
@@ -184,9 +173,18 @@ def collective(ways: dict[str, Real], chips: Real, mean_load: Real, stride: Real
     return [Collective(ways=ways, chips=chips, stride=stride, mean_load=mean_load)] if anywhere(chips > 1) else []
 
 
-@lru_cache(maxsize=1024)
-def _storage(matrix: Matrix, precision: Precision, excluded: bool) -> tuple[Format, float]:
-    """A whole matrix's format, and its bytes with its scales and bias."""
-    format = precision.stored(matrix.part, excluded=excluded)
-    bias = matrix.bias * matrix.outputs * precision.stored("norms").bits_per_value / 8
-    return format, format.nbytes((matrix.outputs, matrix.inputs)) + bias
+@remembered
+def _slices(matrices: tuple[Matrix, ...], wide: frozenset[str], precision: Precision, chips: Real) -> Sequence[Slice]:
+    slices: list[Slice] = []
+    for matrix in matrices:
+        format = precision.stored(matrix.part, excluded=matrix.name in wide)
+        bias = matrix.bias * matrix.outputs * precision.stored("norms").bits_per_value / 8
+        inputs, outputs = matrix.shape_on(chips)
+        share = inputs * outputs / (matrix.inputs * matrix.outputs)
+        nbytes = (format.nbytes((matrix.outputs, matrix.inputs)) + bias) * share
+        if matrix.fused and slices[-1].format == format:
+            before = slices.pop()
+            outputs = outputs + before.outputs
+            nbytes = nbytes + before.nbytes
+        slices.append(Slice(inputs, outputs, nbytes, format))
+    return slices

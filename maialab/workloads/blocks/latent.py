@@ -62,7 +62,7 @@ class LatentAttention(CachingBlock):
             caches=load.requests,
             queries=heads * load.new,
             cached=self.kept(layout, load.cached),
-            seen=self.seen(layout, load),
+            scores=heads * self.scores(layout, load),
             key_size=key_size,
             value_size=value_size,
             entry_values=key_size,
@@ -74,7 +74,7 @@ class LatentAttention(CachingBlock):
         if not load.decoding:
             # For many new tokens it is cheaper to expand the cache into keys and values, and work on those.
             narrow_key, narrow_value = float(self.key_size + self.rotary), float(self.value_size)
-            saved = 2 * attention.queries * attention.seen * (key_size + value_size - narrow_key - narrow_value)
+            saved = 2 * attention.scores * (key_size + value_size - narrow_key - narrow_value)
             expansion = attention.cached * heads * (2 * self.latent * (self.key_size + self.value_size))
             expands = expansion < saved
             attention.key_size = where(expands, narrow_key, key_size)
