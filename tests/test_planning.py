@@ -145,7 +145,8 @@ def test_the_search_matches_trying_every_batch(model, system, tpot, software):
 
 def test_when_nothing_fits_each_remedy_works():
     full = plan("deepseek-v3", "maia300", "8k", chips=2)
-    assert not full.frontier and full.best is None and "288 GB" in full.problem
+    # An engine uses 95% of 288 GB.
+    assert not full.frontier and full.best is None and "may use 274 GB" in full.problem
     assert full.remedies == ["A replica of 3 chips.", "Weights in mxfp4."]
     assert plan("deepseek-v3", "maia300", "8k", chips=3).best.chips == 3
     assert plan("deepseek-v3", "maia300", "8k", chips=2, weights="mxfp4").best

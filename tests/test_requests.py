@@ -66,8 +66,9 @@ def test_a_load_that_does_not_fit_has_no_times(mode):
 
 def test_a_gemm_by_hand():
     software = Software("slow", memory_efficiency=0.5, kernel_latency=1e-6)
-    kernel = kernels.gemm_time(toys.chip(), software, FORMATS["bf16"], np.array([1.0, 1000.0]), 200, 300)
-    assert kernel.time == approx([2 * 60_000 / 0.5e9 + 1e-6, 2 * 1000 * 60_000 / 100e9 + 1e-6])
+    kernel = kernels.gemm_time(toys.chip(), software, FORMATS["bf16"], np.array([1.0, 1000.0]), 2000, 3000)
+    # One row moves the weights, its inputs and its outputs. A thousand move 22 MB, in less time than their arithmetic.
+    assert kernel.time == approx([2 * (6e6 + 3000 + 2000) / 0.5e9 + 1e-6, 2 * 1000 * 6e6 / 100e9 + 1e-6])
     assert kernel.bottleneck.tolist() == ["memory", "compute"]
 
 

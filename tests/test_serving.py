@@ -28,8 +28,8 @@ from maialab.serving import (
 from maialab.serving.tables import StepTable
 
 SMALL = Service("llama-3.1-8b", "h100")
-# Room for about 30,000 tokens.
-TIGHT = SMALL.replace(system=maialab.load_system("h100").replace({"hbm.capacity": "20.3 GB"}))
+# Room for about 30,000 tokens of 131 kB: 95% of the memory, less a tenth of it as workspace and 16.06 GB of weights.
+TIGHT = SMALL.replace(system=maialab.load_system("h100").replace({"hbm.capacity": "23.6 GB"}))
 TALK = Workload(prompt=1500, output=120, turns=4, added=400, pause=1, shared=500, spread=0.7)
 
 
@@ -91,7 +91,6 @@ def test_a_request_alone_takes_a_prefill_and_its_steps():
     [
         SMALL,
         SMALL.replace(speculation=Speculation()),
-        Service("deepseek-v3", "maia300", Pool(tp=8, ep=8, attention_dp=8)),
         Service("llama-3.1-70b", "maia300", Pool(tp=2, pp=2)),
     ],
 )
@@ -100,6 +99,60 @@ def test_a_closed_loop_settles_at_the_closed_form(service):
     report, point = serve(service, traffic), steady(service, Shape.of(traffic, service), 64)
     assert report.sustained == pytest.approx(point.tokens_per_s, rel=0.05)
     assert report.energy_per_token == pytest.approx(point.watts / point.tokens_per_s, rel=0.05)
+
+
+def test_prompts_that_meet_in_a_step_are_read_side_by_side_by_attention_groups():
+    service = Service("deepseek-v3", "maia300", Pool(tp=8, ep=8, attention_dp=8))
+    machine, layout = (service.model, "maia300"), service.pool.degrees
+    traffic = Workload(1000, 200, spread=0.3).traffic(2500, users=64)
+    report, shape = serve(service, traffic), Shape.of(traffic, service)
+    step, bare = (decode_step(*machine, *load, **layout) for load in ((64, round(shape.context)), (1, 0)))
+    counts, mean = np.arange(1, 9), 64 / shape.output
+    prompts = prefill(*machine, counts, round(shape.fresh), **layout)
+    # Requests end independently, so the prompts in a step follow Poisson's law.
+    chances = np.exp(-mean) * np.cumprod(mean / counts)
+    assert report.sustained == pytest.approx(64 / (step.time + chances @ (prompts.time - bare.time)), rel=0.05)
+    joules = step.energy + chances @ (prompts.energy - bare.energy)
+    assert report.energy_per_token == pytest.approx(joules / 64, rel=0.05)
+    # The closed form spaces them evenly, so that none of them meet.
+    point = steady(service, shape, 64)
+    assert point.tpot == pytest.approx(step.time + mean * (prompts.time[0] - bare.time), rel=0.01)
+    assert point.tokens_per_s < report.sustained
+
+
+@pytest.mark.parametrize(
+    ("options", "share", "workspace"), [({}, 0.95, 0.1), ({"memory": 0.9}, 0.9, 0.1), ({"software": "ideal"}, 1, 0)]
+)
+def test_the_room_for_caches_by_hand(options, share, workspace):
+    # So small a memory caps the workspace. A chunk's residual stream goes into a block and comes out, in 16 bits.
+    expected = (share - workspace) * 23.6e9 - 2 * 8_030_261_248 - 2 * 2048 * 4096 * 2
+    assert StepTable(TIGHT.replace(**options), Pool(), 10**6).room == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"memory": 0.8}, {"memory": 1}, {"software": "ideal"}])
+@pytest.mark.parametrize(
+    ("model", "system", "degrees"),
+    [
+        ("llama-3.1-8b", "h100", {}),
+        ("llama-3.1-70b", "maia300", {"tp": 2, "pp": 2}),
+        ("gpt-oss-120b", "h200", {}),
+        ("deepseek-v3", "maia300", {"tp": 8, "ep": 8, "attention_dp": 8}),
+    ],
+)
+def test_the_room_for_caches_holds_the_largest_batch_that_fits_a_step(model, system, degrees, options):
+    pool, context = Pool(**degrees), 65_536
+    table = StepTable(Service(model, system, **options), pool, context)
+    held = table.room // table.size(context) * pool.attention_dp
+    step = decode_step(model, system, [held, held + 1], context, **degrees, **options)
+    assert step.fits.tolist() == [True, False]
+    assert held == step.max_batch[0]
+
+
+@pytest.mark.parametrize("memory", [None, 0.6])
+def test_a_crowd_fills_the_batch_to_what_fits_a_step(memory):
+    report = serve(SMALL.replace(memory=memory), Traffic.of(np.zeros(80), 15_400, 600))
+    most = decode_step(SMALL.model, "h100", 1, [16_000, 15_400], memory=memory).max_batch
+    assert most[0] <= report.occupancy.running.max() <= most[1]
 
 
 @pytest.mark.parametrize(("batch", "finds"), [(1, True), (6, False)])

@@ -17,7 +17,7 @@ def at_point(system: System | Name, *, clock: object = 1.0, cap: object = None) 
 
     Args:
         clock: A share of the full clock. Arithmetic slows by it, and its energy falls with the square of the voltage.
-            HBM, links and idle power stay as they are.
+            A tiled chip's SRAMs, DMAs and mesh slow too, at the same energy. HBM, the fabric and idle power stay.
         cap: Watts in a package. A step that would exceed them slows down, and the rack is provisioned for less.
 
     >>> capped = at_point("maia300", cap="700 W")

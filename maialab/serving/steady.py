@@ -1,4 +1,8 @@
-"""A replica under an even load, in closed form. With no queue, it is a limit for the simulator."""
+"""A replica under an even load, in closed form.
+
+It has no queue, so it is mostly a limit for the simulator. But random prompts sometimes meet in a step, and attention
+groups then read them side by side, which evenly spaced prompts do not gain from.
+"""
 
 import math
 from collections.abc import Mapping

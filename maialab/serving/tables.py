@@ -58,7 +58,7 @@ class StepTable:
     """One layout's steps, with no limit on memory, which the scheduler watches. Energies leave idle power out.
 
     Attributes:
-        room: Bytes for caches on each chip.
+        room: Bytes for caches on each chip: what a step may use, less the weights, the workspace and a chunk.
         longest: The longest context that fits in it, up to the one that was asked for.
         sizes: The bytes on a chip for a context of 0, 1, 2, … pages.
     """
