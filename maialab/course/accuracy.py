@@ -28,6 +28,8 @@ _TITLES = {
     "energy.link": "Energy between chips",
     "rack.power": "Power of a rack",
     "tensor.rows": "Rows of the tensor unit",
+    "control.issue_cycles": "Time to issue an instruction",
+    "cluster.dma_width": "Width of a cluster's DMA",
     "numa.local_share": "Share of reads from near HBM",
     "numa.remote_speed": "Speed of reads from far HBM",
     "fabric.switch_latency": "Delay through a switch",

@@ -10,7 +10,7 @@ from maialab.course.accuracy import parity
 from maialab.course.exercises.verdict import Verdict, as_number, judge_function, judge_number
 from maialab.errors import InputError, quoted
 from maialab.evidence import Measurements
-from maialab.hardware import load_software, load_system
+from maialab.hardware import load_software
 from maialab.inference import Step, decode_step
 from maialab.units import show
 
@@ -39,15 +39,16 @@ def stalls(answer: object) -> Verdict:
     return judge_number(answer, right, 0.012, slips, "More than half of that time goes on other people's prompts.")
 
 
-def slower_reads(answer: object) -> Verdict:
-    """The slowdown of a step on four Maia 200s, at the memory efficiency that Microsoft measured."""
-    typical, share = load_software("typical"), load_system("maia200")["measured.bandwidth_share"]
-    slower = typical.replace({"memory_efficiency": share})
-    factor = llama("maia200", software=slower).time / llama("maia200").time
+def faster_reads(answer: object) -> Verdict:
+    """The speed-up of a step on two Maia 300s, at the memory efficiency of Google's TPUs."""
+    typical, share = load_software("typical"), load_software("google").memory_efficiency
+    usual = llama("maia300", chips=2)
+    factor = usual.time / llama("maia300", chips=2, software=typical.replace({"memory_efficiency": share})).time
     slips = {
-        "That slows the whole step. Only its reading is affected.": float(typical.memory_efficiency / share),
-        "That is the other way up. Divide the new time by the old.": 1 / factor,
-        "That starts from ideal software. Change the typical profile.": 1 / share,
+        "That speeds up the whole step. Only its reading is affected.": float(
+            share / typical.when(usual.execution).memory_efficiency
+        ),
+        "That is the other way up. Divide the old time by the new.": 1 / factor,
     }
     return judge_number(answer, factor, 0.025, slips, "An input matters only as much as its share of the step.")
 
@@ -114,12 +115,8 @@ def faster_share(answer: object) -> Verdict:
     if not 0 <= as_number(answer) <= 1:
         raise InputError("Give a share from 0 to 1.")
     maia = evidence.uncertainty(llama("maia300"), seed=0).drawn.time
-    shared, apart = (evidence.uncertainty(llama("b200"), seed=seed).drawn.time for seed in (0, 1))
-    right = float(np.mean(maia < apart))
+    right = float(np.mean(maia < evidence.uncertainty(llama("b200"), seed=1).drawn.time))
     slips = {
-        "With one seed, the model errs in the same direction for both chips. Is there any reason why it should?": float(
-            np.mean(maia < shared)
-        ),
         "That is the share in which the B200s win.": 1 - right,
         "That treats the two predictions as certain.": 1.0,
     }
@@ -128,7 +125,7 @@ def faster_share(answer: object) -> Verdict:
 
 CHECKERS: dict[str, Callable[[object], Verdict]] = {
     "13.1": stalls,
-    "13.2": slower_reads,
+    "13.2": faster_reads,
     "13.3": coverage,
     "13.4": three_runs,
     "13.5": safe_batch,

@@ -17,7 +17,7 @@ from maialab.units import as_count, show
 RANKS, BUFFER, BANDWIDTH, LATENCY = 16, 64e6, 800e9, 2e-6
 PEERS, ROUNDS = 8, 3
 FREE = (2, 3, 4, 5, 6, 7, 9, 20, 21, 22, 23, 50, 51, 52, 53, 54, 55)
-TP, PP, DEADLINE = 4, 3, 3.2e-3
+TP, PP, DEADLINE = 4, 3, 300e-6
 FP8 = {"weights": "fp8", "kv": "fp8", "software": "ideal"}
 
 
@@ -86,10 +86,11 @@ def leftovers(answer: object) -> Verdict:
     if taken := sorted(set(chips.ravel().tolist()) - set(FREE)):
         return Verdict(False, f"Chip {taken[0]:g} belongs to another job.")
     step = placed_step(chips)
-    message = f"A step takes {show(step.time, 's')}, of which {show(step.breakdown['network'], 's')} is on the network."
+    wire, exposed = step.resources["fabric"].busy, step.breakdown["network"]
+    message = f"A step spends {show(wire, 's')} on the wire, of which {show(exposed, 's', 2)} is not hidden."
     if split := [str(n + 1) for n, stage in enumerate(chips.reshape(PP, TP) // TP) if len(set(stage)) > 1]:
         message += f" These stages are not within one quad: {', '.join(split)}."
-    return Verdict(bool(step.time <= DEADLINE), message, time_bars({"Your placement": step}))
+    return Verdict(bool(wire <= DEADLINE), message, time_bars({"Your placement": step}))
 
 
 def eight_chips(system: System) -> Step:
@@ -98,13 +99,16 @@ def eight_chips(system: System) -> Step:
 
 
 def faster_ports(answer: object) -> Verdict:
-    """The percentage of the network's time that ports of twice the speed would save."""
+    """The percentage of the time on the wire that ports of twice the speed would save."""
     maia = load_system("maia300")
     slow, fast = map(eight_chips, (maia, maia.replace({"fabric.port_bandwidth": 2 * maia["fabric.port_bandwidth"]})))
-    saved = slow.breakdown["network"] - fast.breakdown["network"]
-    right = 100 * saved / slow.breakdown["network"]
+    before, after = (step.resources["fabric"].busy for step in (slow, fast))
+    saved = before - after
+    right = 100 * saved / before
+    exposed = 100 * (1 - fast.breakdown["network"] / slow.breakdown["network"])
     slips = {
         "That is the claim. How much of an all-reduce is latency?": 50,
+        "That counts only the part that the DMA does not hide.": exposed,
         "That is the share of the whole step.": 100 * saved / slow.time,
         "That is the share as a fraction. Give a percentage.": right / 100,
         "That is the share that is left.": 100 - right,

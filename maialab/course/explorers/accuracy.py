@@ -35,7 +35,7 @@ def by_hand(memory: float, compute: float, latency: float) -> View:
         "90th percentile": f"{result.p90_error:.0%}",
         "Bias": f"{result.errors.bias:+.0%}",
     }
-    note = f"{result.rows} runs of TensorRT-LLM on H100s. The other seven constants stay ideal."
+    note = f"{result.rows} runs of TensorRT-LLM on H100s. The other constants stay ideal."
     return View(parity(result, "model", (0.7, 300.0)), readout, note)
 
 
