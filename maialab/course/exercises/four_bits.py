@@ -89,11 +89,7 @@ def spend_the_error(answer: object) -> Verdict:
         return Verdict(False, f"The divergences add up to {number(harm)}, which is over the budget.", chart)
     message = f"It diverges by {number(harm)}, and reaches {share:.0%} of the best throughput within the budget."
     enough = bool(share >= 1 - MARGIN)
-    if not enough and step.formats.attention == "bf16":
-        message += " The chip does not compute in that cache's format, so attention runs in BF16, and is compute-bound."
-    elif not enough:
-        message += " Spend the error where the bytes are."
-    return Verdict(enough, message, chart)
+    return Verdict(enough, message + " Spend the error where the bytes are." * (not enough), chart)
 
 
 def two_bit_gain(answer: object) -> Verdict:
