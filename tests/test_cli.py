@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 import maialab
+from maialab.cli import output
 from maialab.inference import Step
 from tests import toys
 
@@ -57,6 +59,12 @@ def test_prefill(run):
         (["models", "lama-3.1-70b"], "Did you mean 'llama-3.1-70b'"),
         (["models", "no/such/config.json"], "no file or folder"),
         (["systems", "."], "a folder"),
+        (["decode", *LLAMA, "--memory", "90"], "write 90%"),
+        (["decode", *LLAMA, "--weights", "fp8,haed=fp8"], "Did you mean 'head'"),
+        (["decode", *LLAMA, "--set", "noc.multicast=maybe"], "true or false"),
+        (["decode", *LLAMA, "--set", "control.execution=eager"], "kernel by kernel"),
+        (["sweep", *LLAMA, "--weights", "fp8,head=fp8,head=bf16"], "two formats"),
+        (["quantize", "folder", "--weights", "mxfp4,head=fp8"], "give one format here"),
         (["sweep", *LLAMA, "--batch", "9:1"], "not a rising range"),
         (["sweep", *LLAMA, "--batch", "1:9:0"], "not a rising range"),
         (["sweep", *LLAMA, "--batch", "1,024"], "commas separate values"),
@@ -126,3 +134,111 @@ def test_output_survives_a_narrow_code_page():
     command = [sys.executable, "-m", "maialab", "systems"]
     done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert "†" in done.stdout.decode()
+
+
+SMALL = "--model llama-3.1-8b --system {system}"
+STEPS = {
+    "decode": f"decode {SMALL} --context 1k",
+    "prefill": f"prefill {SMALL} --prompt 1k",
+    "sweep": f"sweep {SMALL} --context 1k --batch 1,2",
+    "plan": f"plan {SMALL} --context 1k --chips 2",
+    "serve": f"serve {SMALL} --prompt 100 --output 10 --requests 20",
+    "fleet": f"fleet {SMALL} --prompt 2000 --output 20 --demand 100 --chips 1 --draws 100",
+    "compare": "compare {system} h100 --model llama-3.1-8b --context 1k --chips 1 --draws 100",
+}
+
+
+def command(name, *changes, system="maia300"):
+    flag = "--set-a" if name == "compare" else "--set"
+    return [*(word.format(system=system) for word in STEPS[name].split()), *(f"{flag}={each}" for each in changes)]
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_every_report_says_how_it_was_run_and_which_override_changed_nothing(run, name):
+    changes = ("control.execution=kernel-by-kernel", "noc.multicast=false", "chip.transistors=1e9", "price.host=9")
+    arguments = [*command(name, *changes), "--weights", "mxfp4,head=fp8", "--kv", "fp8", "--software", "nvidia"]
+    text, data = run(*arguments), json.loads(run(*arguments, "--json"))
+    line = "weights mxfp4 (embedding bf16; head fp8), activations mxfp4, KV cache fp8, attention in fp8"
+    assert all(words in text for words in ("nvidia", "kernel by kernel", line))
+    record = data["rows"][0] if name == "sweep" else data.get("a", data)
+    assert (record["software"], record["execution"]) == ("nvidia", "kernel by kernel")
+    assert record["formats"] == line if name == "sweep" else record["formats"]["weights"]["head"] == ["fp8"]
+    for said in (text, " ".join(data["notes"])):
+        assert said.count("chip.transistors does not change") == 1 and "noc.multicast does not" not in said
+        assert ("price.host does not change" in said) == (name not in ("fleet", "compare"))
+
+
+def test_the_hosts_memory_counts_where_paused_caches_go_there(run):
+    arguments = command("serve", "host.memory=1TB")
+    assert "host.memory" not in run(*arguments, "--paused-cache", "host")
+    assert "host.memory matters only if paused caches move" in run(*arguments)
+    assert "host.memory does not change a step" in run(*command("decode", "host.memory=1TB"))
+
+
+@pytest.mark.parametrize("name", ["decode", "prefill", "sweep", "plan"])
+def test_the_memory_share_is_the_limit(run, name):
+    # 2% of 288 GB is 5.76 GB, which is less than half of 16 GB of weights.
+    data = json.loads(run(*command(name), "--weights", "bf16", "--memory", "2%", "--json"))
+    if name == "plan":
+        assert "may use 5.76 GB" in data["problem"]
+    else:
+        record = data["rows"][0] if name == "sweep" else data
+        assert (record["reason"], record["memory_limit"]) == ("memory", pytest.approx(5.76e9))
+
+
+def test_the_report_shows_the_memory_limit_and_the_link_that_binds_within_100_columns(run, monkeypatch):
+    monkeypatch.setattr(output, "_PIPED_WIDTH", 200)
+    text = run("decode", *LLAMA, "--set", "hbm.bandwidth=80TB/s")
+    assert re.search(r"Memory limit +274 GB +95% of 288 GB of HBM", text) and "workspace" in text
+    rows = text.partition("Resource")[2].partition("They work")[0].strip().splitlines()[2:]
+    assert rows[0].split()[0] == "die_links"
+    assert sum(float(re.findall(r"([\d.]+)%", row)[-1]) for row in rows) == pytest.approx(100, abs=0.4)
+    for report in (text, run("prefill", *LLAMA, "--prompt", "2k", "--tp", "4", "--pp", "2")):
+        assert max(len(line) for line in report.splitlines() if line.startswith(" ")) <= 100
+
+
+def test_a_sweep_takes_lists_of_parts_flags_and_executions(run):
+    lists = ["--weights", "fp8,mxfp4,head=fp8", "--set", "control.execution=kernel-by-kernel,scheduled-ahead"]
+    rows = json.loads(run("sweep", *LLAMA, *lists, "--set", "numa.placement=true,false", "--json"))["rows"]
+    assert len(rows) == 8 and {row["weights"] for row in rows} == {"fp8", "mxfp4,head=fp8"}
+    for row in rows:
+        system = maialab.load_system("maia300").replace({k: row[k] for k in ("control.execution", "numa.placement")})
+        assert row["time"] == pytest.approx(
+            maialab.decode_step(row["model"], system, 1, 8192, weights=row["weights"]).time
+        )
+    mixed = run("sweep", *LLAMA, "--system", "maia300,h200", "--set", "tile.dma_width=64")
+    assert "maia300: scheduled ahead\nh200: kernel by kernel" in mixed and "h200: tile.dma_width does not" in mixed
+
+
+@pytest.mark.parametrize("name", [*STEPS, "collective", "validate"])
+def test_help_lists_every_shipped_profile(run, name):
+    text = run(name, "--help")
+    assert all(re.search(rf"\b{profile}\b", text) for profile in ("typical", "ideal", "nvidia", "amd", "google", "aws"))
+
+
+NO_HBM = """
+sram.capacity = "{}"
+sram.bandwidth = "80 TB/s"
+control.execution = "scheduled ahead"
+compute.formats = ["bf16"]
+compute.peak.bf16 = "1000 TFLOP/s"
+compute.vector = "20 TFLOP/s"
+power.tdp = "700 W"
+power.idle_share = 0.3
+energy.cluster_sram = "2 pJ/B"
+energy.tensor = "0.2 pJ/op"
+fabric.bandwidth = "200 GB/s"
+fabric.domain = 576
+fabric.max_chips = 4096
+rack.chips = 72
+rack.power = "80 kW"
+"""
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_chip_with_no_hbm_works_or_says_why_not(run, write, name):
+    roomy, small = (write(f"{size}.toml", NO_HBM.format(size)) for size in ("44GB", "230MB"))
+    assert "scheduled ahead" in run(*command(name, system=roomy))
+    refused = run(*command(name, system=small), status=2 * (name in ("serve", "fleet")))
+    assert re.search(r"oes not fit|No layout|Use more chips", refused)
+    assert name != "decode" or "95% of 230 MB of SRAM" in refused

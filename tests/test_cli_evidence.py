@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shlex
 
 import pytest
@@ -26,6 +27,12 @@ def test_validate_with_no_file_uses_the_shipped_runs(run):
     assert [report[key] for key in ("rows", "median_error", "p90_error")] == list(expected.errors[:3])
     assert {"chip", "model", "regime"} <= set(report["by"]) and len(report["scores"]) == report["rows"]
     assert "AIConfigurator" in report["notes"][0] and Image.open("p.png").width > 800
+
+
+def test_each_shipped_table_credits_its_own_sources(run):
+    notes = " ".join(json.loads(run("validate", "gpu-runs", "--json"))["notes"])
+    assert all(name in notes for name in ("SemiAnalysis", "TensorRT-LLM", "AMD", "Argonne"))
+    assert "AIConfigurator" not in notes and "AIConfigurator" in run("validate", "attention")
 
 
 def test_the_report_lists_what_was_not_scored_and_keeps_names_as_text(run, write):
@@ -82,7 +89,8 @@ def test_an_interval_is_the_same_in_decode_and_in_a_sweep(run):
     step = json.loads(run("decode", *LLAMA, "8k", "--interval", "--json"))
     time = step["interval"]["time"]
     assert time["low"] < step["time"] < time["high"] and step["interval"]["left_out"] == "vendor"
-    assert step["interval"]["ranking"]["time"][0]["name"] == "model error" and step["validated"]
+    assert {each["name"] for each in step["interval"]["ranking"]["time"][:2]} == {"software", "model error"}
+    assert step["validated"]
     near, far = csv.DictReader(io.StringIO(run("sweep", *LLAMA, "8k,64k", "--interval", "--csv")))
     assert {end: float(near[f"time.{end}"]) for end in time} == approx(time) and far["validated"] == "False"
 
@@ -90,7 +98,7 @@ def test_an_interval_is_the_same_in_decode_and_in_a_sweep(run):
 def test_reports_show_intervals_and_say_when_they_leave_the_validated_range(run):
     assert "Outside the validated range: context" in run("decode", *LLAMA, "64k")
     out = run("prefill", *LLAMA, "0", "--prompt", "2k", "--interval", "--draws", "2000")
-    assert "80% interval" in out and "compute_efficiency" in out and "Outside" not in out
+    assert "80% interval" in out and re.search(r"^ software +\d", out, re.MULTILINE) and "Outside" not in out
     out = run("sweep", *LLAMA, "8k,64k", "--batch", "1,100000", "--interval", "--plot", "p.png")
     assert "80% interval" in out and "* Outside the validated range" in out and "does not fit" in out
     assert json.loads(run("decode", *LLAMA, "8k", "--batch", "1M", "--interval", "--json"))["interval"]["fits"] == 0

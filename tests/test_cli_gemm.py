@@ -45,6 +45,14 @@ def test_the_closed_form_beside_it_has_the_same_placement(run, placement):
     assert report["time"] == pytest.approx(report["closed_form_time"], rel=0.1)
 
 
+def test_the_closed_form_says_how_it_was_run(run):
+    arguments = ("gemm", 8, 256, 256, "--system", "maia300", "--set", "price.host=1", "--set", "control.semaphores=4")
+    text, report = run(*arguments), json.loads(run(*arguments, "--json"))
+    assert "with ideal software, scheduled ahead" in text and "weights bf16, activations bf16" in text
+    assert (report["software"], report["execution"]) == ("ideal", "scheduled ahead")
+    assert report["notes"] == ["price.host does not change a product on one chip."]
+
+
 def test_gemm_runs_on_a_readers_chip(run):
     out = run("gemm", 50, 9, 70, "--system", toys.CHIP_FILE.with_name("toy_tiles.toml"))
     assert all(words in out for words in ("Toy tiles", "tile tensor", "Critical path", "assumed"))

@@ -1,6 +1,7 @@
 import json
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ def bench(request):
 @pytest.mark.parametrize("name", ["maia300", "h200", "tpu-v7"])
 def test_a_system_against_itself_is_exactly_one(bench, name):
     comparison = bench.compare(name, name)
-    for ratio in (comparison.equal, comparison.measured):
+    for ratio in (comparison.equal, comparison.alike, comparison.measured):
         assert (ratio.ratio, ratio.low, ratio.high, ratio.verdict, ratio.deciding) == (1, 1, 1, "unresolved", None)
     assert comparison.break_even_price() == pytest.approx(25_000)
 
@@ -32,7 +33,7 @@ def test_a_system_against_itself_is_exactly_one(bench, name):
 @pytest.mark.parametrize("other", ["gb300-nvl72", "maia200", "mi355x"])
 def test_a_swap_inverts_the_ratio_and_its_interval(bench, other):
     forth, back = bench.compare(MAIA, other), bench.compare(other, MAIA)
-    for one, two in ((forth.equal, back.equal), (forth.measured, back.measured)):
+    for one, two in ((forth.equal, back.equal), (forth.alike, back.alike), (forth.measured, back.measured)):
         assert (one.ratio * two.ratio, one.low * two.high, one.high * two.low) == pytest.approx((1, 1, 1), rel=1e-12)
         assert one.low < one.ratio < one.high
         assert one.verdict == two.verdict
@@ -51,8 +52,12 @@ def test_prompts_and_their_chips_count():
         Bench("llama-3.1-70b", **work, **SMALL).compare(MAIA, GPU)
         for work in ({"context": 8150}, {"traffic": "summarisation"})
     )
-    assert whole.equal.a.tokens_per_s_per_mw < decode.equal.a.tokens_per_s_per_mw / 4
-    assert 0.5 < whole.equal.a.prefill_share < 1
+    for alone, side in ((decode.equal.a, whole.equal.a), (decode.equal.b, whole.equal.b)):
+        # Each prompt token takes two operations for each of the layers' 68 billion weights.
+        most = side.system.peak("mxfp4") / (2 * 68e9 * side.shape.fresh / side.shape.output)
+        assert side.tokens_per_s_per_chip < min(most, alone.tokens_per_s_per_chip / 2)
+    shares = [side.prefill_share for r in whole.ratios.values() for side in (r.a, r.b) if side.service.prefill]
+    assert shares and all(0 < share < 1 for share in shares)
 
 
 def test_pairing_leaves_only_what_differs_and_a_small_difference_is_unresolved():
@@ -93,15 +98,15 @@ def test_formats_and_measured_profiles_follow_the_data():
     assert [measured_profile(maialab.load_system(n)).name for n in ("h100", "mi300x", "tpu-v7")] == [
         "nvidia",
         "amd",
-        "typical",
+        "google",
     ]
     assert "differ in width" in evidence.compare(MAIA, "h200", "llama-3.1-8b", context=1, chips=1).notes[0]
 
 
 def test_a_side_that_misses_the_target_is_an_answer_and_two_are_an_error(run, tmp_path):
     tight = ("--context", "8k", "--html", tmp_path / "page.html", "--tpot")
-    record = json.loads(run(*COMPARE, "maia300", "a100", *tight, "9ms", "--json"))
-    assert (record["ratio"], record["verdict"], record["b"]["layout"]) == (None, "Maia 300 is ahead", None)
+    record = json.loads(run(*COMPARE, "vera-rubin-nvl72", "a100", *tight, "12ms", "--json"))
+    assert (record["ratio"], record["verdict"], record["b"]["layout"]) == (None, "Vera Rubin NVL72 is ahead", None)
     assert "The fastest takes" in run(*COMPARE, "a100", "maia300", *tight, "9ms")
     assert "1 ms per token" in run(*COMPARE, "maia300", "a100", *tight, "1ms", status=2)
 
@@ -172,3 +177,67 @@ def test_draws_in_which_the_target_is_missed_count():
     assert any(f"both in {both:.0%}" in note for note in found.notes)
     same = bench.compare("maia300", "maia300")
     assert (same.low, same.high) == (1, 1)
+
+
+@pytest.fixture(scope="module")
+def quick():
+    return Bench("llama-3.1-8b", context="8k", chips=2, draws=400)
+
+
+def test_run_alike_is_the_comparison_with_the_execution_overridden(quick):
+    found = quick.compare(MAIA, GPU)
+    by_hand = quick.compare(MAIA.replace({"control.execution": "kernel by kernel"}), GPU)
+    assert (found.alike.ratio, found.alike.low, found.alike.high) == (by_hand.ratio, by_hand.low, by_hand.high)
+    assert found.alike.ratio != found.ratio and by_hand.alike is by_hand.equal
+    record = found.to_dict()
+    assert [side["a"]["execution"] for side in (record, record["alike"])] == ["scheduled ahead", "kernel by kernel"]
+    assert (record["run_alike"], record["alike"]["low"]) == (False, found.alike.low)
+    assert "reach 54% and 82%" in found.executions and "reaches 82% of its own" in found.findings()[-1]
+
+
+def test_reports_show_both_ratios_or_say_that_they_are_one(run, tmp_path):
+    page = tmp_path / "page.html"
+    for other, titles in (("h200", ["As the machines run", "Run alike"]), ("tpu-v7", ["Equal software"])):
+        text = run(*COMPARE, "maia300", other, "--context", "8k", "--html", page)
+        for shown in (text, page.read_text(encoding="utf-8")):
+            assert [t for t in ("As the machines run", "Run alike", "Equal software") if t in shown] == titles
+            assert ("Both run scheduled ahead" in shown) == (other == "tpu-v7") and "attention in fp8" in shown
+
+
+def test_a_gpu_keeps_its_own_constants_in_the_draws_against_a_scheduled_machine(quick):
+    ratio = quick.compare(MAIA, GPU).equal
+    ours, theirs = ratio.worlds
+    assert theirs.software == maialab.load_software("typical") and ours.spread > theirs.spread
+    assert "Maia 300's software" in [influence.name for influence in ratio.ranking]
+    assert not any("efficiency" in influence.name or "latency" in influence.name for influence in ratio.ranking[:2])
+
+
+def test_two_scheduled_machines_share_one_draw_of_the_software(quick):
+    ours, theirs = quick.compare(MAIA, "tpu-v7").equal.worlds
+    assert ours.software.arrays and ours.software.arrays.keys() == theirs.software.arrays.keys()
+    assert all(np.array_equal(drawn, theirs.software.arrays[name]) for name, drawn in ours.software.arrays.items())
+    assert "software" in ours.inputs and not ours.inputs.keys() & ours.software.arrays.keys()
+    assert not np.array_equal(ours.slowdown, theirs.slowdown)
+
+
+def test_two_unmeasured_machines_that_run_differently_share_no_software(quick):
+    other = replace(GPU, name="other", title="Other", vendor="Nobody")
+    ours, theirs = (world.software.memory_efficiency.ravel() for world in quick.compare(MAIA, other).equal.worlds)
+    assert abs(np.corrcoef(ours, theirs)[0, 1]) < 0.2
+
+
+def test_a_comparison_takes_parts_and_a_share_of_the_memory():
+    work = {"context": "8k", "chips": 1, "draws": 100}
+    found = evidence.compare(MAIA, "h200", "llama-3.1-8b", weights={"head": "fp8"}, **work).to_dict()
+    assert (found["a"]["weights"], found["b"]["weights"]) == ("mxfp4,head=fp8", "fp8,head=fp8")
+    # A request's cache is 8,192 × 65,536 bytes in FP8, so a tenth of 288 GB holds under 54 of them.
+    tight = evidence.compare(MAIA, MAIA, "llama-3.1-8b", memory="10%", **work).to_dict()
+    assert tight["a"]["batch"] < 54 < found["a"]["batch"]
+
+
+def test_claims_give_both_ratios_and_say_how_they_were_run(audited):
+    rivals, generation = (json.loads(json.dumps(audited[name].to_dict())) for name in ("per-megawatt", "per-watt"))
+    assert rivals["alike"]["low"] < rivals["alike"]["value"] != rivals["value"] and not rivals["alike"]["already"]
+    assert {each["execution"] for each in rivals["conditions"].values()} == {"scheduled ahead", "kernel by kernel"}
+    assert generation["alike"]["already"] and generation["alike"]["value"] == generation["value"]
+    assert audited["bandwidth"].alike is None and "run alike" in audited["per-dollar"].findings[1]

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import maialab
 from maialab import fabric, names
 from maialab.cli import output
-from maialab.cli.options import Json, Overrides, changed_system
+from maialab.cli.options import SOFTWARE_HELP, Json, Overrides, changed_system
 from maialab.errors import InputError
 from maialab.fabric.algorithms import ALGORITHMS, MAX_RANKS
 from maialab.fabric.collectives import CLOSED_FORMS
@@ -29,7 +29,7 @@ def collective(
     ] = None,
     chunks: Annotated[str | None, Option(metavar="N", help="Pieces to pipeline. Default: the best number.")] = None,
     racks: Annotated[str | None, Option(metavar="N", help="Racks to spread over. Default: the fewest.")] = None,
-    software: Annotated[str, Option(metavar="NAME|PATH", help="ideal, typical, nvidia, amd, or a file.")] = "ideal",
+    software: Annotated[str, Option(metavar="NAME|PATH", help=SOFTWARE_HELP)] = "ideal",
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:

@@ -8,12 +8,22 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from maialab.cli import output
-from maialab.cli.options import DrawCount, Force, Json, changed_system, option, per_token, with_options
+from maialab.cli.options import (
+    MEMORY_HELP,
+    SOFTWARE_HELP,
+    DrawCount,
+    Force,
+    Json,
+    changed_system,
+    option,
+    per_token,
+    with_options,
+)
 from maialab.cli.traffic import LoadOptions, Text
 from maialab.errors import InputError
 from maialab.evidence import Bench, Claim, audit, save_page
 from maialab.evidence import claims as audited
-from maialab.evidence.comparisons import BASES, DRAWS
+from maialab.evidence.comparisons import DRAWS
 from maialab.evidence.ratios import times
 from maialab.serving import Traffic
 from maialab.units import number
@@ -28,10 +38,13 @@ def compare(
     b: Annotated[str, Argument(metavar="B", help="The system to compare it with.")],
     model: Annotated[str, option("Work", "NAME|PATH", "A name from `maialab models`, or a config.json.")],
     context: Annotated[Text, option("Work", "N", "Count decode alone, at this context. Or give traffic.")] = None,
-    weights: Annotated[Text, option("Work", "FORMAT", "For both. Default: each one's narrowest.")] = None,
+    weights: Annotated[
+        Text, option("Work", "FORMAT", "For both, as in fp8 or mxfp4,head=fp8. Default: each one's narrowest.")
+    ] = None,
     kv: Annotated[Text, option("Work", "FORMAT", "For both. Default: fp8, where it is native.")] = None,
     paused_cache: Annotated[str, option("Work", "WAY", "Between turns: keep, host or recompute.")] = "keep",
-    software: Annotated[str, option("Machines", "NAME|PATH", "The profile that both get.")] = "typical",
+    software: Annotated[str, option("Machines", "NAME|PATH", f"For both: {SOFTWARE_HELP}")] = "typical",
+    memory: Annotated[Text, option("Machines", "SHARE", MEMORY_HELP)] = None,
     chips: Annotated[str, option("Machines", "N", "Most chips in a replica.")] = "96",
     set_a: Annotated[Changes, option("Machines", "KEY=VALUE", "Change a figure or a price of A.")] = None,
     set_b: Annotated[Changes, option("Machines", "KEY=VALUE", "Or of B.")] = None,
@@ -59,6 +72,7 @@ def compare(
         chips=chips,
         draws=draws,
         pause=paused_cache,
+        memory=memory,
         **formats,
     )
     with output.progress("Searching and drawing"):
@@ -71,12 +85,14 @@ def compare(
         print(output.as_json(record))
         return
     output.say(str(bench), "bold")
+    for line in comparison.formats():
+        output.say(line)
     verdicts = comparison.verdicts()
     output.table(verdicts.header, verdicts.rows, gap=2)
     output.say()
-    for line in comparison.findings():
+    for line in (comparison.executions, *comparison.findings()):
         output.say(line)
-    for table in map(comparison.table, BASES):
+    for table in map(comparison.table, comparison.bases):
         output.table(table.header, table.rows, gap=2)
     output.say()
     for note in record["notes"]:
@@ -105,19 +121,39 @@ def claims(
     for claim in results:
         output.say(f"{claim.name}: {claim.text}", "bold")
         output.aside(f"{claim.verdict.capitalize()}.{_found(claim)}", "")
-        for line in (*claim.findings, f"Source: {claim.source}."):
+        for line in (*claim.findings, *_conditions(claim), f"Source: {claim.source}."):
             output.aside(line)
         output.say()
-    output.say(f"Intervals hold 80% of the draws. Those of ratios are for {bench}, with equal software.", "dim")
+    output.say(f"Intervals hold 80% of the draws. Those of ratios are for {bench}.", "dim")
+    if any(len({each.execution for each in claim.conditions.values()}) > 1 for claim in results):
+        output.say(
+            "As the machines run, each has the profile's constants for its own execution. "
+            "Run alike, both go kernel by kernel with the same constants, and only the hardware differs.",
+            "dim",
+        )
     output.say("This is a model built from public information, much of it second-hand, and not a measurement.", "dim")
+
+
+def _conditions(claim: Claim) -> list[str]:
+    """How each system's steps were run, with those that were run the same way on one line."""
+    titles: dict[str, list[str]] = {}
+    for title, each in claim.conditions.items():
+        titles.setdefault(str(each), []).append(title)
+    return [f"{', '.join(sharing)}: {how}." for how, sharing in titles.items()]
 
 
 def _found(claim: Claim) -> str:
     if math.isnan(claim.value):
         return ""
     text = times if claim.is_ratio else partial(number, digits=4 if claim.low == claim.high else 3)
-    interval = f" ({text(claim.low)} to {text(claim.high)})" * (claim.low != claim.high)
-    return (
-        f" We find {text(claim.value)}{interval}{claim.basis}."
-        + " The difference from the claim is unresolved." * claim.unresolved
-    )
+
+    def shown(found: Claim | audited.Alike, basis: str = "") -> str:
+        interval = f" ({text(found.low)} to {text(found.high)})" * (found.low != found.high)
+        unresolved = " The difference from the claim is unresolved." * found.unresolved
+        return f"{text(found.value)}{interval}{basis}.{unresolved}"
+
+    if claim.alike is None:
+        return f" We find {shown(claim, claim.basis)}"
+    if claim.alike.already:
+        return f" We find {shown(claim, claim.basis)} The two run alike already."
+    return f" As the machines run, we find {shown(claim, claim.basis)} Run alike, it is {shown(claim.alike)}"

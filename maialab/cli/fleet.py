@@ -49,7 +49,7 @@ def fleet(
     prices = {key: figure for key, figure in completed(system).figures.items() if key.startswith("price.")}
     notes = [
         *(source.notes if isinstance(source, Traffic) else ()),
-        *found.notes,
+        *record["notes"],
         *doubt.notes,
         f"A model of {system.title}, not a measurement. The intervals come from {doubt.draws.basis}",
     ]
@@ -71,7 +71,7 @@ def fleet(
 
 def _print(found: Fleet, doubt: FleetUncertainty) -> None:
     record, target, load = found.to_dict(), found.target, found.workload
-    output.say(f"{record['model']} on {found.system.title}, {record['software']} software", "bold")
+    output.heading(f"{record['model']} on {found.system.title}", found.conditions)
     output.say(
         f"{number(found.demand)} output tokens/s, in replies of {load.output:,} to first prompts of {load.prompt:,}"
     )

@@ -14,8 +14,13 @@ from maialab.cli import output
 from maialab.cli.options import Force, Json, Overrides, changed_system
 from maialab.course.timelines import timeline
 from maialab.formats import get_format
+from maialab.hardware import System
+from maialab.hardware.system import OVERRIDE
 from maialab.inference.kernels import gemm_time
+from maialab.inference.overrides import owner_of
 from maialab.units import as_whole, show
+
+_OFF_CHIP = ("fabric.", "rack.", "energy.link")
 
 
 def gemm(
@@ -61,18 +66,17 @@ def gemm(
         run, inputs, weights = program.run(), program.named["x"].format, get_format(format)
     swapped = divides_rows(machine, rows, columns, weights, inputs)
     placed, regions = program.named["x" if swapped else "w"].placement, program.machine.regions
+    notes, ideal = _idle_overrides(machine), maialab.load_software("ideal")
+    local_share = {"local": 1, "replicated": 1, "remote": 0}.get(str(placed), 1 / regions)
     machine = machine.replace(
-        {"numa.local_share": {"local": 1, "replicated": 1, "remote": 0}.get(str(placed), 1 / regions)}
+        {"numa.local_share": local_share, "noc.multicast": multicast and machine["noc.multicast"]}
     )
     # The closed form keeps its activations in SRAM, so it is given the smaller operand for those.
     if swapped:
-        limit = gemm_time(
-            machine, maialab.load_software("ideal"), inputs, columns, rows, terms, activations=weights
-        ).time
+        limit = gemm_time(machine, ideal, inputs, columns, rows, terms, activations=weights).time
     else:
-        limit = gemm_time(
-            machine, maialab.load_software("ideal"), weights, rows, columns, terms, activations=inputs
-        ).time
+        limit = gemm_time(machine, ideal, weights, rows, columns, terms, activations=inputs).time
+    execution = ideal.execution_on(machine)
     with output.progress("Saving"):
         if save_trace:
             run.save_trace(save_trace, force=force)
@@ -82,14 +86,18 @@ def gemm(
             save(timeline(run), plot, force=force)
     formats = {"format": weights.name, "activations": inputs.name}
     if as_json:
-        print(output.as_json(sizes | formats | run.to_dict() | {"closed_form_time": float(limit)}))
+        closed = {"closed_form_time": float(limit), "software": ideal.name, "execution": execution, "notes": notes}
+        print(output.as_json(sizes | formats | run.to_dict() | closed))
         return
     shape = " × ".join(f"{size:,}" for size in sizes.values())
     output.say(f"{shape} on {machine.title}, {inputs.name} by {formats['format']}", "bold")
+    output.say(f"weights {weights.name}, activations {inputs.name}, result bf16")
     if regions == 1 and placed != "local":
         output.say("Its memory is uniform, so the placement changes nothing.")
-    _report(run, float(limit))
+    _report(run, f"the closed form gives {show(float(limit), 's')}, with {ideal.name} software, {execution}")
     output.say()
+    for note in notes:
+        output.say(note, "dim")
     output.say(
         "A simulation of our own schedule, with no software overhead. The widths, delays and energies inside a Maia "
         "are assumed (see `maialab systems`).",
@@ -99,11 +107,21 @@ def gemm(
         output.say(f"Wrote {path}")
 
 
-def _report(run: chip.Run, limit: float) -> None:
+def _idle_overrides(machine: System) -> list[str]:
+    """A sentence for each overridden figure of something that one product on one chip does not involve."""
+    overridden = (key for key, figure in machine.figures.items() if figure.source is OVERRIDE)
+    return [
+        f"{key} does not change a product on one chip."
+        for key in overridden
+        if key.startswith(_OFF_CHIP) or owner_of(key) not in ("", owner_of("control.semaphores"))
+    ]
+
+
+def _report(run: chip.Run, closed_form: str) -> None:
     busy, joules = run.utilisation, sum(run.energy.values())
     hot = f"over the TDP: if repeated, each takes {show(run.sustained_time, 's')}" * (run.sustained_time > run.time)
     rows = [
-        ["Time", show(run.time, "s"), f"the closed form, with ideal software, gives {show(limit, 's')}"],
+        ["Time", show(run.time, "s"), closed_form],
         [
             "Arithmetic",
             show(run.ops["useful"] / run.time, "op/s"),

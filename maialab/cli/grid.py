@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 import maialab
-from maialab import files, units
+from maialab import files, names, units
 from maialab.arrays import Array
 from maialab.cli.options import StepOptions, figure_value
 from maialab.cli.ranges import MAX_ROWS, values_of
 from maialab.errors import InputError
+from maialab.evidence.sides import weights_name
 from maialab.evidence.uncertainty import FIELDS, uncertainty
 from maialab.formats import get_format
 from maialab.hardware.schema import KEYS
 from maialab.inference import Step
+from maialab.serving.conditions import Conditions
 from maialab.workloads.layout import DEGREES
 
 _NAMED = ("model", "system", "weights", "activations", "kv", "software")
@@ -30,10 +32,10 @@ class Grid:
     """Every combination of some named choices and some numeric axes.
 
     Attributes:
-        choices: Loaded models, systems, formats and profiles, by option.
+        choices: Loaded models, systems, formats and profiles, by option; and flags and executions, by key.
         axes: Counts by option, and hardware figures by key.
         options: The options that are the same everywhere.
-        fixed: The overrides that are not numbers.
+        fixed: The overrides that cannot be swept.
     """
 
     choices: dict[str, list[Any]]
@@ -48,12 +50,12 @@ class Grid:
         loaders = (
             maialab.load_model,
             maialab.load_system,
-            get_format,
+            weights_name,
             get_format,
             get_format,
             maialab.load_software,
         )
-        typed = {name: _names(getattr(options, name)) for name in _NAMED}
+        typed = {name: _names(getattr(options, name)) for name in _NAMED} | {"weights": _weights(options.weights)}
         choices: dict[str, list[Any]] = {
             name: [None if text is None else load(text) for text in typed[name]]
             for name, load in zip(_NAMED, loaders, strict=True)
@@ -70,6 +72,8 @@ class Grid:
                     axes[key] = values_of(
                         text, units.parse_count if whole else partial(units.parse, unit=KEYS[key].unit)
                     )
+                elif KEYS[key].kind == "flag" or KEYS[key].choices:
+                    choices[key] = [KEYS[key].read(figure_value(key, item.strip())) for item in text.split(",")]
                 else:
                     fixed[key] = figure_value(key, text)
         read = [path for loaded in (*choices["model"], *choices["system"]) for path in loaded.files]
@@ -86,26 +90,70 @@ class Grid:
         dimensions: dict[str, Sized] = {**self.choices, **self.axes}
         return {name: len(values) for name, values in dimensions.items()}
 
-    def evaluate(self, draws: str | None = None) -> dict[str, Array]:
-        """A column for each input and result, with a row for each point. With `draws`, intervals too."""
+    def evaluate(self, draws: str | None = None) -> "Swept":
+        """The results at every point. With `draws`, intervals too."""
         mesh = dict(zip(self.axes, np.meshgrid(*self.axes.values(), indexing="ij", sparse=True), strict=True))
         figures = {key: values for key, values in mesh.items() if key in KEYS}
         counts = {name: values for name, values in mesh.items() if name not in KEYS}
-        parts = []
+        parts, conditions = [], []
         for combination in product(*self.choices.values()):
             chosen = dict(zip(self.choices, combination, strict=True))
-            chosen["system"] = chosen["system"].replace(self.fixed | figures)
+            flags = {key: chosen.pop(key) for key in self.choices if key in KEYS}
+            chosen["system"] = chosen["system"].replace(self.fixed | flags | figures)
             arguments: dict[str, Any] = self.options.keywords() | chosen | counts
             step = maialab.decode_step(**arguments)
-            columns: dict[str, Any] = {name: value.name if value else "default" for name, value in chosen.items()}
+            conditions.append((step.system.name, run_as := Conditions.of(step)))
+            columns: dict[str, Any] = {name: getattr(x, "name", x) or "default" for name, x in chosen.items()} | flags
             columns |= {name: values.astype(np.int64) for name, values in counts.items()} | figures
             columns |= {name: getattr(step, name) for name in Step.FIELDS}
             columns |= {f"breakdown.{name}": seconds for name, seconds in step.breakdown.items()}
+            # As objects, a million rows share one copy of the text.
+            columns |= {name: np.array(str(getattr(run_as, name)), object) for name in ("execution", "formats")}
             if draws is not None:
                 doubt = uncertainty(step, draws=draws)
                 columns |= {f"{name}.{end}": x for name in FIELDS for end, x in doubt.interval(name)._asdict().items()}
             parts.append({name: np.broadcast_to(values, step.shape).ravel() for name, values in columns.items()})
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return Swept({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, conditions)
+
+
+@dataclass(frozen=True)
+class Swept:
+    """A sweep's results.
+
+    Attributes:
+        columns: One for each input and result, with a row for each point.
+        conditions: For each combination of the named choices, its system's name and how its steps were run.
+    """
+
+    columns: dict[str, Array]
+    conditions: list[tuple[str, Conditions]]
+
+    @property
+    def notes(self) -> list[str]:
+        """The overrides that change nothing on a system, whatever else is chosen."""
+        idle: dict[str, list[str]] = {}
+        for system, each in self.conditions:
+            idle[system] = [note for note in idle.get(system, each.notes) if note in each.notes]
+        everywhere = set.intersection(*map(set, idle.values()))
+        said = (note if note in everywhere else f"{system}: {note}" for system in idle for note in idle[system])
+        return list(dict.fromkeys(said))
+
+
+def _weights(text: str | None) -> list[str | None]:
+    """A list of weights' formats. A part goes with the format before it.
+
+    >>> _weights("bf16,mxfp4,head=fp8,layers=fp8")
+    ['bf16', 'mxfp4,head=fp8', 'layers=fp8']
+    """
+    if text is None:
+        return [None]
+    choices: list[list[str]] = []
+    for item in map(str.strip, text.split(",")):
+        part, equals, _ = item.partition("=")
+        if not (choices and equals) or names.find(part, ["layers"]):
+            choices.append([])
+        choices[-1].append(item)
+    return [",".join(items) for items in choices]
 
 
 def _names(text: str | None) -> list[str | None]:

@@ -2,7 +2,7 @@
 
 import operator
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -12,13 +12,13 @@ from typer import Argument, Option
 
 from maialab import evidence, files, names
 from maialab.cli import output
-from maialab.cli.options import Force, Json, option, pairs, with_options
+from maialab.cli.options import SOFTWARE_HELP, Force, Json, one_format, option, pairs, with_options
 from maialab.course.accuracy import parity
 from maialab.errors import InputError
 from maialab.evidence import Measurements, Validation
 from maialab.evidence.reading import CREDIT, TABLES
 from maialab.evidence.scores import HEADER
-from maialab.hardware.software import CONSTANTS
+from maialab.hardware.software import CONSTANTS, load_software
 from maialab.units import show
 
 _SHOWN_ROWS = 12
@@ -50,6 +50,7 @@ class SetupOptions:
 
     def load(self, sources: Sequence[str], metric: str = "") -> Measurements:
         """The rows of all the files."""
+        one_format(self.weights, "A measured row names no others.")
         loaded = (evidence.load_measurements(name, metric=metric, **vars(self)) for name in dict.fromkeys(sources))
         return reduce(operator.add, loaded)
 
@@ -61,7 +62,9 @@ def validate(
         list[str] | None,
         Argument(metavar="[FILE]...", help=f"{_FILES} Or a table in maialab: {', '.join(TABLES)}."),
     ] = None,
-    software: Annotated[Text, Option(metavar="NAME|PATH", help="Default: the profile of each chip's vendor.")] = None,
+    software: Annotated[
+        Text, Option(metavar="NAME|PATH", help=f"{SOFTWARE_HELP} Default: each chip's vendor's.")
+    ] = None,
     leave_out: Annotated[
         Text, Option(metavar="chip|family|vendor", help="Refit from scratch without each one in turn, and test on it.")
     ] = None,
@@ -82,8 +85,7 @@ def validate(
             result = evidence.leave_out(measurements, leave_out)
         else:
             result = evidence.validate(measurements, software=software)
-        if not sources:
-            result = replace(result, notes=(f"These runs come from the tables of {CREDIT}.", *result.notes))
+        result = replace(result, notes=(*_credits(sources or ["serving"]), *result.notes))
     report = result.to_dict(by or ())
     if plot:
         from maialab.views import save  # matplotlib is slow to import
@@ -108,6 +110,20 @@ def validate(
         output.table(["Row", "Metric", "Measured", "Predicted", "Error"], rows, numbers=(2, 3, 4))
     _remarks(result, "Error is |predicted / measured - 1|. A negative bias means that the model is optimistic.")
     output.say(f"Wrote {plot}" if plot else "--plot FILE.png draws predicted against measured; --json lists each row.")
+
+
+def _credits(sources: Sequence[str]) -> Iterator[str]:
+    """Who measured the rows of each table that comes with maialab."""
+    for source in dict.fromkeys(sources):
+        path, table = files.existing(source), names.find(source, TABLES)
+        if not table or (path and path.is_file()):
+            continue
+        fit = load_software("typical").fit
+        if table == "gpu-runs" and fit:
+            labels = dict.fromkeys(row.source for row in evidence.load_measurements(table))
+            yield from (f"{label}: {fit.sources[label]}." for label in sorted(labels))
+        else:
+            yield f"The {table} table comes from the tables of {CREDIT}."
 
 
 def _summary(result: Validation) -> str:

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from maialab.errors import InputError, quoted
-from maialab.hardware import System, load_system
+from maialab.hardware import System, load_system, software_names
 from maialab.hardware.schema import KEYS, key_named
+from maialab.inference.execution.evaluation import ENGINE_MEMORY_SHARE
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object, in base units.")]
 Force = Annotated[bool, Option("--force", help="Replace a file even if someone may have edited it.")]
@@ -20,6 +21,11 @@ WithInterval = Annotated[
 DrawCount = Annotated[str, Option("--draws", metavar="N", help="Draws behind each interval.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a figure.")]
 Command = Callable[..., None]
+
+SOFTWARE_HELP = f"{', '.join(software_names())}, or a TOML file."
+WEIGHTS_HELP = "Such as fp8, or by part: mxfp4,head=fp8. Default: the checkpoint's."
+MEMORY_HELP = f"Share of the memory that the engine may use. Default: {ENGINE_MEMORY_SHARE:.0%}, or all under ideal."
+_FLAGS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
 def option(panel: str, metavar: str, help: str, *names: str) -> Any:
@@ -41,12 +47,11 @@ class StepOptions:
     cp: Annotated[str, option("Layout", "N", "Parts that each context is cut into.")] = "1"
     redundant_experts: Annotated[str, option("Layout", "N", "Extra copies of the busiest experts.")] = "0"
     routing_skew: Annotated[str, option("Work", "X", "Zipf exponent of the experts' popularity.")] = "0"
-    weights: Annotated[str | None, option("Formats", "FORMAT", "Such as fp8 or mxfp4. Default: the checkpoint's.")] = (
-        None
-    )
+    weights: Annotated[str | None, option("Formats", "FORMAT", WEIGHTS_HELP)] = None
     activations: Annotated[str | None, option("Formats", "FORMAT", "Default: as the weights, or else bf16.")] = None
     kv: Annotated[str, option("Formats", "FORMAT", "Format of the KV cache.")] = "bf16"
-    software: Annotated[str, option("Machine", "NAME|PATH", "typical, ideal, nvidia, amd, or a TOML file.")] = "typical"
+    software: Annotated[str, option("Machine", "NAME|PATH", SOFTWARE_HELP)] = "typical"
+    memory: Annotated[str | None, option("Machine", "SHARE", MEMORY_HELP)] = None
     overrides: Annotated[
         list[str] | None,
         option("Machine", "KEY=VALUE", "Change a figure, as in hbm.bandwidth=20TB/s.", "--set"),
@@ -111,6 +116,13 @@ def per_token(text: str | None) -> str | None:
     return text
 
 
+def one_format(weights: str | None, why: str) -> str | None:
+    """A `--weights` for a command that cannot give parts formats of their own."""
+    if weights is not None and "=" in weights:
+        raise InputError(f"--weights {quoted(weights)}: give one format here, for the layers. {why}")
+    return weights
+
+
 def changed_system(name: str, overrides: list[str] | None) -> System:
     """A system with its `--set` options applied."""
     changes = pairs("--set", overrides, "hbm.bandwidth=20TB/s", key_named)
@@ -121,5 +133,5 @@ def figure_value(key: str, text: str) -> object:
     """A `--set` value for a key that holds a flag or a list; anything else stays text."""
     kind = KEYS[key].kind
     if kind == "flag":
-        return {"true": True, "false": False}.get(text.lower(), text)
+        return _FLAGS.get(text.lower(), text)
     return text.split(",") if kind == "formats" else text

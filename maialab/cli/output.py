@@ -18,6 +18,7 @@ from rich.text import Text
 from maialab import files
 from maialab.errors import InputError
 from maialab.names import printable
+from maialab.serving.conditions import Conditions
 
 PICTURES = (".png", ".svg", ".pdf")
 
@@ -35,6 +36,12 @@ def say(text: str = "", style: str = "") -> None:
     """Print a paragraph."""
     console = _console()
     console.print(Text(printable(text), style), soft_wrap=not console.is_terminal)
+
+
+def heading(subject: str, conditions: Conditions) -> None:
+    """Begin a report that rests on steps: what it is about, and how the steps were run."""
+    say(f"{subject}, {conditions.how}", "bold")
+    say(str(conditions.formats))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Iterable[int] = (), gap: int = 1) -> None:

@@ -8,7 +8,19 @@ from typer import Option
 
 import maialab
 from maialab.cli import output
-from maialab.cli.options import DrawCount, Force, Json, Overrides, WithInterval, changed_system, per_token, tokens
+from maialab.cli.options import (
+    MEMORY_HELP,
+    SOFTWARE_HELP,
+    WEIGHTS_HELP,
+    DrawCount,
+    Force,
+    Json,
+    Overrides,
+    WithInterval,
+    changed_system,
+    per_token,
+    tokens,
+)
 from maialab.cli.step import intervals
 from maialab.course.frontiers import frontier_chart
 from maialab.evidence import uncertainty
@@ -23,12 +35,13 @@ def plan(
     context: Annotated[str, tokens("Tokens cached per request.")],
     tpot: Annotated[str | None, Option(metavar="TIME", help="Longest time per output token, as in 20ms.")] = None,
     chips: Annotated[str | None, Option(metavar="N", help="Most chips in a replica. Default: about two racks.")] = None,
-    weights: Annotated[str | None, Option(metavar="FORMAT", help="Default: the checkpoint's.")] = None,
+    weights: Annotated[str | None, Option(metavar="FORMAT", help=WEIGHTS_HELP)] = None,
     activations: Annotated[str | None, Option(metavar="FORMAT", help="Default: as the weights, or else bf16.")] = None,
     kv: Annotated[str, Option(metavar="FORMAT", help="Format of the KV cache.")] = "bf16",
     routing_skew: Annotated[str, Option(metavar="X", help="Zipf exponent of the experts' popularity.")] = "0",
     redundant_experts: Annotated[str, Option(metavar="N", help="Extra copies of the busiest experts.")] = "0",
-    software: Annotated[str, Option(metavar="NAME|PATH", help="typical, ideal, nvidia, amd, or a file.")] = "typical",
+    software: Annotated[str, Option(metavar="NAME|PATH", help=SOFTWARE_HELP)] = "typical",
+    memory: Annotated[str | None, Option(metavar="SHARE", help=MEMORY_HELP)] = None,
     overrides: Overrides = None,
     rows: Annotated[str, Option(metavar="N", help="Most rows of the frontier to print.")] = "12",
     plot: Annotated[Path | None, Option(help="Draw the frontier, as .png, .svg or .pdf.")] = None,
@@ -40,13 +53,15 @@ def plan(
     """Find the layouts and batches that trade one user's speed best against throughput."""
     machine, work, most = changed_system(system, overrides), maialab.load_model(model), as_whole("rows", rows, 2, 10**6)
     output.check_target(plot, output.PICTURES, machine.files, force=force)
-    formats = {"weights": weights, "activations": activations, "kv": kv}
+    options = {"weights": weights, "activations": activations, "kv": kv, "memory": memory}
     routing = {"routing_skew": routing_skew, "redundant_experts": redundant_experts}
     with output.progress("Searching"):
-        found = search(work, machine, context, per_token(tpot), chips=chips, software=software, **formats, **routing)
+        found = search(work, machine, context, per_token(tpot), chips=chips, software=software, **options, **routing)
         record, best = found.to_dict(), found.best
         doubt = uncertainty(found.step(best), draws=draws) if best and interval else None
-    notes = [*filter(None, [found.step(best).warning]), *(doubt.notes if doubt else [])] if best else []
+    warning = found.step(best).warning if best else ""
+    notes = [*filter(None, [warning]), *(note for note in record["notes"] if note not in warning)]
+    notes += doubt.notes if doubt else []
     if doubt and tpot and (late := np.mean(~(doubt.drawn.tpot <= record["tpot"]))):
         notes.append(f"At this batch, {percent(late)} of the draws miss the limit on the time per token.")
     notes += work.context_notes(record["context"])
@@ -58,9 +73,9 @@ def plan(
     if as_json:
         print(output.as_json(record | ({"interval": doubt.to_dict()} if doubt else {}) | {"notes": notes}))
         return
-    output.say(f"{work.name} on {machine.title}, {record['software']} software", "bold")
+    output.heading(f"{work.name} on {machine.title}", found.conditions)
     limit = f", at most {show(record['tpot'], 's')} per token" if record["tpot"] else ""
-    output.say(f"context {record['context']:,}{limit}; weights {weights or work.checkpoint}, KV cache {kv}")
+    output.say(f"context {record['context']:,}{limit}")
     output.say(f"Tried {count(found.layouts, 'layout')} on up to {count(found.chips, 'chip')}.")
     if best is None:
         output.say()
@@ -68,6 +83,8 @@ def plan(
         output.say("Any one of these would work:" if found.remedies else "No change that was tried would work.")
         for remedy in found.remedies:
             output.say(f"  {remedy}")
+        for note in record["notes"]:
+            output.say(note, "dim")
         return
     table = found.table(most)
     output.table(table.header, table.rows, numbers=range(6))

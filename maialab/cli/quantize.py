@@ -9,7 +9,7 @@ from typer import Argument, Option
 from maialab import files, names, units
 from maialab.arrays import plain
 from maialab.cli import output
-from maialab.cli.options import Json
+from maialab.cli.options import Json, one_format
 from maialab.formats import SCALE_RULES, get_format
 from maialab.reference import Quality, load_network, measure_quality
 from maialab.reference.quality import MAX_TOKENS
@@ -32,6 +32,7 @@ def quantize(
 ) -> None:
     """What narrow formats do to a real model's size and predictions."""
     # Everything that can be checked is checked before anything is downloaded.
+    one_format(weights, "The embedding and the head are not quantized.")
     asked = {"weights": weights, "activations": activations, "kv": kv}
     formats = {part: None if name is None else get_format(name) for part, name in asked.items()}
     rule = names.choose("scale rule", scale_rule, SCALE_RULES)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from maialab import files
 from maialab.chip import Machine
 from maialab.cli import output
-from maialab.cli.options import Force, Json, Overrides, changed_system
+from maialab.cli.options import Force, Json, Overrides, changed_system, one_format
 from maialab.compiler import Decoder
 from maialab.compiler.decoder import MAX_CONTEXT
 from maialab.compiler.pipeline import OPTIMISATIONS
@@ -49,6 +49,7 @@ def run(
     """Make text with a real checkpoint, through compiled programs on the simulated chip."""
     # Whatever can be refused is, before anything is downloaded.
     machine, wanted = Machine(changed_system(system, overrides)).system, as_whole("tokens", tokens, 1, MAX_CONTEXT)
+    one_format(weights, "The compiler leaves the embedding and the head as they are.")
     formats = {"weights": weights, "activations": activations, "kv": kv}
     rule = Quantization.on(machine, weights or "bf16", activations, kv, scale_rule).scale_rule
     unused = [choose("optimisation", name, OPTIMISATIONS) for name in off or ()]

@@ -138,7 +138,7 @@ def _brief(title: str, report: Report, target: Target) -> list[str]:
 
 def _print(report: Report, record: dict[str, Any], target: Target) -> None:
     service, traffic, seen = report.services[0], report.traffic, report.occupancy
-    output.say(f"{record['model']} on {service.machine.title}, {record['software']} software", "bold")
+    output.heading(f"{record['model']} on {service.machine.title}", report.conditions)
     output.say(_pools(service))
     pace = f"{number(traffic.rate)} new sessions a second" if traffic.rate < float("inf") else "all at once"
     output.say(

@@ -13,9 +13,12 @@ from maialab.cli.options import DrawCount, Json, StepOptions, WithInterval, chan
 from maialab.evidence import Uncertainty, uncertainty
 from maialab.evidence.draws import DRAWS, shown
 from maialab.hardware.resolve import DEFAULT
-from maialab.inference import BREAKDOWN, REASONS, Step
+from maialab.inference import BREAKDOWN, REASONS, RESOURCES, Step
+from maialab.serving.conditions import Conditions
 from maialab.units import number, parse_count, show
 from maialab.workloads.layout import DEGREES
+
+_BUSIEST = 6
 
 
 @with_step_options
@@ -61,11 +64,11 @@ def _report(
         return
     layout = [f"{name} {counts[name]}" for name in DEGREES if counts[name] > 1]
     chips = f"{step.chips:,} chips ({', '.join(layout)})" if step.chips > 1 else "1 chip"
-    output.say(f"{model.name} on {system.title}, {chips}, {step.software} software", "bold")
-    load = ", ".join(f"{name} {counts[name]:,}" for name in ("batch", *lengths))
-    output.say(f"{load}; weights {options.weights or model.checkpoint}, KV cache {options.kv}")
+    output.heading(f"{model.name} on {system.title}, {chips}", Conditions.of(step))
+    output.say(", ".join(f"{name} {counts[name]:,}" for name in ("batch", *lengths)))
     if step.fits:
         _results(step, decoding="prompt" not in lengths, ideal=run(software="ideal"))
+        _resources(step, min(counts["batch"] / counts["pp"], 1.0))
     else:
         _misfit(step, run, counts)
     if doubt and doubt.fits:
@@ -76,29 +79,30 @@ def _report(
 
 
 def _memory_rows(step: Step) -> list[list[str]]:
-    parts = f"weights {show(step.weight_bytes_per_chip, 'B')}, KV cache {show(step.kv_bytes_per_chip, 'B')}"
+    parts = {"weights": step.weight_bytes_per_chip, "KV cache": step.kv_bytes_per_chip}
+    parts["workspace"] = step.workspace_per_chip
+    capacity, kind = float(step.system.memory_capacity), "HBM" if step.system["hbm.capacity"] else "SRAM"
+    held = ", ".join(f"{name} {show(size, 'B')}" for name, size in parts.items())
+    share = f"{100 * step.memory_limit / capacity:.3g}% of {show(capacity, 'B')} of {kind}"
     return [
-        [
-            "Memory per chip",
-            f"{show(step.memory_per_chip, 'B')} of {show(step.system['hbm.capacity'], 'B')}",
-            parts,
-        ],
+        ["Memory per chip", show(step.memory_per_chip, "B"), held],
+        ["Memory limit", show(step.memory_limit, "B"), share],
         ["Largest batch", number(step.max_batch), "that memory allows"],
     ]
 
 
 def _results(step: Step, *, decoding: bool, ideal: Step) -> None:
     limit = f"the hardware's limit is {show(ideal.time, 's')}" if ideal.time != step.time else ""
-    rate = "tokens/s" if decoding else "prompt tokens/s"
+    counted = "" if decoding else "in prompts; "
     rows = [
         ["Time per step" if decoding else "Time to first token", show(step.time, "s"), limit],
-        *([["Per user", f"{number(1 / step.time)} {rate}", ""]] if decoding else []),
+        *([["Per user", f"{number(1 / step.time)} tokens/s", ""]] if decoding else []),
         [
             "Throughput",
-            f"{number(step.tokens_per_s)} {rate}",
-            f"{number(step.tokens_per_s_per_chip)} per chip",
+            f"{number(step.tokens_per_s)} tokens/s",
+            f"{counted}{number(step.tokens_per_s_per_chip)} per chip",
         ],
-        ["Per megawatt", f"{number(step.tokens_per_s_per_mw)} {rate}", "of provisioned rack power"],
+        ["Per megawatt", f"{number(step.tokens_per_s_per_mw)} tokens/s", "of provisioned rack power"],
         ["Energy per token", show(step.energy_per_token, "J"), f"{show(step.power_per_chip, 'W')} per chip"],
         *_memory_rows(step),
         ["Bottleneck", str(step.bottleneck), ""],
@@ -107,6 +111,23 @@ def _results(step: Step, *, decoding: bool, ideal: Step) -> None:
     parts = sorted(step.breakdown.items(), key=lambda part: -part[1])
     rows = [[name, show(t, "s"), f"{t / step.time:.1%}", BREAKDOWN[name]] for name, t in parts if t > step.time * 5e-4]
     output.table(["Breakdown", "Time", "Share", ""], rows, numbers=(1, 2))
+
+
+def _resources(step: Step, filled: float) -> None:
+    """Print the busiest resources. A pipeline's stages share a microbatch's work, and this share of them has one."""
+    uses, idle = step.resources, step.system.idle_power / step.power_per_chip
+    joules = sum(use.energy for use in uses.values()) or 1.0
+    busiest = sorted((name for name in uses if uses[name].busy > 0), key=lambda name: -uses[name].busy)[:_BUSIEST]
+    energy = {name: (1 - idle) * use.energy / joules for name, use in uses.items()}
+    rows = [
+        [name, f"{filled * uses[name].busy / step.time:.1%}", f"{energy[name]:.1%}", RESOURCES[name]]
+        for name in busiest
+    ]
+    if (rest := sum(energy[name] for name in uses if name not in busiest)) > 0:
+        rows.append(["the rest", "", f"{rest:.1%}", ""])
+    rows.append(["idle", "", f"{idle:.1%}", "drawn whatever the work"])
+    output.table(["Resource", "Busy", "Energy", ""], rows, numbers=(1, 2))
+    output.aside("They work side by side, each at the rate that this software gets from it.")
 
 
 def intervals(doubt: Uncertainty, timed: str) -> None:
@@ -146,6 +167,8 @@ def _misfit(step: Step, run: Callable[..., Step], counts: dict[str, int]) -> Non
             output.say()
             output.say(f"It fits with --tp {sizes[best[-1]]}{f' --pp {pp}' if others else ''}.")
             return
+    output.say()
+    output.say("No other --tp and --pp would fit. `maialab plan` tries every layout, and narrower formats.")
 
 
 def _notes(step: Step, options: StepOptions, length: int) -> Iterator[str]:

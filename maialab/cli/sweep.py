@@ -15,7 +15,7 @@ from typer import Option
 from maialab import files, names, units
 from maialab.arrays import Array, plain
 from maialab.cli import output
-from maialab.cli.grid import Grid
+from maialab.cli.grid import Grid, Swept
 from maialab.cli.options import DrawCount, Force, Json, StepOptions, WithInterval, tokens, with_step_options
 from maialab.course.charts import COLORS, Axis, Lines, Series
 from maialab.errors import InputError
@@ -56,6 +56,7 @@ def sweep(
 
     Names take lists: --system maia200,maia300. Counts and --set take lists and ranges:
     1,8,32 or 1:64 or 8:64:8 (steps of 8) or 1:256:x2 (doubling).
+    In --weights a part goes with the format before it: fp8,mxfp4,head=fp8 is two choices.
     """
     if as_json and as_csv:
         raise InputError("Choose one of --json and --csv.")
@@ -63,23 +64,27 @@ def sweep(
     output.check_target(out, (".csv", ".json"), grid.files, force=force)
     output.check_target(plot, output.PICTURES, grid.files, force=force)
     with output.progress("Evaluating and saving"):
-        columns = grid.evaluate(draws if interval else None)
+        swept = grid.evaluate(draws if interval else None)
         if plot:
             from maialab.views import save  # matplotlib is slow to import
 
-            save(_chart(grid, columns, x, names.choose("--y", y, _PLOTTED)), plot, force=force)
+            save(_chart(grid, swept.columns, x, names.choose("--y", y, _PLOTTED)), plot, force=force)
         if out:
             with (
                 files.whole_file(out, force=force) as file,
                 io.TextIOWrapper(file, encoding="utf-8", newline="") as text,
             ):
-                (_write_csv if out.suffix.lower() == ".csv" else _write_json)(columns, text)
+                (_write_csv if out.suffix.lower() == ".csv" else _write_json)(swept, text)
     if as_json or as_csv:
         # A bar would mix with rows that go to the same terminal, where they show the progress themselves.
         with nullcontext() if sys.stdout.isatty() else output.progress("Writing rows"):
-            (_write_csv if as_csv else _write_json)(columns, sys.stdout)
+            (_write_csv if as_csv else _write_json)(swept, sys.stdout)
+        for note in swept.notes if as_csv else ():
+            print(names.printable(note), file=sys.stderr)
         return
-    _print(grid, columns)
+    _print(grid, swept.columns)
+    for note in swept.notes:
+        output.say(note, "dim")
     for path in filter(None, (out, plot)):
         output.say(f"Wrote {path}")
 
@@ -89,18 +94,21 @@ def _rows(columns: dict[str, Array]) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(plain(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()), strict=True)
 
 
-def _write_json(columns: dict[str, Array], file: TextIO) -> None:
+def _write_json(swept: Swept, file: TextIO) -> None:
+    columns = swept.columns
     file.write('{"rows": [')
     for index, row in enumerate(_rows(columns)):
         file.write((",\n" if index else "\n") + json.dumps(dict(zip(columns, row, strict=True)), allow_nan=False))
-    file.write("\n]}\n")
+    file.write(f'\n], "notes": {json.dumps(swept.notes)}}}\n')
 
 
-def _write_csv(columns: dict[str, Array], file: TextIO) -> None:
-    output.write_csv(file, columns, _rows(columns))
+def _write_csv(swept: Swept, file: TextIO) -> None:
+    output.write_csv(file, swept.columns, _rows(swept.columns))
 
 
 def _label(name: str, value: Any) -> str:
+    if isinstance(value, np.bool_):
+        return str(value).lower()
     return value if isinstance(value, str) else units.show(value, KEYS[name].unit if name in KEYS else "")
 
 
@@ -108,7 +116,23 @@ def _title(grid: Grid, columns: dict[str, Array]) -> str:
     """What is the same at every point."""
     same = {name: _label(name, columns[name][0]) for name, length in grid.lengths.items() if length == 1}
     shown = {name: text for name, text in same.items() if text != "default" and (text != "1" or name == "batch")}
-    return ", ".join(text if name in ("model", "system") else f"{name} {text}" for name, text in shown.items())
+    if len(executions := set(columns["execution"])) == 1:
+        shown["control.execution"] = executions.pop()
+    bare = ("model", "system", "control.execution")
+    return ", ".join(text if name in bare else f"{name} {text}" for name, text in shown.items())
+
+
+def _described(grid: Grid, columns: dict[str, Array], column: str) -> list[str]:
+    """A column that goes with the named choices: one line if it never changes, and else one for each that sets it."""
+    lengths = [len(values) for values in grid.choices.values()]
+    firsts = np.arange(len(columns[column])).reshape(*lengths, -1)[..., 0]
+    texts, setting = columns[column][firsts], []
+    for axis, name in enumerate(grid.choices):
+        setting += [name] * bool((texts != texts.take([0], axis)).any())
+    shown = firsts[firsts < _SHOWN_ROWS]
+    labels = (", ".join(_label(name, columns[name][row]) for name in setting) for row in shown)
+    lines = (f"{label}: " * bool(label) + columns[column][row] for label, row in zip(labels, shown, strict=True))
+    return list(dict.fromkeys(lines))
 
 
 def _print(grid: Grid, columns: dict[str, Array]) -> None:
@@ -128,6 +152,9 @@ def _print(grid: Grid, columns: dict[str, Array]) -> None:
         ]
         rows.append([_label(name, row[name]) for name in swept] + results)
     output.say(_title(grid, columns), "bold")
+    executions = _described(grid, columns, "execution") if len(set(columns["execution"])) > 1 else []
+    for line in (*executions * ("control.execution" not in swept), *_described(grid, columns, "formats")):
+        output.say(line)
     header = [*swept, "Time", *["80% interval"] * ("time.low" in columns), "Tokens/s", "Tokens/s/MW", "Bottleneck"]
     output.table(header, rows, numbers=range(len(header) - 1))
     if (columns["fits"] & ~columns["validated"])[:_SHOWN_ROWS].any():
@@ -158,8 +185,10 @@ def _chart(grid: Grid, columns: dict[str, Array], x: str | None, y: str) -> Line
     y_label, y_size = _PLOTTED[y]
     bounds = [end for end in (f"{y}.low", f"{y}.high") if end in columns]
     series, ends = [], []
+    mixed = len(set(columns["execution"])) > 1 and "control.execution" not in others
     for line, color in zip(lines, cycle(COLORS)):
         name = ", ".join(f"{n} " * (n in grid.axes) + _label(n, columns[n][line[0]]) for n in others)
+        name += f", {columns['execution'][line[0]]}" * mixed
         name += "" if columns["fits"][line].any() else " (never fits)"
         style = "marked" if lengths[x] <= 32 else "line"
         along = columns[x][line] / x_size

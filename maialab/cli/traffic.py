@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from maialab.cli.options import changed_system, option, per_token
+from maialab.cli.options import MEMORY_HELP, SOFTWARE_HELP, WEIGHTS_HELP, changed_system, option, per_token
 from maialab.errors import InputError
 from maialab.serving import Service, Speculation, Target, Traffic, Workload, load_trace
 from maialab.serving.workloads import load_workload
@@ -65,10 +65,10 @@ class TrafficOptions(LoadOptions):
 
     model: Annotated[str, option("Service", "NAME|PATH", "A name from `maialab models`, or a config.json.")]
     system: Annotated[str, option("Service", "NAME|PATH", "A name from `maialab systems`, or a TOML file.")]
-    weights: Annotated[Text, option("Service", "FORMAT", "Such as fp8 or mxfp4. Default: the checkpoint's.")] = None
+    weights: Annotated[Text, option("Service", "FORMAT", WEIGHTS_HELP)] = None
     activations: Annotated[Text, option("Service", "FORMAT", "Default: as the weights, or else bf16.")] = None
     kv: Annotated[str, option("Service", "FORMAT", "Format of the KV cache.")] = "bf16"
-    software: Annotated[str, option("Service", "NAME|PATH", "typical, ideal, nvidia, amd, or a file.")] = "typical"
+    software: Annotated[str, option("Service", "NAME|PATH", SOFTWARE_HELP)] = "typical"
     routing_skew: Annotated[str, option("Service", "X", "Zipf exponent of the experts' popularity.")] = "0"
     redundant_experts: Annotated[str, option("Service", "N", "Extra copies of the busiest experts.")] = "0"
     overrides: Annotated[list[str] | None, option("Service", "KEY=VALUE", "Change a figure or a price.", "--set")] = (
@@ -77,9 +77,7 @@ class TrafficOptions(LoadOptions):
     max_batch: Annotated[Text, option("Scheduler", "N", "Requests at once. Default: all that fit.")] = None
     chunk: Annotated[str, option("Scheduler", "N", "Prompt tokens in a step; 0 for whole prompts.")] = "2048"
     page: Annotated[str, option("Scheduler", "N", "Tokens in a page of the KV cache.")] = "16"
-    memory: Annotated[Text, option("Scheduler", "SHARE", "Share of the memory that the engine uses. Default: 95%.")] = (
-        None
-    )
+    memory: Annotated[Text, option("Scheduler", "SHARE", MEMORY_HELP)] = None
     prefix_caching: Annotated[bool, option("Scheduler", "", "Use a prefix's cache again.")] = True
     paused_cache: Annotated[str, option("Scheduler", "WAY", "Between turns: keep, host or recompute.")] = "keep"
     guesses: Annotated[Text, option("Scheduler", "N", "Speculative decoding: tokens guessed for a step.")] = None

@@ -2,23 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maialab import files, names, units
 from maialab.arrays import plain
 from maialab.evidence import generations
-from maialab.evidence.comparisons import Bench
+from maialab.evidence.comparisons import Bench, Comparison
 from maialab.evidence.ratios import Ratio, model_error, times
+from maialab.evidence.scores import COVERAGE
 from maialab.evidence.uncertainty import uncertainty
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import catalog_sources, completed
 from maialab.inference import decode_step
 from maialab.serving import Target
+from maialab.serving.conditions import Conditions
 
 FOLLOWS, CONDITIONAL = "follows from the specifications", "holds under these conditions"
 NOT_REPRODUCED, UNTESTABLE = "not reproduced", "cannot be tested"
@@ -26,15 +28,28 @@ NOT_REPRODUCED, UNTESTABLE = "not reproduced", "cannot be tested"
 MODEL, CONTEXT, TPOT = "deepseek-v3", 32768, 0.03
 
 
+class Alike(NamedTuple):
+    """A claim's value and interval with both machines run alike, and whether they are run so anyway."""
+
+    value: float
+    low: float
+    high: float
+    unresolved: bool
+    already: bool
+
+
 @dataclass(frozen=True)
 class Claim:
     """A claim, and how it fared.
 
     Attributes:
-        value, low, high: What we find in the claim's own terms, and its 80% interval. NaN if it cannot be tested.
+        value, low, high: What we find in the claim's own terms, as the machines run, and its 80% interval. NaN if it
+            cannot be tested.
         basis: What the value is for, if the claim leaves that open, as the end of a sentence.
         unresolved: Whether the claim lies within that interval, or within the model's error of the value.
         findings: What was found, and what would have to be true.
+        alike: The same value with both machines run alike, if it is a ratio of their tokens.
+        conditions: By each system's title, the profile, the execution and the formats of the steps behind the value.
     """
 
     name: str
@@ -48,6 +63,8 @@ class Claim:
     basis: str = ""
     unresolved: bool = False
     findings: Sequence[str] = ()
+    alike: Alike | None = None
+    conditions: Mapping[str, Conditions] = field(default_factory=dict, hash=False)
 
     @property
     def is_ratio(self) -> bool:
@@ -56,7 +73,12 @@ class Claim:
 
     def to_dict(self) -> dict[str, Any]:
         """The claim for JSON."""
-        return asdict(self) | {name: plain(getattr(self, name)) for name in ("value", "low", "high")}
+        return vars(self) | {
+            **{name: plain(getattr(self, name)) for name in ("value", "low", "high")},
+            "findings": list(self.findings),
+            "alike": self.alike and {name: plain(value) for name, value in self.alike._asdict().items()},
+            "conditions": {title: each.to_dict() for title, each in self.conditions.items()},
+        }
 
 
 Entry = Mapping[str, Any]
@@ -97,9 +119,32 @@ def _quotient(claim: Claim, entry: Entry, systems: Sequence[System], bench: Benc
     return replace(claim, verdict=verdict, value=value, low=value, high=value)
 
 
-def _with_interval(claim: Claim, ratio: Ratio, scale: float = 1.0) -> Claim:
-    value, low, high = (scale * x for x in (ratio.ratio, ratio.low, ratio.high))
-    return replace(claim, value=value, low=low, high=high, unresolved=not ratio.differs_from(claim.claimed / scale))
+def _conditions(*comparisons: Comparison) -> dict[str, Conditions]:
+    return {side.system.title: side.conditions for each in comparisons for side in (each.equal.a, each.equal.b)}
+
+
+def _with_interval(claim: Claim, comparison: Comparison, scale: float = 1.0) -> Claim:
+    def found(ratio: Ratio) -> tuple[float, float, float, bool]:
+        return scale * ratio.ratio, scale * ratio.low, scale * ratio.high, not ratio.differs_from(claim.claimed / scale)
+
+    value, low, high, unresolved = found(comparison.equal)
+    claim = replace(claim, alike=Alike(*found(comparison.alike), comparison.run_alike))
+    return replace(claim, value=value, low=low, high=high, unresolved=unresolved, conditions=_conditions(comparison))
+
+
+def _misses(comparison: Comparison) -> Iterator[str]:
+    """Why an interval has no end, if it has none."""
+    ratio = comparison.equal
+    for side, share in ((ratio.a, ratio.misses["a"]), (ratio.b, ratio.misses["b"])):
+        if share >= (1 - COVERAGE) / 2:
+            yield f"As it runs, {side.system.title} misses the target in {share:.0%} of the draws, and makes nothing."
+
+
+def _both_ways(comparison: Comparison, shown: Callable[[Ratio], str]) -> str:
+    """A ratio as the machines run, and with both run alike."""
+    if comparison.run_alike:
+        return f"{shown(comparison.equal)} with both {comparison.equal.a.execution}"
+    return f"{shown(comparison.equal)} as the machines run, {shown(comparison.alike)} run alike"
 
 
 def _generation(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
@@ -119,7 +164,9 @@ def _generation(claim: Claim, entry: Entry, systems: Sequence[System], bench: Be
         if scenario == "equal" and holds.any():
             findings.append(f"Those are: {'; '.join(_workloads(holds))}.")
         reached |= bool(holds.any())
-    claim = _with_interval(claim, bench.compare(new, old).equal, watts * scale)
+    comparison = bench.compare(new, old)
+    claim = _with_interval(claim, comparison, watts * scale)
+    findings += _misses(comparison)
     return replace(claim, verdict=CONDITIONAL if reached else NOT_REPRODUCED, findings=findings)
 
 
@@ -130,28 +177,30 @@ def _workloads(holds: np.ndarray) -> Iterator[str]:
 
 
 def _rivals(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
-    comparisons, findings = [bench.compare(systems[0], rival) for rival in systems[1:]], []
-    for each in comparisons:
-        standing = (
-            "unresolved"
-            if not each.equal.differs_from(claim.claimed)
-            else "above"
-            if each.ratio > claim.claimed
-            else "below"
-        )
-        equal = f"{times(each.ratio)} ({times(each.low)} to {times(each.high)}; {standing}) with equal software"
-        findings.append(f"Against {each.b.title}: {equal}, and {times(each.measured.ratio)} as measured for each.")
-    reached = [each.b.title for each in comparisons if each.ratio >= claim.claimed]
-    measured = [each.b.title for each in comparisons if each.measured.ratio >= claim.claimed]
-    for basis, titles in (("with equal software", reached), ("as measured", measured)):
-        findings.append(f"At the central figures, {basis}, it is reached against: {', '.join(titles) or 'none'}.")
+    def shown(ratio: Ratio) -> str:
+        side = "above" if ratio.ratio > claim.claimed else "below"
+        standing = side if ratio.differs_from(claim.claimed) else "unresolved"
+        return f"{times(ratio.ratio)} ({times(ratio.low)} to {times(ratio.high)}; {standing})"
+
+    comparisons = [bench.compare(systems[0], rival) for rival in systems[1:]]
+    findings = [
+        f"Against {each.b.title}: {_both_ways(each, shown)}, and {times(each.measured.ratio)} as measured for each."
+        for each in comparisons
+    ]
+    findings += dict.fromkeys(line for each in comparisons for line in _misses(each))
+    reached = False
+    for basis, words in (("equal", "as the machines run"), ("alike", "run alike"), ("measured", "as measured")):
+        titles = [each.b.title for each in comparisons if getattr(each, basis).ratio >= claim.claimed]
+        findings.append(f"At the central figures, {words}, it is reached against: {', '.join(titles) or 'none'}.")
+        reached |= bool(titles)
     closest = min(comparisons, key=lambda each: each.ratio)
     claim = replace(claim, basis=f" against {closest.b.title}, the strongest of these rivals")
     findings.append(
         f"{claim.claimed - 1:.0%} more tokens for a megawatt is {1 - 1 / claim.claimed:.1%} less energy for each."
     )
     return replace(
-        _with_interval(claim, closest.equal),
+        _with_interval(claim, closest),
+        conditions=_conditions(*comparisons),
         verdict=CONDITIONAL if reached else NOT_REPRODUCED,
         findings=findings,
     )
@@ -160,15 +209,19 @@ def _rivals(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench)
 def _price(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
     ours, theirs = systems
     comparison, per_chip = bench.compare(ours, theirs), ours["rack.power_per_chip"] / theirs["rack.power_per_chip"]
-    value, low, high = (times(per_chip * x) for x in (comparison.ratio, comparison.low, comparison.high))
+
+    def shown(ratio: Ratio) -> str:
+        return f"{times(per_chip * ratio.ratio)} ({times(per_chip * ratio.low)} to {times(per_chip * ratio.high)})"
+
     price, rival = comparison.break_even_price(claim.claimed), completed(theirs)["price.accelerator"]
     needed = f"cost at most {price / rival:.0%} of {theirs.title}'s" if price is not None else "cost less than nothing"
     findings = [
         "Neither the prices nor the other hardware are named.",
-        f"A chip makes {value} ({low} to {high}) the tokens of one in {theirs.title}, with equal software.",
-        f"At our placeholder prices, the chip would have to {needed}, taken as {units.show(rival, 'USD')}.",
+        f"A chip's tokens, over those of one in {theirs.title}: {_both_ways(comparison, shown)}.",
+        *_misses(comparison),
+        f"As they run, at our placeholder prices, it would have to {needed}, taken as {units.show(rival, 'USD')}.",
     ]
-    return replace(claim, findings=findings)
+    return replace(claim, findings=findings, conditions=_conditions(comparison))
 
 
 def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
@@ -177,7 +230,8 @@ def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Be
             entry["model"], systems[0], batch, entry["context"], software="ideal", **options
         ).tokens_per_s
 
-    limit, narrow, counts = float(rates()), float(rates(weights="mxfp4", kv="mxfp4")), np.arange(1, 257)
+    limit, counts = float(rates()), np.arange(1, 257)
+    narrow = float(rates(weights=dict.fromkeys(("layers", "embedding", "head"), "mxfp4"), kv="mxfp4"))
     step = decode_step(entry["model"], systems[0], 1, entry["context"])
     low, _, high = uncertainty(step, draws=bench.draws).interval("tokens_per_s")
     findings = [f"One request on one chip, in BF16, cannot pass {limit:,.0f} tokens/s, or {narrow:,.0f} all in MXFP4."]
@@ -185,7 +239,7 @@ def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Be
         findings.append(
             f"With ideal software it takes a batch of {counts[enough.argmax()]}. We have seen none reported."
         )
-    claim = replace(claim, basis=" tokens/s for one request in BF16, with typical software")
+    claim = replace(claim, basis=" tokens/s for one request in BF16")
     verdict = CONDITIONAL if limit >= claim.claimed else NOT_REPRODUCED
     near = claim.claimed <= min(max(high, step.tokens_per_s * math.exp(model_error())), limit)
     return replace(
@@ -195,6 +249,7 @@ def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Be
         low=float(low),
         high=float(high),
         unresolved=bool(near),
+        conditions={systems[0].title: Conditions.of(step)},
         findings=findings,
     )
 

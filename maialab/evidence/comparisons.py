@@ -1,6 +1,7 @@
 """`compare`: two systems at the same work, each at its best, with no more certainty than there is."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +14,12 @@ from maialab.errors import InputError
 from maialab.evidence.draws import percent
 from maialab.evidence.ratios import Ratio, model_error, times, worlds_of
 from maialab.evidence.scores import COVERAGE
-from maialab.evidence.sides import Side, measured_profile, native_formats
-from maialab.formats import get_format
+from maialab.evidence.sides import Side, measured_profile, native_formats, weights_name
+from maialab.files import naming
+from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.hardware.catalog import completed
+from maialab.hardware.schema import KERNEL_BY_KERNEL
 from maialab.inference.step import Name
 from maialab.planning.layouts import MAX_CHIPS
 from maialab.serving import Service, Shape, Target, Traffic, Workload
@@ -24,10 +27,13 @@ from maialab.serving.workloads import load_workload
 from maialab.tables import Table
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
+from maialab.workloads.precision import Weights, part_formats
 
 DRAWS, MAX_DRAWS = 1000, 20_000
 EFFICIENCIES = np.arange(5, 101) / 100
-BASES = {"equal": "Equal software", "measured": "As measured for each"}
+BASES = {"equal": "Equal software", "alike": "Run alike", "measured": "As measured for each"}
+# One profile is not equal software for two sides that run a step differently.
+_AS_THEY_RUN = "As the machines run"
 
 
 class Bench:
@@ -36,10 +42,10 @@ class Bench:
     Args:
         context: Tokens cached for each request. Only decode is then counted.
         traffic: Or a workload, its name or a trace, whose prompts must be read too.
-        software: The profile that both sides get, for the headline ratio.
-        weights, kv: One format for both sides. By default each has its own narrowest.
+        software: The profile that both sides get, for the headline ratio and the one with both run alike.
+        weights, kv: For both sides, as `decode_step` takes them. By default each has its own narrowest.
         chips: The most in a replica, on either side.
-        policies: Further settings of a `Service`, such as `pause`.
+        policies: Further settings of a `Service`, such as `pause` or `memory`.
 
     >>> bench = Bench("llama-3.1-8b", context="8k", chips=1, draws=100)
     >>> bench.compare("maia300", "h100").ratio > bench.compare("maia200", "h100").ratio
@@ -54,8 +60,8 @@ class Bench:
         traffic: Traffic | Workload | str | None = None,
         target: Target | None = None,
         software: Software | Name = "typical",
-        weights: str | None = None,
-        kv: str | None = None,
+        weights: Weights = None,
+        kv: str | Format | None = None,
         chips: object = 96,
         draws: object = DRAWS,
         seed: int = 0,
@@ -68,23 +74,35 @@ class Bench:
         self.traffic = (
             traffic if traffic is None or isinstance(traffic, Traffic) else load_workload(traffic).within(self.model)
         )
-        self._formats = [name and get_format(name).name for name in (weights, kv)]
+        with naming("weights"):
+            self._weights = dict(part_formats(weights))
+        with naming("kv"):
+            self._kv = None if kv is None else get_format(kv).name
         self._chips = units.as_whole("chips", chips, 1, MAX_CHIPS)
         self._policies = policies
         self.draws, self.seed = units.as_whole("draws", draws, 100, MAX_DRAWS), seed
         self._sides: dict[tuple[System, str], Side] = {}
+        self._kernel_by_kernel: dict[System, System] = {}
 
     def side(self, system: System, software: Software) -> Side:
         """A system's best under a profile. A checkpoint that is narrow already may also stay as it is."""
         if (key := (system, repr(software))) not in self._sides:
-            weights, kv = (given or own for given, own in zip(self._formats, native_formats(system), strict=True))
-            may_stay = self.model.checkpoint.quantized and not self._formats[0] and not system.computes_in("mxfp4")
-            tried = [weights, None] if may_stay else [weights]
-            services = [
-                Service(self.model, system, weights=w, kv=kv, software=software, **self._policies) for w in tried
-            ]
+            (narrowest, kv), given = native_formats(system), self._weights
+            tried: list[Weights] = [{"layers": narrowest, **given}]
+            if self.model.checkpoint.quantized and "layers" not in given and not system.computes_in("mxfp4"):
+                tried.append(given)
+            options = {"kv": self._kv or kv, "software": software, **self._policies}
+            services = [Service(self.model, system, weights=weights_name(each), **options) for each in tried]
             self._sides[key] = max(map(self._best, services), key=lambda side: side.tokens_per_s_per_chip)
         return self._sides[key]
+
+    def kernel_by_kernel(self, system: System) -> System:
+        """A system that runs kernel by kernel: this one, if it does already."""
+        if self.software.execution_on(system) == KERNEL_BY_KERNEL:
+            return system
+        if system not in self._kernel_by_kernel:
+            self._kernel_by_kernel[system] = system.replace({"control.execution": KERNEL_BY_KERNEL})
+        return self._kernel_by_kernel[system]
 
     def _best(self, service: Service) -> Side:
         if self.traffic is not None:
@@ -115,25 +133,56 @@ class Bench:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Its `ratio`, `low` and `high` are `a`'s tokens per megawatt over `b`'s, under `equal` software."""
+    """Its `ratio`, `low` and `high` are `a`'s tokens per megawatt over `b`'s, as the machines run under one profile.
+
+    That is `equal`. If they run a step differently, `alike` shows what is left of it when they do not.
+    """
 
     bench: Bench
     a: System
     b: System
 
-    def _under(self, profiles: list[Software], *, equal: bool) -> Ratio:
-        a, b = sides = [self.bench.side(*pair) for pair in zip((self.a, self.b), profiles, strict=True)]
+    def _under(self, systems: Sequence[System], profiles: Sequence[Software], *, equal: bool) -> Ratio:
+        a, b = sides = [self.bench.side(*pair) for pair in zip(systems, profiles, strict=True)]
         return Ratio(a, b, worlds_of(sides, self.bench.draws, self.bench.seed, equal=equal))
 
     @cached_property
     def equal(self) -> Ratio:
-        """With one profile for both: what the hardware would allow."""
-        return self._under([self.bench.software] * 2, equal=True)
+        """With one profile for both. Each runs a step in its own way, with the profile's constants for that."""
+        return self._under((self.a, self.b), [self.bench.software] * 2, equal=True)
+
+    @property
+    def run_alike(self) -> bool:
+        """Whether the two run a step the same way, so that `alike` is `equal`."""
+        return self.equal.a.execution == self.equal.b.execution
+
+    @cached_property
+    def alike(self) -> Ratio:
+        """With one execution and one set of constants too: what the hardware would allow.
+
+        If the two differ, both run kernel by kernel, and are planned again.
+        """
+        if self.run_alike:
+            return self.equal
+        systems = [self.bench.kernel_by_kernel(system) for system in (self.a, self.b)]
+        return self._under(systems, [self.bench.software] * 2, equal=True)
 
     @cached_property
     def measured(self) -> Ratio:
         """With what has been measured for each side, if anything has."""
-        return self._under([measured_profile(self.a), measured_profile(self.b)], equal=False)
+        return self._under((self.a, self.b), [measured_profile(self.a), measured_profile(self.b)], equal=False)
+
+    @property
+    def bases(self) -> dict[str, str]:
+        """The title of each of `BASES` that a report shows. It leaves out `alike` where that is `equal`."""
+        if self.run_alike:
+            return {basis: title for basis, title in BASES.items() if basis != "alike"}
+        return BASES | {"equal": _AS_THEY_RUN}
+
+    @property
+    def ratios(self) -> dict[str, Ratio]:
+        """The ratio on each of the `bases`, by its title."""
+        return {title: getattr(self, basis) for basis, title in self.bases.items()}
 
     @property
     def ratio(self) -> float:
@@ -151,7 +200,7 @@ class Comparison:
         return self.equal.high
 
     def by_efficiency(self) -> Array:
-        """The ratio if `a` reached each of `EFFICIENCIES` of its HBM's bandwidth, and all else stayed equal."""
+        """The ratio if `a` reached each of `EFFICIENCIES` of its memory's bandwidth, and all else stayed equal."""
         side = self.equal.a
         rates = side.per_chip_in(self.a, side.software.replace({"memory_efficiency": EFFICIENCIES[:, None]})).ravel()
         return self.a.per_megawatt(rates) / (self.equal.b.tokens_per_s_per_mw or math.nan) + 0 * EFFICIENCIES
@@ -175,18 +224,19 @@ class Comparison:
     def notes(self) -> list[str]:
         """What a reader of the ratio should know."""
         sides, notes = (self.equal.a, self.equal.b), list[str]()
-        if len({side.service.weights and get_format(side.service.weights).element_bits for side in sides}) > 1:
+        if len({side.weight_bits for side in sides}) > 1:
             notes.append(
                 "The sides' weights differ in width, and so may their quality. Name one format to rule that out."
             )
         for side in sides:
+            notes += [f"{side.system.title}: {note}" for note in side.conditions.notes]
             if (power := side.system.figure("rack.power")).uncertain:
                 notes.append(f"The rack power of {side.system.title} is {power.standing}.")
             elif power.reason:
                 notes.append(f"The rack power of {side.system.title} is taken as published. {power.reason}")
         if not self.low * (1 - 1e-9) <= self.ratio <= self.high * (1 + 1e-9):
             notes.append("The ratio is outside its interval, as some central figures are at one end of their ranges.")
-        for title, ratio in zip(BASES.values(), (self.equal, self.measured), strict=True):
+        for title, ratio in self.ratios.items():
             if any(ratio.misses.values()):
                 a, b, both = map(percent, ratio.misses.values())
                 notes.append(
@@ -209,18 +259,36 @@ class Comparison:
         """The ratio on each basis."""
         rows = [
             [title, times(ratio.ratio), f"{times(ratio.low)} to {times(ratio.high)}", ratio.verdict]
-            for title, ratio in zip(BASES.values(), (self.equal, self.measured), strict=True)
+            for title, ratio in self.ratios.items()
         ]
         return Table([f"Tokens per MW, {self.a.title} over {self.b.title}", "Ratio", "80% interval", "Verdict"], rows)
 
     def table(self, basis: str = "equal") -> Table:
         """The two sides on one of `BASES`."""
         basis = names.choose("basis", basis, BASES)
-        ratio = self.measured if basis == "measured" else self.equal
+        ratio, title = getattr(self, basis), (BASES | self.bases)[basis]
         columns = [side.described() for side in (ratio.a, ratio.b)]
-        return Table(
-            [BASES[basis], self.a.title, self.b.title], [[name, *(c[name] for c in columns)] for name in columns[0]]
+        return Table([title, self.a.title, self.b.title], [[name, *(c[name] for c in columns)] for name in columns[0]])
+
+    @property
+    def executions(self) -> str:
+        """How the two run a step, and so what the ratios mean."""
+        a, b, profile = self.equal.a, self.equal.b, self.bench.software
+        if self.run_alike:
+            return f"Both run {a.execution} under {profile.name} software, so running them alike changes nothing."
+        ours, theirs = (profile.when(side.execution).memory_efficiency for side in (a, b))
+        shares = f", which has them reach {ours:.0%} and {theirs:.0%} of their bandwidths" * bool(ours != theirs)
+        return (
+            f"{a.system.title} runs {a.execution} and {b.system.title} {b.execution}, under {profile.name} software"
+            f"{shares}. Run alike, both go {KERNEL_BY_KERNEL} with the same constants, and only the hardware differs."
         )
+
+    def formats(self) -> list[str]:
+        """The formats that the sides' products and attention ran in: one line if they are the same."""
+        a, b = self.equal.a, self.equal.b
+        if a.conditions.formats == b.conditions.formats:
+            return [f"Both: {a.conditions.formats}."]
+        return [f"{side.system.title}: {side.conditions.formats}." for side in (a, b)]
 
     def findings(self) -> list[str]:
         """What decides it, and what would even it, in sentences."""
@@ -237,22 +305,22 @@ class Comparison:
             f"at {units.show(units.rounded(price, 2), 'USD')} a chip" if price is not None else "at no price, even zero"
         )
         found.append(f"A token costs the same on {a} {cost}, if {b} costs {units.show(theirs, 'USD')}{whose}.")
-        needed, given = self.break_even_efficiency, self.bench.software.memory_efficiency
+        needed, given = self.break_even_efficiency, self.bench.software.when(self.equal.b.execution).memory_efficiency
+        memory = "HBM" if self.a["hbm.capacity"] else "SRAM"
         share = (
-            f"with {needed:.0%} of its HBM's bandwidth" if needed else "with no share of its HBM's bandwidth, even all"
+            f"{needed:.0%} of its {memory}'s bandwidth" if needed else f"no share of its {memory}'s bandwidth, even all"
         )
-        return [*found, f"{a} draws level per megawatt {share}, if {b} reaches {given:.0%} of its own."]
+        return [*found, f"{a} draws level per megawatt with {share}, if {b} reaches {given:.0%} of its own."]
 
     def to_dict(self) -> dict[str, Any]:
         """The comparison for JSON, in base units and dollars."""
         bench, even = self.bench, {"price": self.break_even_price(), "memory_efficiency": self.break_even_efficiency}
         work = {"model": bench.model.name, "context": bench.context, "target": vars(bench.target), "draws": bench.draws}
-        return (
-            self.equal.to_dict() | work | {"measured": self.measured.to_dict(), "break_even": even, "notes": self.notes}
-        )
+        others = {"run_alike": self.run_alike, "alike": self.alike.to_dict(), "measured": self.measured.to_dict()}
+        return self.equal.to_dict() | work | others | {"break_even": even, "notes": self.notes}
 
     def __repr__(self) -> str:
-        return repr(self.verdicts())
+        return f"{self.verdicts()!r}\n{names.printable(self.executions)}"
 
 
 def compare(a: System | Name, b: System | Name, model: Model | Name, **work: Any) -> Comparison:

@@ -9,6 +9,7 @@ from maialab.arrays import Array
 from maialab.evidence.ratios import divided
 from maialab.evidence.sides import measured_profile, native_formats
 from maialab.hardware import Software, System, load_software
+from maialab.hardware.schema import KERNEL_BY_KERNEL
 from maialab.planning import plan
 
 MODELS = ("llama-3.1-70b", "deepseek-v3")
@@ -18,7 +19,7 @@ TPOTS = (0.01, 0.015, 0.02, 0.03, 0.05, 0.1)
 SCENARIOS: Mapping[str, str] = {
     "equal": "with equal software and formats",
     "cache": "if only the newer chip keeps its KV cache in its narrowest format",
-    "efficiency": "if the older chip reads HBM as poorly as was measured, and the newer as well as a GPU",
+    "efficiency": "if the older chip reads HBM as well as its best products did, and the newer as well as a GPU",
 }
 
 
@@ -38,11 +39,12 @@ def per_chip(system: System, model: str, context: int, tpots: Array, kv: str, so
 def rack_ratios(new: System, old: System, model: str, context: int, tpots: Array, scenario: str = "equal") -> Array:
     """The newer rack's decode tokens over the older's, in one of `SCENARIOS`."""
     typical, (narrowest, kv) = load_software("typical"), native_formats(new)
-    slower = typical.replace({"memory_efficiency": measured_profile(old).memory_efficiency})
-    ours = per_chip(new, model, context, tpots, narrowest if scenario == "cache" else kv, typical)
-    theirs = per_chip(
-        old, model, context, tpots, native_formats(old)[1], slower if scenario == "efficiency" else typical
-    )
+    newer = older = typical
+    if scenario == "efficiency":
+        newer = typical.replace({"memory_efficiency": typical.when(KERNEL_BY_KERNEL).memory_efficiency})
+        older = typical.replace({"memory_efficiency": measured_profile(old).memory_efficiency})
+    ours = per_chip(new, model, context, tpots, narrowest if scenario == "cache" else kv, newer)
+    theirs = per_chip(old, model, context, tpots, native_formats(old)[1], older)
     return divided(ours * new["rack.chips"], theirs * old["rack.chips"])
 
 

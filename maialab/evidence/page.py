@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 from maialab import files
-from maialab.evidence.comparisons import BASES, Comparison
+from maialab.evidence.comparisons import Comparison
 from maialab.evidence.ratios import times
 from maialab.names import printable
 
@@ -26,8 +26,8 @@ def _text(text: str) -> str:
 
 def _picture(comparison: Comparison) -> str:
     """Each basis's interval as a bar, on a logarithmic axis with 1 in the middle."""
-    ratios = (comparison.equal, comparison.measured)
-    ends = [abs(math.log2(x)) for r in ratios for x in (r.low, r.ratio, r.high) if 0 < x < math.inf]
+    ratios, bottom = comparison.ratios, 10 + 30 * len(comparison.bases)
+    ends = [abs(math.log2(x)) for r in ratios.values() for x in (r.low, r.ratio, r.high) if 0 < x < math.inf]
     reach = min(max(math.ceil(max(ends, default=1)), 1), 5)
 
     def at(ratio: float) -> float:
@@ -37,18 +37,19 @@ def _picture(comparison: Comparison) -> str:
     for power in range(-reach, reach + 1):
         x, color = at(2.0**power), "#ddd" if power else "#222"
         label = f"{2**power}×" if power >= 0 else f"1/{2**-power}"
-        parts.append(
-            f'<path d="M{x:.0f} 5V70" stroke="{color}"/><text x="{x:.0f}" y="86" text-anchor="middle">{label}</text>'
-        )
-    for y, title, ratio in zip((22, 52), BASES.values(), ratios, strict=True):
+        parts.append(f'<path d="M{x:.0f} 5V{bottom}" stroke="{color}"/>')
+        parts.append(f'<text x="{x:.0f}" y="{bottom + 16}" text-anchor="middle">{label}</text>')
+    for y, (title, ratio) in zip(range(22, bottom, 30), ratios.items(), strict=True):
         parts.append(f'<text x="0" y="{y + 5}">{title}</text>')
         if not math.isnan(ratio.low + ratio.ratio):
             parts.append(
                 f'<path d="M{at(ratio.low):.0f} {y}H{at(ratio.high):.0f}" stroke="#56b4e9" stroke-width="12"/>'
             )
             parts.append(f'<circle cx="{at(ratio.ratio):.0f}" cy="{y}" r="6" fill="#003d60"/>')
-    label = f"The ratio is {times(comparison.ratio)}, from {times(comparison.low)} to {times(comparison.high)}."
-    return f'<svg viewBox="0 0 640 92" role="img" aria-label="{label}" font-size="13">{"".join(parts)}</svg>'
+    label = " ".join(
+        f"{title}: {times(r.ratio)}, from {times(r.low)} to {times(r.high)}." for title, r in ratios.items()
+    )
+    return f'<svg viewBox="0 0 640 {bottom + 22}" role="img" aria-label="{label}" font-size="13">{"".join(parts)}</svg>'
 
 
 def save_page(comparison: Comparison, path: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -61,15 +62,14 @@ def save_page(comparison: Comparison, path: str | os.PathLike[str], *, force: bo
     ...     save_page(found, f"{folder}/comparison.html")
     """
     title = _text(f"{comparison.a.title} against {comparison.b.title}")
-    findings, notes = (
-        "".join(f"<li>{_text(line)}</li>" for line in lines) for lines in (comparison.findings(), comparison.notes)
-    )
+    said = [comparison.executions, *comparison.formats(), *comparison.findings()]
+    findings, notes = ("".join(f"<li>{_text(line)}</li>" for line in lines) for lines in (said, comparison.notes))
     page = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1><p>{_text(str(comparison.bench))}.</p>
 {comparison.verdicts()._repr_html_()}{_picture(comparison)}<ul>{findings}</ul>
-<div class="sides">{"".join(comparison.table(basis)._repr_html_() for basis in BASES)}</div>
+<div class="sides">{"".join(comparison.table(basis)._repr_html_() for basis in comparison.bases)}</div>
 <ul class="notes">{notes}<li>Made by maialab, an independent model built from public information.</li></ul></html>
 """
     with files.whole_file(Path(path), force=force) as file:

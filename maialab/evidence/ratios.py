@@ -1,8 +1,8 @@
 """The ratio of two sides, with an interval from paired draws.
 
-What the two have in common gets the same draw: equal software, and one vendor's assumptions. Each draw is seeded by
-the names of what it is for, and never by the order of the sides. So a system against itself gives exactly 1, and
-swapping the sides turns every draw over.
+What the two have in common gets the same draw: one profile under one execution, and one vendor's assumptions. Each
+draw is seeded by the names of what it is for, and never by the order of the sides. So a system against itself gives
+exactly 1, and swapping the sides turns every draw over.
 """
 
 import math
@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from maialab.arrays import Array, plain
-from maialab.evidence.draws import MODEL_ERROR, Draws, Influence, errors
+from maialab.evidence.draws import MODEL_ERROR, SOFTWARE, Draws, Influence, errors
 from maialab.evidence.sides import Side
 from maialab.hardware import load_software
-from maialab.hardware.software import CONSTANTS
 
 
 def _seed(*parts: object) -> int:
@@ -35,21 +34,30 @@ def model_error() -> float:
 
 
 def worlds_of(sides: Sequence[Side], count: object, seed: int, *, equal: bool) -> list[Draws]:
-    """Each side's draws. With `equal` software they share its constants, and each keeps only a chip's error."""
-    drawn = [Draws.of(s.system, s.software, count, _seed(seed, equal or s.system.vendor), axes=1) for s in sides]
+    """Each side's draws.
+
+    Sides with an `equal` profile and one execution share its constants, and each keeps only a chip's error. With two
+    executions the profile has two sets of constants, which rest on different machines, so nothing of it is shared.
+    """
+    sharing = equal and len({side.execution for side in sides}) == 1
+    drawn = [
+        Draws.of(s.system, s.software, count, _seed(seed, sharing or (s.system.vendor, s.execution)), axes=1)
+        for s in sides
+    ]
     shared = next((each for each in drawn if each.left_out == "vendor"), drawn[0])
     worlds = []
     for side, own in zip(sides, drawn, strict=True):
         system = side.system.draw(len(own), partial(_generator, seed, side.system.vendor or side.system.name), axes=1)
-        spread, software = (model_error() * bool(own.spread), shared.software) if equal else (own.spread, own.software)
-        slowdown = errors(_generator(seed, side.system.name), spread, own.slowdown.shape)
-        inputs = {f"{side.system.title}'s {key}": system[key] for key in own.inputs if key in system}
-        inputs |= {
-            name if equal else f"{side.system.title}'s {name}": software.arrays[name]
-            for name in CONSTANTS
-            if name in software.arrays
-        }
-        worlds.append(replace(own, system=system, software=software, slowdown=slowdown, inputs=inputs, spread=spread))
+        spread, source = (model_error() * bool(own.spread), shared) if sharing else (own.spread, own)
+        slowdown = errors(_generator(seed, side.system.name, side.execution), spread, own.slowdown.shape)
+        whose = f"{side.system.title}'s "
+        inputs = {whose + key: system[key] for key in own.inputs if key in system}
+        # A scheduled machine's constants move together, so they are one input.
+        constants = {SOFTWARE: source.inputs[SOFTWARE]} if SOFTWARE in source.inputs else source.software.arrays
+        inputs |= {whose * (not sharing) + name: values for name, values in constants.items()}
+        worlds.append(
+            replace(own, system=system, software=source.software, slowdown=slowdown, inputs=inputs, spread=spread)
+        )
     return worlds
 
 
@@ -85,17 +93,14 @@ class Ratio:
         """At the central figures."""
         return float(divided(self.a.tokens_per_s_per_mw, self.b.tokens_per_s_per_mw))
 
-    def _rates(self, *, with_error: bool) -> list[Array]:
-        return [
-            w.system.per_megawatt(side.per_chip_in(w.system, w.software, w.slowdown if with_error else 1.0))
-            + 0 * w.slowdown
-            for side, w in zip((self.a, self.b), self.worlds, strict=True)
-        ]
-
     @cached_property
+    def _rates(self) -> list[Array]:
+        return [side.per_megawatt_in(worlds) for side, worlds in zip((self.a, self.b), self.worlds, strict=True)]
+
+    @property
     def rates(self) -> list[Array]:
         """Each side's tokens per second per megawatt, in each draw."""
-        return [rates.ravel() for rates in self._rates(with_error=True)]
+        return [with_error for with_error, _ in self._rates]
 
     @cached_property
     def _ends(self) -> tuple[float, float, float]:
@@ -144,7 +149,7 @@ class Ratio:
         """What the doubt comes from, the largest part first."""
         first, second = self.worlds
         inputs = {**first.inputs, **second.inputs, MODEL_ERROR: first.slowdown / second.slowdown}
-        drawn, exact = divided(*self.rates), divided(*self._rates(with_error=False)).ravel()
+        drawn, exact = divided(*self._rates)
         usable = np.isfinite(drawn) & np.isfinite(exact) & (exact > 0)
         return replace(first, inputs=inputs).ranking(np.where(usable, drawn, 0), exact)
 

@@ -1,27 +1,34 @@
 """One side of a comparison: a system doing its best at some work, in closed form, under one software profile."""
 
+import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from maialab import names, units
 from maialab.arrays import Array, Real
+from maialab.evidence.draws import Draws
 from maialab.evidence.validation import profile_for
 from maialab.formats import get_format
 from maialab.hardware import Software, System, load_system, system_names
 from maialab.planning.designs import Design, NoLayoutError, designs, unqueued
 from maialab.rack import Cost
 from maialab.serving import Pool, Service, Shape, Target, steady
+from maialab.serving.conditions import COST, Conditions
 from maialab.workloads import load_model
+from maialab.workloads.precision import Weights, part_formats
 
 _MEASURED = "measured.bandwidth_share"
 # In other worlds, a layout is tried at this many batches, and this many wider ones are.
 _RUNGS, _KEPT = 60, 2
 _ANY_DEMAND, _SLACKS = 1e12, (1.1, 1.3, 1.6, 2.5)
+# While more than this share of the draws misses the target, layouts are planned for worlds so many times as slow.
+_FEW_MISSES, _SLOWER = 0.05, (3.0, 8.0)
 
 
 def measured_profile(system: System) -> Software:
@@ -45,6 +52,17 @@ def native_formats(system: System) -> tuple[str, str]:
     return min(formats, key=lambda format: format.bits_per_value).name, "fp8" if system.computes_in("fp8") else "bf16"
 
 
+def weights_name(weights: Weights) -> str | None:
+    """Some weights' formats as they would be typed; None for the checkpoint's own.
+
+    >>> weights_name({"head": "FP8", "layers": "mxfp4"})
+    'mxfp4,head=fp8'
+    """
+    parts = {part: format.name for part, format in part_formats(weights)}
+    layers = [parts.pop("layers")] if "layers" in parts else []
+    return ",".join([*layers, *(f"{part}={name}" for part, name in parts.items())]) or None
+
+
 def _finer(design: Design, factor: int) -> Design:
     def cut(pool: Pool) -> Pool:
         return replace(pool, tp=pool.tp * factor, ep=pool.ep * factor if pool.ep > 1 else 1)
@@ -62,6 +80,7 @@ class Side:
         problem: Why no layout meets the target at the central figures, if none does.
         chips: For one decoding replica, with its share of any prefill pool.
         watts: In a package.
+        search: From a target to the designs that meet it, the best first.
     """
 
     service: Service
@@ -72,20 +91,23 @@ class Side:
     chips: float = 1.0
     watts: float = 0.0
     problem: str = ""
+    search: Callable[[Target], list[Design]] | None = field(default=None, repr=False, compare=False)
+    _rates: dict[bytes, Array] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, service: Service, shape: Shape, target: Target, chips: int, *, prompts: bool) -> "Side":
         """Search the layouts, the batches and, if there are `prompts`, the division into pools."""
         most = min(chips, int(service.machine["fabric.max_chips"]))
+        search = cache(partial(designs, service, shape, _ANY_DEMAND, chips=most, apart=prompts))
         try:
-            ranked = designs(service, shape, _ANY_DEMAND, target, most, apart=prompts)
+            ranked = search(target)
         except NoLayoutError as error:
             # A faster world might meet the target, so the layouts that come nearest are kept for the draws.
             near: list[Design] = []
             for slack in _SLACKS:
                 with suppress(NoLayoutError):
                     looser = Target(min(slack * target.ttft, 1e9), min(slack * target.tpot, 1e9))
-                    near += designs(service, shape, _ANY_DEMAND, looser, most, apart=prompts)[:1]
+                    near += search(looser)[:1]
             return cls(service, shape, target, near, problem=str(error))
         best = ranked[0]
         wider = [design for design in ranked if design.cell.pool.width > best.cell.pool.width][:_KEPT]
@@ -93,7 +115,7 @@ class Side:
         finer = [_finer(best, factor) for factor in (2, 4) if factor * best.cell.pool.width <= chips]
         point, kept = steady(best.cell, shape, best.batch), [best, *wider, *finer]
         watts = min(float(point.watts / point.chips), service.machine["power.tdp"])
-        return cls(best.cell, shape, target, kept, float(point.tokens_per_s), float(point.chips), watts)
+        return cls(best.cell, shape, target, kept, float(point.tokens_per_s), float(point.chips), watts, search=search)
 
     @property
     def system(self) -> System:
@@ -104,6 +126,22 @@ class Side:
     def software(self) -> Software:
         """Its profile."""
         return self.service.software  # type: ignore[return-value]
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        """The profile, the execution and the formats of its steps."""
+        return Conditions.of_service(self.service, (*COST, _MEASURED))
+
+    @property
+    def execution(self) -> str:
+        """How it runs a step."""
+        return self.software.execution_on(self.system)
+
+    @property
+    def weight_bits(self) -> float:
+        """The width of an element in most of its weights."""
+        stored = self.conditions.formats.weights
+        return min(get_format(name).element_bits for name in stored.get("experts") or stored["ffn"])
 
     @property
     def tokens_per_s_per_chip(self) -> float:
@@ -136,13 +174,31 @@ class Side:
             best = np.maximum(best, point.on_target(unqueued(self.target, self.shape), slowdown).max(-1, keepdims=True))
         return best
 
+    def per_megawatt_in(self, worlds: Draws) -> Array:
+        """Its rate in each draw: one row with the model's error, and one without. It remembers them."""
+        drawn = (worlds.slowdown, *worlds.system.arrays.values(), *worlds.software.arrays.values())
+        if (key := hashlib.sha256(b"".join(array.tobytes() for array in drawn)).digest()) not in self._rates:
+            slowdowns = np.stack([worlds.slowdown, np.ones_like(worlds.slowdown)])
+            rates = self.per_chip_in(worlds.system, worlds.software, slowdowns) + 0 * slowdowns
+            for factor in _SLOWER:
+                if self.search is None or np.mean(rates[0] == 0) <= _FEW_MISSES:
+                    break
+                tighter = Target(max(self.target.ttft / factor, 1e-9), max(self.target.tpot / factor, 1e-9))
+                try:
+                    faster = replace(self, designs=self.search(tighter)[:1])
+                except NoLayoutError:
+                    break
+                rates = np.maximum(rates, faster.per_chip_in(worlds.system, worlds.software, slowdowns))
+            self._rates[key] = worlds.system.per_megawatt(rates).reshape(2, -1)
+        return self._rates[key]
+
     def to_dict(self) -> dict[str, Any]:
         """The side for JSON."""
         service, best = self.service, None if self.problem else self.designs[0]
         return {
             "system": self.system.name,
-            "software": self.software.name,
-            "weights": service.weights or str(load_model(service.model).checkpoint),
+            **self.conditions.to_dict(),
+            "weights": weights_name(service.weights) or str(load_model(service.model).checkpoint),
             "kv": service.kv,
             "layout": best and service.pool.degrees,
             "prefill_layout": service.prefill and service.prefill.degrees,
@@ -167,5 +223,11 @@ class Side:
             "Tokens/s per chip": units.number(units.rounded(self.tokens_per_s_per_chip, 3)),
             "Tokens/s per megawatt": units.number(units.rounded(self.tokens_per_s_per_mw, 3)),
         }
-        given = {"Software": self.software.name, "Weights, cache": f"{record['weights']}, {record['kv']}"}
+        formats = self.conditions.formats
+        given = {
+            "Software": self.software.name,
+            "Execution": self.execution,
+            "Weights, cache": f"{record['weights']}, {record['kv']}",
+            "Activations, attention": f"{' and '.join(formats.activations)}, {formats.attention}",
+        }
         return given | (dict.fromkeys(best, "–") if self.problem else best)

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from maialab import units
-from maialab.hardware import System, load_software
+from maialab import names, units
+from maialab.hardware import System
 from maialab.rack import Cooling, Cost, Power, availability, tokens_per_mw
 from maialab.serving import Pool, Report, Service, Shape, Target, Workload
+from maialab.serving.conditions import COST, SPARES, Conditions
 from maialab.tables import Table
 from maialab.workloads import load_model
 
@@ -44,6 +46,11 @@ class Fleet:
     def system(self) -> System:
         """What it is built of."""
         return self.cell.machine
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        """The profile, the execution and the formats of its steps."""
+        return Conditions.of_service(self.cell, (*COST, *SPARES))
 
     @property
     def pools(self) -> dict[str, tuple[int, Pool]]:
@@ -146,15 +153,16 @@ class Fleet:
         return {
             "model": load_model(self.cell.model).name,
             "system": self.system.name,
-            "software": load_software(self.cell.software).name,
+            **self.conditions.to_dict(),
             "workload": vars(self.workload),
             "target": vars(self.target),
             "pools": {name: {"replicas": count, **pool.degrees} for name, (count, pool) in self.pools.items()},
             **{name: getattr(self, name) for name in (*sizes, *results)},
             "cost_per_second": {name: float(dollars) for name, dollars in self.cost.parts.items()},
             "attainment": self.report.attainment(self.target),
-            "notes": list(self.notes),
+            "notes": [*self.notes, *self.conditions.notes],
         }
 
     def __repr__(self) -> str:
-        return "\n".join([repr(self.table()).lstrip("\n"), *self.notes])
+        lines = (str(self.conditions), *self.notes, *self.conditions.notes)
+        return "\n".join([repr(self.table()).lstrip("\n"), *map(names.printable, lines)])

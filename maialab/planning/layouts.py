@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,9 @@ from maialab.formats import get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference import Step
 from maialab.inference.step import Name
+from maialab.names import printable
 from maialab.planning.search import Choice, Search
+from maialab.serving.conditions import Conditions
 from maialab.tables import Table, data_frame
 from maialab.workloads import Model, load_model
 from maialab.workloads.layout import DEGREES
@@ -51,6 +55,11 @@ class Plan:
     def chips(self) -> int:
         """The most chips that a replica was allowed."""
         return self._search.chips
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        """The profile, the execution and the formats of its steps."""
+        return Conditions.of_any_layout(self._search.model, self._search.system, self._search.options)
 
     def step(self, choice: Choice) -> Step:
         """A choice's whole step, for its breakdown or its interval."""
@@ -90,7 +99,7 @@ class Plan:
         return {
             "model": search.model.name,
             "system": search.system.name,
-            "software": search.options["software"].name,
+            **self.conditions.to_dict(),
             "context": search.context,
             "tpot": search.limit if search.limit < math.inf else None,
             "max_chips": search.chips,
@@ -99,13 +108,18 @@ class Plan:
             "frontier": [asdict(choice) for choice in self.frontier],
             "problem": self.problem,
             "remedies": list(self.remedies),
+            "notes": list(self.conditions.notes),
         }
 
+    def _footer(self) -> list[str]:
+        return [printable(line) for line in (str(self.conditions), *self.conditions.notes)]
+
     def __repr__(self) -> str:
-        return repr(self.table())
+        return "\n".join([repr(self.table()), *self._footer()])
 
     def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
+        lines = (f'<p class="tex2jax_ignore mathjax_ignore">{escape(line)}</p>' for line in self._footer())
+        return self.table()._repr_html_() + "".join(lines)
 
 
 def plan(
@@ -127,7 +141,7 @@ def plan(
     Args:
         tpot: The longest time per output token. Without it only memory limits the batch.
         chips: The most chips in a replica. By default two domains, but from 64 to 256.
-        options: The formats, routing and `draft` tokens, as `decode_step` takes them.
+        options: The formats, routing, `memory` and `draft` tokens, as `decode_step` takes them.
     """
     model, system, software = load_model(model), load_system(system), load_software(software)
     if searched := [name for name in (*DEGREES, "batch", "placement") if name in options]:
@@ -169,9 +183,11 @@ def _remedies(search: Search, alone: Step) -> Iterator[str]:
     if fewest := largest.chips > search.chips and _fewest_chips(largest):
         found.append(f"A replica of {fewest:,} chips.")
     for name, title in (("weights", "Weights"), ("kv", "A KV cache")):
-        bits = get_format(dict(part_formats(search.options.get(name))).get("layers", "bf16")).bits_per_value
+        parts = dict(part_formats(search.options.get(name)))
+        bits = get_format(parts.get("layers", "bf16")).bits_per_value
         for format in ("fp8", "mxfp4"):
-            trial = replace(search, options={**search.options, name: format})
+            narrower = {**parts, "layers": format} if name == "weights" else format
+            trial = replace(search, options={**search.options, name: narrower})
             if get_format(format).bits_per_value < bits and trial.works():
                 found.append(f"{title} in {format}.")
                 break

@@ -10,8 +10,8 @@ import numpy as np
 
 from maialab import names, units
 from maialab.arrays import Array, plain
-from maialab.hardware import load_software
 from maialab.serving import queues
+from maialab.serving.conditions import Conditions
 from maialab.serving.service import Service
 from maialab.serving.traffic import Traffic
 from maialab.tables import Table, data_frame
@@ -90,6 +90,11 @@ class Report:
     read: int
     busy: tuple[float, ...]
     occupancy: Occupancy
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        """The profile, the execution and the formats of the first service's steps."""
+        return Conditions.of_service(self.services[0])
 
     @cached_property
     def served(self) -> Array:
@@ -349,7 +354,7 @@ class Report:
         return {
             "model": load_model(service.model).name,
             "system": service.machine.name,
-            "software": load_software(service.software).name,
+            **self.conditions.to_dict(),
             "requests": len(self.traffic),
             **{name: plain(getattr(self, name)) for name in (*counts, "energy", "energy_per_token", "hit_rate")},
             "overloaded": self.overloads(target),
@@ -365,13 +370,14 @@ class Report:
             "occupancy": {
                 name: plain(column[:: max(len(column) // 100, 1)]) for name, column in self.occupancy._asdict().items()
             },
-            "notes": self.notes_for(target),
+            "notes": [*self.notes_for(target), *self.conditions.notes],
         }
 
     def __repr__(self) -> str:
         counts = f"{self.completed:,} completed and {self.rejected:,} rejected in {units.show(self.duration, 's')}"
         heading = f"{counts}: {units.number(self.tokens_per_s)} tokens/s"
-        return "\n".join([heading, repr(self.table()), *map(names.printable, self.notes)])
+        lines = (str(self.conditions), *self.notes, *self.conditions.notes)
+        return "\n".join([heading, repr(self.table()), *map(names.printable, lines)])
 
 
 def _percentile(values: Array, rank: float) -> float:

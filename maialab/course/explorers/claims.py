@@ -16,7 +16,7 @@ from maialab.serving import Target
 
 RIVALS = ("gb300-nvl72", "vera-rubin-nvl72", "tpu-v7", "trainium3")
 SCENARIOS = {"equal": "nothing else", "cache": "a four-bit cache", "efficiency": "better use of HBM"}
-_LIMITS = np.geomspace(5e-3, 0.1, 80)
+_LIMITS = np.geomspace(2e-3, 0.1, 100)
 
 
 def up_to(model: str, context: int, scenario: str) -> View:
@@ -52,7 +52,8 @@ def level(rival: str, context: int, efficiency: int) -> View:
     ]
     readout = {"Tokens per megawatt†": times(chosen), "Level at†": f"{needed:.0%}" if needed else "never"}
     axes = Axis("HBM bandwidth reached (%)"), Axis(f"Maia 300 over {comparison.b.title}")
-    return View(Lines(*axes, series), readout, "Llama-3.1-70B decoding in FP8. The rival keeps the typical profile.")
+    note = f"Llama-3.1-70B decoding in FP8. The rival keeps the typical profile, {comparison.equal.b.execution}."
+    return View(Lines(*axes, series), readout, note)
 
 
 EXPLORERS = [

@@ -1,0 +1,80 @@
+"""What every result that rests on steps must say about them: the profile, the execution and the formats."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from typing import Any
+
+from maialab.hardware import System
+from maialab.hardware.system import OVERRIDE
+from maialab.inference import Step, decode_step
+from maialab.inference.formats import Formats
+from maialab.inference.step import Name
+from maialab.serving.service import Service
+from maialab.workloads import Model
+
+# The figures that no step reads, but that these models do, as shell patterns.
+HOST = ("host.memory", "host.bandwidth", "host.latency")
+COST = (
+    *("price.*", "hall.*", "host.power", "energy.switch", "energy.optics", "energy.adapter"),
+    *("rack.*_share", "rack.*_efficiency", "rack.remainder_drawn"),
+)
+SPARES = ("rack.tray_chips", "rack.time_to_failure", "rack.*_time")
+
+_IDLE = re.compile(r"(\S+) does not change .*?\.(?= |$)")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How the steps behind a result were run.
+
+    Attributes:
+        software: The name of the profile.
+        notes: A sentence for each overridden figure that does not change the result.
+
+    >>> print(Conditions.of(decode_step("llama-3.1-8b", "maia300", 1, 0)).how)
+    typical software, scheduled ahead
+    """
+
+    software: str
+    execution: str
+    formats: Formats
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, step: Step, uses: Iterable[str] = ()) -> "Conditions":
+        """Those of a step, in a result that also `uses` the figures that match some patterns."""
+        idle = {found[1]: found[0] for found in _IDLE.finditer(step.warning)}
+        notes = tuple(idle[key] for key in idle if not any(fnmatch(key, pattern) for pattern in uses))
+        return cls(step.software, step.execution, step.formats, notes)
+
+    @classmethod
+    def of_any_layout(
+        cls, model: Model | Name, system: System | Name, options: Mapping[str, Any], uses: Iterable[str] = ()
+    ) -> "Conditions":
+        """Those of all the steps with some `options` of `decode_step`."""
+        # A step on two chips reads every figure that any other does.
+        return cls.of(decode_step(model, system, 1, 0, tp=2, **options), uses)
+
+    @classmethod
+    def of_service(cls, service: Service, uses: Iterable[str] = ()) -> "Conditions":
+        """Those of a service's steps. The serving model uses the `HOST` figures itself."""
+        found = cls.of_any_layout(service.model, service.machine, service.options, (*HOST, *uses))
+        if service.pause == "host":
+            return found
+        keys = (key for key in HOST if key in service.machine and service.machine.figure(key).source is OVERRIDE)
+        waiting = (f"{key} matters only if paused caches move to the host, which here they do not." for key in keys)
+        return replace(found, notes=(*found.notes, *waiting))
+
+    @property
+    def how(self) -> str:
+        """The profile and the execution, for a heading."""
+        return f"{self.software} software, {self.execution}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """For JSON. The `notes` belong with a result's others."""
+        return {"software": self.software, "execution": self.execution, "formats": self.formats.to_dict()}
+
+    def __str__(self) -> str:
+        return f"{self.how}; {self.formats}"
