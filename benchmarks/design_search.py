@@ -1,4 +1,5 @@
 """The speed of chapter 15's search, beside pricing its designs one at a time, and of the judge.
+Also what the contest's few layouts leave out.
 
 python benchmarks/design_search.py
 """
@@ -9,8 +10,21 @@ import numpy as np
 
 from maialab.evidence import judge
 from maialab.planning import Blueprint, contest
+from maialab.serving import Pool
 
 SAMPLE = 20
+DENSE = [Pool(tp=tp) for tp in (1, 2, 4)] + [Pool(pp=2)]
+SPARSE = [Pool(tp=tp, ep=tp, attention_dp=dp) for tp in (2, 4, 8, 16) for dp in (1, 2, 4, 8) if dp <= tp]
+
+
+def layouts(field: contest.Field) -> None:
+    """Print what many more layouts would add to a sample of the designs."""
+    rows = np.random.default_rng(0).choice(np.flatnonzero(field.choices["fp4"] & (field.choices["stacks"] >= 4)), 400)
+    designs = Blueprint(**{name: column[rows] for name, column in field.choices.items() if name != "fp4"})
+    for kind in contest.JOBS:
+        gains = contest.rates(designs, kind, pools=SPARSE if kind == "reasoning" else DENSE)
+        gains = gains / contest.rates(designs, kind) - 1
+        print(f"More layouts add {gains.mean():.1%} on {kind}, and at most {gains.max():.0%}")
 
 
 def main() -> None:
@@ -32,6 +46,7 @@ def main() -> None:
     print(
         f"The winner, {found.ratio:.2f} ({found.low:.2f} to {found.high:.2f}): {time.process_time() - start:.1f} CPU-s"
     )
+    layouts(field)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from maialab import InputError, load_system
+from maialab import InputError, decode_step, load_system
 from maialab.cli import app
-from maialab.evidence import judge
+from maialab.evidence import judge, judging
 from maialab.planning import Blueprint, contest
+from maialab.planning.blueprints import CHOICES
 from maialab.rack import Power
 from maialab.serving import steady
 
@@ -47,13 +48,43 @@ def test_a_filled_rack_has_no_room_for_another_chip():
     assert full.silicon <= 1 < Blueprint(stacks=5, fp4=False, chips=full.chips + 1).silicon
 
 
-def test_the_batch_search_finds_what_trying_every_batch_does():
-    job, best = contest.JOBS["agents"], 0
+# With 14 tiles, chat's best batch is the last whose paused caches fit, and larger ones still meet the target.
+@pytest.mark.parametrize(("kind", "tiles"), [("agents", 12), ("reasoning", 12), ("chat", 14), ("chat", 20)])
+def test_the_batch_search_finds_what_trying_every_batch_does(kind, tiles):
+    job, design, best = contest.JOBS[kind], Blueprint(tiles=tiles), 0
     for pool in job.pools:
-        point = steady(*contest._service("agents", pool, True), np.arange(1, 1025))
+        batches = pool.attention_dp * np.arange(1, 1025)
+        point = steady(*contest._service(kind, pool, True), batches, system=design.system())
         within = (point.tpot <= job.target.tpot) & (point.ttft <= job.target.ttft)
         best = max(best, 96 * point.tokens_per_s_per_chip[within].max())
-    assert contest.rates(Blueprint(), "agents")[0] == pytest.approx(best, rel=0.01)
+    assert contest.rates(design, kind)[0] == pytest.approx(best, rel=0.01)
+
+
+def test_less_sram_costs_less_and_makes_fewer_tokens_from_as_many_chips():
+    racks = Blueprint(sram=2**20 * np.array([1, 4, 15, 30, 60]))
+    assert (np.diff(racks.silicon) > 0).all()
+    for kind in contest.JOBS:
+        assert (np.diff(contest.rates(racks, kind)) > 0).all()
+
+
+def test_the_best_design_has_neither_the_least_sram_nor_the_most():
+    some = {"stacks": [8], "tiles": [12, 20], "ports": [32], "direct_eighths": [2], "chips": np.arange(64, 101)}
+    best = contest.search({**contest.GRID, **some}).best()
+    assert contest.GRID["sram"].min() < best.sram < contest.GRID["sram"].max()
+    assert Blueprint(**best.choices | {"sram": contest.GRID["sram"].min()}).affordable > best.chips
+
+
+@pytest.mark.parametrize(("stacks", "ports"), [(3, 8), (8, 32), (11, 40), (12, 256)])
+def test_the_die_links_carry_all_the_stacks_and_ports_that_were_paid_for(stacks, ports):
+    built = Blueprint(stacks, ports=ports, direct_ports=2, chips=48).system()
+    memory, io, link = (built[f"package.{key}"] for key in ("memory_dies", "io_dies", "link_bandwidth"))
+    assert memory * link >= built["hbm.bandwidth"] and io * link >= built["fabric.bandwidth"]
+    assert built["chip.dies"] == memory + io + 1
+
+
+def test_twelve_stacks_are_read_half_again_as_fast_as_eight():
+    steps = [decode_step("llama-3.1-70b", Blueprint(n).filled().system(), 1, 0, software="ideal") for n in (8, 12)]
+    assert steps[0].time / steps[1].time == pytest.approx(12 / 8, rel=0.05)
 
 
 def test_many_designs_score_as_each_does_alone():
@@ -87,6 +118,28 @@ def test_the_command_scores_a_file(tmp_path):
     assert found["blueprint"] == ours.choices
     assert found["ratio"] == pytest.approx(contest.rates(ours, "chat")[0] / contest.rates(Blueprint(), "chat")[0])
     assert found["low"] < found["high"]
+    assert (found["software"], found["execution"]) == ("typical", "scheduled ahead")
+    assert found["formats"]["llama-3.1-70b"]["activations"] == ["mxfp4"]
+
+
+def test_the_report_names_its_software_and_the_formats_of_a_design_without_four_bits(tmp_path):
+    formats = [name for name in load_system("maia300")["compute.formats"] if name != "mxfp4"]
+    path = saved(tmp_path, f'base = "maia300"\ncompute.formats = {json.dumps(formats)}\n')
+    said = " ".join(CliRunner().invoke(app, ["judge", str(path), "--mix", "chat", "--draws", "100"]).output.split())
+    assert "typical software, scheduled ahead" in said and "activations mxfp8, KV cache fp8" in said
+
+
+def test_draws_in_which_both_racks_miss_the_target_are_counted_apart():
+    found = judge(Blueprint(tiles=16).filled(), {"reasoning": 1}, draws=100)
+    assert 0 < found.neither <= found.misses and 0 < found.low < found.high < np.inf
+
+
+def test_the_judge_draws_the_figures_inside_the_chip_and_no_choice_or_budget():
+    drawn = judging._worlds(100)
+    inner = {"tile.sram", "cluster.dma_width", "noc.tile_width", "package.link_bandwidth", "hbm.latency", "host.memory"}
+    assert inner | {"software"} <= set(drawn.inputs)
+    assert not {key for key, _, _ in CHOICES.values()} & set(drawn.inputs)
+    assert np.ndim(drawn.system["compute.peak.fp4"]) == np.ndim(drawn.system["host.power"]) == 0
 
 
 @pytest.mark.parametrize(
@@ -117,5 +170,29 @@ def test_the_saved_system_is_the_machine_that_was_scored(tmp_path):
     judging = ["judge", str(design), "--mix", "chat", "--draws", "100", "--save-system"]
     assert CliRunner().invoke(app, [*judging, str(built)]).exit_code == 0
     assert load_system(built).values == Blueprint.of(design).system().values
+    assert Blueprint.of(built).choices == Blueprint.of(design).choices
     assert load_system(built)["hbm.bandwidth"] == 6 / 8 * load_system("maia300")["hbm.bandwidth"]
     assert CliRunner().invoke(app, [*judging, str(design)]).exit_code and design.read_text(encoding="utf-8") == MINE
+
+
+SAVED_BY_0_1 = """base = "maia300"
+hbm.stacks = 12.0
+cluster.tiles = 12.0
+cluster.sram = 8388608.0
+fabric.ports = 48.0
+fabric.direct_ports = 16.0
+rack.chips = 64.0
+hbm.bandwidth = 27000000000000.0
+hbm.capacity = 432000000000.0
+fabric.domain = 64.0
+compute.formats = ["bf16", "fp8", "fp8_e5m2", "mxfp8", "mxfp8_e5m2", "mxfp6", "mxfp6_e3m2", "mxfp4"]
+power.tdp = 1448.6317333333332
+power.idle_share = 0.11656689282337045
+"""
+
+
+def test_a_system_saved_by_the_first_release_is_judged_unless_it_was_improved(tmp_path):
+    found = judge(saved(tmp_path, SAVED_BY_0_1), {"chat": 1}, draws=100)
+    assert found.blueprint.choices == Blueprint(12, sram="8 MiB", ports=48, chips=64).choices
+    with pytest.raises(InputError, match=r"power\.tdp is not a choice"):
+        judge(saved(tmp_path, SAVED_BY_0_1.replace("1448.", "1458.")))

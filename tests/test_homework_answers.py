@@ -1,4 +1,4 @@
-"""Answer files and notebooks that were handed in, from this version and from 0.1."""
+"""Answer files and notebooks that were handed in, from this edition and from earlier ones."""
 
 import json
 import math
@@ -8,8 +8,9 @@ import nbformat
 import pytest
 
 from maialab.course import homework
+from maialab.course.homework import editions
 from maialab.course.homework.notebooks import notebook
-from maialab.course.homework.problems import WEEKS, systems
+from maialab.course.homework.problems import WEEKS
 from tests.test_homework import SECRET, right
 from tests.test_homework_rosters import CANVAS
 
@@ -91,10 +92,23 @@ def test_the_first_edition_keeps_its_tolerance_except_for_a_known_slip(mark):
 
 
 def test_the_first_editions_answers_outlast_a_change_in_the_model(mark, monkeypatch):
-    decode_step = systems.decode_step
-    monkeypatch.setattr(systems, "decode_step", lambda *given, **named: decode_step(*given, **named, software="ideal"))
+    decode_step = editions.decode_step
+    monkeypatch.setattr(editions, "decode_step", lambda *given, **named: decode_step(*given, **named, software="ideal"))
     assert mark(first_file(6)).points == 3
     assert "c: 1.5, not 1.31" in mark(first_file(6, c=1.5)).note
+
+
+# The second edition's seals and right answers, in the two weeks that have a problem which calls the model.
+@pytest.mark.parametrize(
+    ("week", "seal", "answers"),
+    [(6, "518d33231d18e50d", (164.2, 3696.0, 1.679)), (10, "8e2fb83e571466b3", (350.3, 1.041, 1025.0))],
+)
+def test_the_second_edition_is_marked_on_the_model_that_set_it(mark, week, seal, answers):
+    def points(c):
+        given = dict(zip("abc", (*answers[:2], c), strict=True))
+        return mark(json.dumps({"student": "s0", "week": week, "seal": seal, "answers": given}), student="s0").points
+
+    assert (points(answers[2]), points(answers[2] * 1.008)) == (3, 2)
 
 
 @pytest.mark.parametrize(

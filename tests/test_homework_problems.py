@@ -10,6 +10,7 @@ import pytest
 from scipy import optimize, stats
 
 from maialab import decode_step
+from maialab.course.homework.editions import RETIRED, model_answer
 from maialab.course.homework.posing import pose, seal
 from maialab.course.homework.problems import WEEKS
 from maialab.planning import Blueprint
@@ -48,6 +49,7 @@ def ring(chips, size, bandwidth, rounds):
         (5, 2, (400, 4), 50e9 * 4e-6 / 1e3),
         (6, 0, (8, 4, 500, 2), 1e6 * ring(8, 4e6, 500, 2)),
         (6, 1, (2, 8, 500), optimize.brentq(lambda v: ring(8, v, 500, 2) - 2e-6 - 7 * v / 500e9, 1, 1e9) / 1e3),
+        (6, 2, (160, 10, 50, 5, 10), (8e-3 + 100 * 5e-6) / (2e-3 + 100 * 10e-6)),
         (7, 0, (10, 200, 20), 40),
         (7, 1, (2, 50), 1.75),
         (7, 2, (100, 10, 3), (100 + 110 + 120) / 120),
@@ -59,6 +61,7 @@ def ring(chips, size, bandwidth, rounds):
         (9, 2, (1.4, 1), 28.571),
         (10, 0, (50, 100, 300), 150),
         (10, 1, (50, 2, 50), 0.8),
+        (10, 2, (830, 160, 4000, 600, 10, 500), 160_000 / 80 - 500),
     ],
 )
 def test_the_answers_worked_another_way(week, index, values, answer):
@@ -109,11 +112,16 @@ def test_an_answer_passes_to_three_digits_and_a_slip_or_a_guess_does_not(name):
         ("5b", lambda flows, paths: 100 * stats.poisson.pmf(0, flows / paths)),
         ("6a", lambda chips, size, bandwidth, rounds: 2e3 * size / bandwidth + 2 * (chips - 1) * rounds),
         ("6a", lambda chips, size, bandwidth, rounds: 2e3 * size / bandwidth * (chips - 1) / chips),
+        ("6c", lambda *given: 4),
+        ("6c", lambda size, rate, n, two, eight: (500 * size / rate + n * two) / (125 * size / rate + n * eight)),
         ("7b", lambda guesses, right: 1 / (1 - right / 100)),
         ("7b", lambda guesses, right: 1 + guesses * right / 100),
         ("8c", lambda trays, down: 100 * stats.binom.sf(1, trays, down / 100)),
         ("9b", lambda one, other: one * other),
         ("10a", lambda share, slow, fast: (share * slow + (100 - share) * fast) / 100),
+        ("10c", lambda money, kw, logic, price, n, rest: kw * (logic + n * price) / money - rest),
+        ("10c", lambda money, kw, logic, price, n, rest: 1000 * kw / (1000 * money // (logic + n * price)) - rest),
+        ("10c", lambda money, kw, logic, price, n, rest: 250 * kw / (250 * money // (logic + n * price))),
     ],
 )
 def test_a_wrong_method_fails_for_every_student(name, method):
@@ -128,21 +136,24 @@ def test_a_count_of_the_gaps_between_tokens_is_right_too():
         assert posed.accepts(rate * (output - 1) * gap / 1000)
 
 
-# Their slips cannot steer the draw, or a change in the model would break the seals. So their ranges must do.
-def test_an_option_left_out_fails_in_the_problems_that_call_the_model():
-    step = WEEKS[6][2]
-    for batch, context in itertools.product(*((each[0], each[-1]) for each in step.values.values())):
+# Their slips do not steer the draw, so their ranges must do.
+def test_an_option_left_out_fails_in_the_retired_problems_that_call_the_model():
+    def passes(name, value, **values):
+        keys = (model_answer(name, values), RETIRED[name].solve(**values))
+        return any(value == pytest.approx(key, rel=0.01) for key in keys)
+
+    for batch, context in itertools.product(*((each[0], each[-1]) for each in RETIRED["6c"].values.values())):
         for slip in ({"kv": "bf16"}, {"weights": "bf16"}, {"software": "ideal"}):
             options = {"weights": "fp8", "kv": "fp8"} | slip
             two, eight = decode_step("llama-3.1-70b", "maia300", batch, context, tp=[2, 8], **options).time
-            assert two / eight != pytest.approx(step.solve(batch, context), rel=0.01)
-    rack = WEEKS[10][2]
-    for stacks, tiles, ports in itertools.product(*rack.values.values()):
+            assert not passes("6c", two / eight, batch=batch, context=context)
+    for stacks, tiles, ports in itertools.product(*RETIRED["10c"].values.values()):
         slips = (Blueprint(stacks, tiles, ports=ports).tdp, Blueprint(stacks, tiles).filled().tdp)
-        assert all(slip != pytest.approx(rack.solve(stacks, tiles, ports), rel=0.01) for slip in slips)
+        assert not any(passes("10c", slip, stacks=stacks, tiles=tiles, ports=ports) for slip in slips)
 
 
-def test_the_draws_stay_as_they_were_handed_out():
+@pytest.mark.parametrize(("edition", "start"), [(2, "d834253e47d0fe6d"), (3, "5a3df73f327dbfdc")])
+def test_the_draws_stay_as_they_were_handed_out(edition, start):
     """If this fails, notebooks that students hold can no longer be marked. Add an edition instead."""
-    seals = "".join(seal("passwordpassword", f"s{n}", week) for n in range(20) for week in WEEKS)
-    assert hashlib.sha256(seals.encode()).hexdigest().startswith("d834253e47d0fe6d")
+    seals = "".join(seal("passwordpassword", f"s{n}", week, edition) for n in range(20) for week in WEEKS)
+    assert hashlib.sha256(seals.encode()).hexdigest().startswith(start)

@@ -44,18 +44,18 @@ def judge(
         ours.save_system(save_system, force=force)
     if as_json:
         budgets = {"tdp": float(ours.tdp), "silicon": float(ours.silicon), "deciding": deciding}
-        print(
-            output.as_json(
-                vars(found) | {"blueprint": ours.choices, "low": plain(found.low), "high": plain(found.high)} | budgets
-            )
-        )
+        interval = {"low": plain(found.low), "high": plain(found.high)}
+        formats = {model: each.to_dict() for model, each in found.formats.items()}
+        print(output.as_json(vars(found) | {"blueprint": ours.choices, "formats": formats} | interval | budgets))
         return
     output.say(f"{found.ratio:.2f}× Maia 300's tokens at the central figures", "bold")
     output.say(
-        f"Four draws in five give {times(found.low)} to {times(found.high)}, and it wins {found.wins:.0%} of all."
+        f"Four draws in five give {times(found.low)} to {times(found.high)}, and it wins {found.wins:.0%} of the draws."
     )
-    if found.misses:
-        output.say(f"In {percent(found.misses)} of the draws one design or both miss a target, and make nothing.")
+    if found.neither:
+        output.say(f"Those figures leave out the {percent(found.neither)} in which both designs miss a target.")
+    if found.misses > found.neither:
+        output.say(f"In {percent(found.misses - found.neither)} of the draws only one misses, and it makes nothing.")
     output.say(f"{ours.chips:.0f} chips of {ours.tdp:,.0f} W, for {ours.silicon:.0%} of the silicon budget.")
     if ours.affordable > ours.chips:
         output.say(f"The budget would buy more: rack.chips = {ours.affordable:.0f}")
@@ -64,4 +64,9 @@ def judge(
     if found.deciding:
         ends = f"{found.deciding.at_low:.2f}× when it is low, and {found.deciding.at_high:.2f}× when it is high"
         output.say(f"The assumption that moves it most is {deciding}: {ends}.")
+    elif found.high > found.low:
+        output.say("No one assumption stands out from the noise. More --draws may find one.")
+    output.say(f"Both racks have {found.software} software, {found.execution}.", "dim")
+    for model, used in found.formats.items():
+        output.say(f"{model}: {used}", "dim")
     output.say("Areas and prices are assumptions, and are not drawn. This is a model, not a measurement.", "dim")

@@ -1,21 +1,30 @@
 """A blueprint against Maia 300, with an interval from paired draws."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
+from maialab import units
+from maialab.arrays import Array
 from maialab.errors import InputError
 from maialab.evidence.draws import Draws, Influence
-from maialab.evidence.ratios import paired
+from maialab.evidence.ratios import divided
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
+from maialab.inference.formats import Formats
 from maialab.inference.step import Name
 from maialab.planning import Blueprint, contest
 from maialab.planning.blueprints import BASE, PROBLEMS
 
-# The assumptions that are drawn: those that no choice stands in for.
-_DRAWN = ("energy.", "power.idle_share", "numa.", "tensor.", "compute.softmax", "fabric.collective", "host.memory")
+# The assumptions that are drawn: all that a step depends on, but for the choices and what fixes the budgets.
+_DRAWN = (
+    *("cluster.dma_width", "cluster.sram_width", "compute.", "control.", "energy.", "hbm.latency", "host.memory"),
+    *("fabric.collective_floor", "fabric.direct_latency", "fabric.switch_latency", "noc.", "numa.", "package.link_"),
+    *("power.idle_share", "sram.latency", "tensor.", "tile.bank", "tile.dma_width", "tile.speed.", "tile.sram"),
+    "tile.vector_ops",
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,9 @@ class Judgement:
         by_kind: The ratio on each kind of traffic alone.
         deciding: The assumption that moves the ratio most, if any does.
         misses: The share of the draws in which either misses a target, and so makes nothing.
+        neither: The share in which both do. Those have no ratio, and the interval and `wins` leave them out.
+        software, execution: The profile of both designs, and how they run a step.
+        formats: Those of this design, for each model of the mix.
     """
 
     blueprint: Blueprint
@@ -38,6 +50,26 @@ class Judgement:
     by_kind: Mapping[str, float]
     deciding: Influence | None
     misses: float
+    neither: float
+    software: str
+    execution: str
+    formats: Mapping[str, Formats]
+
+
+@lru_cache(maxsize=1)
+def _worlds(count: int) -> Draws:
+    """Maia 300 with only the figures of `_DRAWN` drawn, and its software."""
+    maia = completed(load_system(BASE))
+    every = Draws.of(maia, contest.PROFILE, count, axes=1)
+    inputs = {key: value for key, value in every.inputs.items() if key not in maia or key.startswith(_DRAWN)}
+    return replace(every, system=maia.replace({key: inputs[key] for key in inputs if key in maia}), inputs=inputs)
+
+
+@lru_cache(maxsize=len(contest.JOBS))
+def _rival(kind: str, count: int) -> Array:
+    """Maia 300's own rate in each draw."""
+    worlds = _worlds(count)
+    return contest.rates(Blueprint(), kind, worlds.system, worlds.software, worlds.slowdown)
 
 
 def _fault(design: Blueprint) -> str:
@@ -59,22 +91,36 @@ def judge(
     >>> judge(Blueprint(), {"chat": 1}, draws=100).ratio
     1.0
     """
-    ours, theirs = design if isinstance(design, Blueprint) else Blueprint.of(design), Blueprint()
+    ours = design if isinstance(design, Blueprint) else Blueprint.of(design)
     if np.ndim(ours.problem):
         raise InputError("judge takes one design. For many, use contest.score.")
     if ours.problem:
         raise InputError(f"It cannot be built: {_fault(ours)}.")
     shares = contest.shares(mix)
-    worlds = Draws.of(BASE, "typical", draws, axes=1)
-    base = completed(load_system(BASE)).replace(
-        {key: value for key, value in worlds.inputs.items() if key.startswith(_DRAWN)}
+    count = units.as_whole("draws", draws, 100, 10**6)
+    worlds = _worlds(count)
+    scores = (
+        contest.score(ours, mix, worlds.system, worlds.software, worlds.slowdown),
+        contest.mixed(shares, {kind: _rival(kind, count) for kind in shares}),
     )
-    scores = [contest.score(each, mix, base, worlds.software, worlds.slowdown) for each in (ours, theirs)]
-    drawn = paired(*scores)
-    misses = float(np.mean(np.minimum(*scores) == 0))
-    low, _, high = (float(end[0]) for end in worlds.interval(drawn[:, None], worst=None))
+    served = np.maximum(*scores) > 0
+    drawn = np.where(served, divided(*scores), 0.0)
+    misses, neither = float(np.mean(np.minimum(*scores) == 0)), float(np.mean(~served))
+    low, _, high = map(float, replace(worlds, slowdown=worlds.slowdown[served, 0]).interval(drawn[served]))
     stated = {kind: contest.rates(ours, kind)[0] for kind in shares}
     by_kind = {kind: float(rate / contest.benchmark()[kind]) for kind, rate in stated.items()}
     ratio = float(contest.mixed(shares, stated) / contest.mixed(shares, contest.benchmark()))
-    deciding = next(iter(worlds.ranking(np.where(np.isfinite(drawn), drawn, 0))), None)
-    return Judgement(ours, ratio, low, high, float(np.mean(drawn > 1)), by_kind, deciding, misses)
+    return Judgement(
+        blueprint=ours,
+        ratio=ratio,
+        low=low,
+        high=high,
+        wins=float(np.mean(drawn[served] > 1)),
+        by_kind=by_kind,
+        deciding=next(iter(worlds.ranking(drawn)), None),
+        misses=misses,
+        neither=neither,
+        software=contest.PROFILE,
+        execution=worlds.software.execution_on(worlds.system),
+        formats={contest.JOBS[kind].model: contest.formats_of(ours, kind) for kind in shares},
+    )

@@ -1,6 +1,7 @@
 """A variant of Maia 300: seven choices, and the area, cost and power that follow from them.
 
-Each part is charged in proportion to Maia 300's own, so that its own choices give it back exactly.
+Each part is charged in proportion to Maia 300's own, so that its own choices give it back exactly. The
+widths of a cluster's DMA, ports and links stay as they are, and so does their area: more tiles or stacks share them.
 """
 
 import json
@@ -28,7 +29,7 @@ BASE = "maia300"
 CHOICES: Mapping[str, tuple[str, float, float]] = {
     "stacks": ("hbm.stacks", 1, 64),
     "tiles": ("cluster.tiles", 1, 64),
-    "sram": ("cluster.sram", 2**23, 2**30),
+    "sram": ("cluster.sram", 2**20, 2**30),
     "ports": ("fabric.ports", 2, 256),
     "direct_ports": ("fabric.direct_ports", 0, 255),
     "chips": ("rack.chips", 16, 1024),
@@ -93,7 +94,10 @@ class Blueprint:
 
     @classmethod
     def of(cls, system: System | Name) -> "Blueprint":
-        """The choices in a file with `base = "maia300"`. A figure that is not a choice may not be changed."""
+        """The choices in a file with `base = "maia300"`.
+
+        Any other figure that it gives must be what follows from those, as in a file from `save_system`.
+        """
         if not ((path := existing(system)) and path.is_file()):
             return cls._chosen_in(load_system(system))
         with naming(path):
@@ -107,12 +111,25 @@ class Blueprint:
     def _chosen_in(cls, own: System) -> "Blueprint":
         base = load_system(BASE)
         allowed = [*(key for key, _, _ in CHOICES.values()), "compute.formats"]
-        for key, figure in own.figures.items():
-            if key not in allowed and figure.source is not COMPUTED and figure is not base.figures.get(key):
-                raise InputError(f"{key} is not a choice. Start from {BASE}, and change only: {', '.join(allowed)}.")
+
+        def refusal(key: str) -> InputError:
+            return InputError(f"{key} is not a choice. Start from {BASE}, and change only: {', '.join(allowed)}.")
+
+        others = [
+            key
+            for key, figure in own.figures.items()
+            if key not in allowed and figure.source is not COMPUTED and figure is not base.figures.get(key)
+        ]
+        consequences = cls()._figures()
+        if foreign := [key for key in others if key not in consequences]:
+            raise refusal(foreign[0])
         if set(own["compute.formats"]) | {"mxfp4"} != set(base["compute.formats"]):
             raise InputError("The one choice among compute.formats is to leave out mxfp4.")
-        return cls(**{name: own[key] for name, (key, _, _) in CHOICES.items()}, fp4=own.computes_in("mxfp4"))
+        design = cls(**{name: own[key] for name, (key, _, _) in CHOICES.items()}, fp4=own.computes_in("mxfp4"))
+        for key in others:
+            if not np.allclose(own[key], design._figures()[key], rtol=1e-9, atol=0):
+                raise refusal(key)
+        return design
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -184,7 +201,13 @@ class Blueprint:
         changes["fabric.direct_ports"] = np.minimum(self.direct_ports, self.ports - 1)
         changes |= {key: base[key] * self._relative("stacks") for key in ("hbm.bandwidth", "hbm.capacity")}
         formats = [name for name in base["compute.formats"] if self.fp4 or name != "mxfp4"]
-        return changes | {"fabric.domain": self.chips, "compute.formats": formats}
+        return changes | self._dies() | {"fabric.domain": self.chips, "compute.formats": formats}
+
+    def _dies(self) -> dict[str, Real]:
+        """Enough dies, each with its link, that none has more stacks or ports behind it than one of Maia 300's."""
+        base, serving = load_system(BASE), {"package.memory_dies": "stacks", "package.io_dies": "ports"}
+        counts = {key: np.ceil(base[key] * self._relative(name)) for key, name in serving.items()}
+        return counts | {"chip.dies": base["chip.dies"] + sum(counts[key] - base[key] for key in counts)}
 
     @cached_property
     def tdp(self) -> Real:
@@ -221,7 +244,7 @@ class Blueprint:
         return (base or load_system(BASE)).replace(self._figures(base))
 
     def save_system(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write that machine as a system's file, with the bandwidth, capacity and power that the choices give."""
+        """Write that machine as a system's file, with the memory, the dies and the power that the choices give."""
         refuse_arrays(self.choices, "A file holds one design")
         lines = [f"{key} = {json.dumps(plain(value))}" for key, value in self._figures().items()]
         with whole_file(Path(path), force=force) as file:

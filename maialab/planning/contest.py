@@ -1,5 +1,6 @@
 """Scoring blueprints on a mix of traffic, and searching a million of them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +12,9 @@ from maialab import names, units
 from maialab.arrays import Array, Real
 from maialab.errors import InputError
 from maialab.hardware import Software, System
-from maialab.planning.blueprints import CHOICES, Blueprint
+from maialab.inference import decode_step
+from maialab.inference.formats import Formats
+from maialab.planning.blueprints import BASE, CHOICES, Blueprint
 from maialab.serving import Pool, Service, Shape, Target, steady
 
 
@@ -23,9 +26,10 @@ class Job(NamedTuple):
     target: Target
 
 
-# Wider layouts make fewer tokens on every design that we tried, except for the smallest memories.
+# Other layouts add about 1% or less on average over designs of four stacks or more, and up to 16% on a few, as
+# `benchmarks/design_search.py` measures. With two stacks, wider ones are better.
 _DENSE = (Pool(), Pool(tp=2))
-_SPARSE = (Pool(tp=2, ep=2), Pool(tp=4, ep=4, attention_dp=2), Pool(tp=8, ep=8, attention_dp=2))
+_SPARSE = (Pool(tp=2, ep=2), Pool(tp=4, ep=4, attention_dp=2), Pool(tp=8, ep=8, attention_dp=4))
 JOBS: Mapping[str, Job] = {
     "chat": Job("llama-3.1-70b", _DENSE, Target(tpot=0.02)),
     "summarisation": Job("llama-3.1-70b", _DENSE, Target(60, 1)),
@@ -34,11 +38,12 @@ JOBS: Mapping[str, Job] = {
 }
 # Shares of the output tokens. They are our own round numbers.
 MIX: Mapping[str, float] = {"chat": 0.4, "summarisation": 0.05, "reasoning": 0.35, "agents": 0.2}
+PROFILE = "typical"
 
 GRID: Mapping[str, Array] = {
     "stacks": np.arange(2, 13, 2),
     "tiles": np.arange(4, 25),
-    "sram": 15 * 2**20 * np.arange(1, 7),
+    "sram": 2**20 * np.array([15, 30, 60, 120, 180, 240]),
     "ports": np.arange(8, 65, 8),
     "direct_eighths": np.array([2, 4, 6]),
     "chips": np.arange(48, 165, 4),
@@ -50,8 +55,26 @@ _LEVELS, _LARGEST = 10, 1024
 @cache
 def _service(kind: str, pool: Pool, fp4: bool) -> tuple[Service, Shape]:
     formats = {"weights": "mxfp4", "activations": "mxfp4" if fp4 else "mxfp8", "kv": "fp8"}
-    service = Service(JOBS[kind].model, "maia300", pool, pause="host", **formats)  # type: ignore[arg-type]
+    service = Service(JOBS[kind].model, BASE, pool, software=PROFILE, pause="host", **formats)  # type: ignore[arg-type]
     return service, Shape.of(kind, service)
+
+
+def _regimes(shape: Shape) -> list[Shape]:
+    """Shapes in each of which the largest batch that meets the target is the best.
+
+    The rate drops at the batch whose paused caches outgrow the host's memory, so each side of that is searched alone.
+    """
+    if shape.missed is None:
+        return [shape]
+    # An endless prompt misses any target, which rules out the batches that lose their caches.
+    return [shape._replace(missed=shape.missed._replace(long=math.inf)), shape.missed]
+
+
+def formats_of(blueprint: Blueprint, kind: str) -> Formats:
+    """The formats in which a design runs one of `JOBS`."""
+    kind = names.choose("kind of traffic", kind, JOBS)
+    service, _ = _service(kind, JOBS[kind].pools[0], bool(blueprint.fp4))
+    return decode_step(service.model, blueprint.system(), 1, 0, **service.options).formats
 
 
 def rates(
@@ -71,16 +94,18 @@ def rates(
     job, own = JOBS[kind], {name: np.reshape(getattr(blueprint, name), (-1, 1)) for name in CHOICES}
     count = max(np.size(slowdown), *map(len, own.values()))
     system, best = (blueprint if count == 1 else Blueprint(**own, fp4=blueprint.fp4)).system(base), np.zeros(count)
-    # Both ways close in on the same level. A few designs are quicker in two wide rounds, and many in ten narrow ones.
-    bits = _LEVELS // 2 if count < 50 else 1
+    # All ways close in on the same level. A few designs are quicker in two wide rounds, and many in ten narrow ones.
+    bits = _LEVELS // 2 if count < 50 else 2 if count < 500 else 1
     for pool in pools or job.pools:
-        (service, shape), level = _service(kind, pool, bool(blueprint.fp4)), np.zeros((count, 1))
-        for shift in range(_LEVELS - bits, -1, -bits):
-            tried = level + np.arange(int(bits == 1), 2**bits) * 2.0**shift
-            batches = pool.attention_dp * np.round(_LARGEST ** (tried / 2**_LEVELS))
-            made = steady(service, shape, batches, system=system, software=software).on_target(job.target, slowdown)
-            best = np.maximum(best, made.max(axis=1))
-            level = np.maximum(level, (tried * (made > 0)).max(axis=1, keepdims=True))
+        service, whole = _service(kind, pool, bool(blueprint.fp4))
+        for shape in _regimes(whole):
+            level = np.zeros((count, 1))
+            for shift in range(_LEVELS - bits, -1, -bits):
+                tried = level + np.arange(int(bits == 1), 2**bits) * 2.0**shift
+                batches = pool.attention_dp * np.round(_LARGEST ** (tried / 2**_LEVELS))
+                made = steady(service, shape, batches, system=system, software=software).on_target(job.target, slowdown)
+                best = np.maximum(best, made.max(axis=1))
+                level = np.maximum(level, (tried * (made > 0)).max(axis=1, keepdims=True))
     return best * own["chips"].ravel()
 
 
@@ -166,5 +191,7 @@ def search(grid: Mapping[str, Array] = GRID, *, unspent: object = 0.02) -> Field
         name: np.concatenate([np.broadcast_to(each.choices[name], each.chips.shape) for each in kept])
         for name in kept[0].choices
     }
+    # Once glibc has freed a block this large, it keeps each step's memory for the next. That halves the search's time.
+    np.empty(32_000_000, np.uint8)
     priced = {kind: np.concatenate([rates(each, kind) for each in kept]) / benchmark()[kind] for kind in JOBS}
     return Field(2 * mesh[0].size, choices, priced)

@@ -43,7 +43,7 @@ def design(kind: str, stacks: int, tiles: int, sram: int, ports: int, direct: in
 _CHIP = [
     linear("stacks", "Stacks of HBM", 2, 12, 1, default=8),
     linear("tiles", "Tiles in a cluster", 4, 24, 1, default=12),
-    linear("sram", "CSRAM of a cluster", 15, 90, 15, default=60, unit=" MiB"),
+    linear("sram", "CSRAM of a cluster", 15, 240, 15, default=60, unit=" MiB"),
     linear("ports", "Ports", 8, 64, 8, default=32),
 ]
 _FP4 = toggle("fp4", "Computes in four bits", True)

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from maialab import units
-from maialab.course.homework import first_edition
+from maialab.course.homework import editions
 from maialab.course.homework.problems import LABELS, WEEKS, Problem
 from maialab.course.homework.roster import identity
 
-EDITION = 2
+EDITION = 3
 TOLERANCE = 0.002
 # Two numbers this far apart still differ when both are rounded to three digits.
 SLIP_MARGIN = 0.01
@@ -63,8 +63,9 @@ def digest(secret: str, student: str, purpose: str) -> str:
 def pose(secret: str, student: str, week: object, edition: int = EDITION) -> list[Posed]:
     """One student's problems for a week. Edition 1 is what maialab 0.1 set."""
     number = units.as_whole("week", week, 1, len(WEEKS))
-    draw = _first_draw if edition == 1 else _draw_clear_of_slips
-    return [draw(secret, student, f"{number}{label}", each) for label, each in zip(LABELS, WEEKS[number], strict=True)]
+    problems = {f"{number}{label}": each for label, each in zip(LABELS, WEEKS[number], strict=True)}
+    draw, retired = _first_draw if edition == 1 else _draw_clear_of_slips, editions.RETIRED if edition < 3 else {}
+    return [draw(secret, student, name, retired.get(name, each)) for name, each in problems.items()]
 
 
 def seal(secret: str, student: str, week: int, edition: int = EDITION) -> str:
@@ -74,7 +75,8 @@ def seal(secret: str, student: str, week: int, edition: int = EDITION) -> str:
 
 def seal_of(secret: str, student: str, problems: Sequence[Posed], edition: int = EDITION) -> str:
     """The same, for problems that have been posed already."""
-    heading = [] if edition == 1 else [f"Edition {edition}"]
+    # Later editions differ only in their wording, so a week that they share keeps its seal.
+    heading = [] if edition == 1 else ["Edition 2"]
     return digest(secret, student, "\n".join(heading + [posed.text for posed in problems]))[:16]
 
 
@@ -87,13 +89,17 @@ def _choose(secret: str, student: str, purpose: str, choices: Mapping[str, Seque
 
 def _with_values(name: str, problem: Problem, values: Mapping[str, float]) -> Posed:
     given = SimpleNamespace(**values)
+    answers = [float(problem.solve(**values)), *(formula(given) for formula in problem.also_right)]
+    if problem is editions.RETIRED.get(name):
+        # Today's answer stays right too, for a student who has upgraded.
+        answers.insert(0, editions.model_answer(name, values))
     return Posed(
         label=name[-1],
         text=problem.text.format(**{key: f"{value:g}" for key, value in values.items()}),
-        answer=float(problem.solve(**values)),
+        answer=answers[0],
         tolerance=TOLERANCE,
         unit=problem.unit,
-        also_right=[formula(given) for formula in problem.also_right],
+        also_right=answers[1:],
         slips={method: formula(given) for method, formula in problem.slips.items()},
     )
 
@@ -110,8 +116,6 @@ def _draw_clear_of_slips(secret: str, student: str, name: str, problem: Problem)
 
 
 def _first_draw(secret: str, student: str, name: str, problem: Problem) -> Posed:
-    values = _choose(secret, student, name, first_edition.VALUES.get(name, problem.values))
-    posed = _with_values(name, problem, values)
-    answers = [*first_edition.model_answers(name, values), posed.answer, *posed.also_right]
-    tolerance = first_edition.TOLERANCES.get(name, first_edition.TOLERANCE)
-    return posed._replace(answer=answers[0], also_right=answers[1:], tolerance=tolerance)
+    values = _choose(secret, student, name, editions.FIRST_VALUES.get(name, problem.values))
+    tolerance = editions.FIRST_TOLERANCES.get(name, editions.FIRST_TOLERANCE)
+    return _with_values(name, problem, values)._replace(tolerance=tolerance)

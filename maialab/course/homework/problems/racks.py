@@ -4,7 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from maialab.course.homework.problems.problem import PERCENT, TIMES, Problem, steps
-from maialab.planning import Blueprint
+
+
+def _watts_each(budget: float, cost: float, power: float, overhead: float, tray: int = 4) -> float:
+    return 1e3 * power / (tray * (1000 * budget // (tray * cost))) - overhead
+
 
 WEEKS: Mapping[int, Sequence[Problem]] = {
     8: (
@@ -111,12 +115,29 @@ WEEKS: Mapping[int, Sequence[Problem]] = {
             },
         ),
         Problem(
-            "Make a `Blueprint` with {stacks} stacks, {tiles} tiles in a cluster and {ports} ports, and fill its rack. "
-            "How many watts may each chip draw?",
-            # Maia 300's own 32 ports could be left out, and with about its 8 stacks the rack may be full already.
-            {"stacks": (3, 4, 5, 6, 9, 10), "tiles": range(6, 21), "ports": (24, 40, 48, 56, 64)},
-            lambda stacks, tiles, ports: float(Blueprint(stacks, tiles, ports=ports).filled().tdp),
+            "A rack has {budget} thousand dollars for packages, and {power} kW. A package costs {logic} dollars, and "
+            "{price} more for each of its {stacks} stacks of HBM. Each also brings {overhead} W of host and network. "
+            "The rack holds as many whole trays of four packages as the money buys. How many watts are left for each "
+            "package?",
+            {
+                "budget": range(850, 1200, 10),
+                "power": range(140, 180),
+                "logic": range(3500, 5000, 100),
+                "price": range(500, 750, 50),
+                "stacks": range(4, 11),
+                "overhead": range(300, 600, 10),
+            },
+            lambda budget, power, logic, price, stacks, overhead: _watts_each(
+                budget, logic + price * stacks, power, overhead
+            ),
             "w|watts",
+            {
+                "part of a package": lambda v: v.power * (v.logic + v.price * v.stacks) / v.budget - v.overhead,
+                "part of a tray": lambda v: _watts_each(v.budget, v.logic + v.price * v.stacks, v.power, v.overhead, 1),
+                "the trays rounded up": lambda v: (
+                    250 * v.power / math.ceil(250 * v.budget / (v.logic + v.price * v.stacks)) - v.overhead
+                ),
+            },
         ),
     ),
 }

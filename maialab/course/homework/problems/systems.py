@@ -3,14 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from maialab.course.homework.problems.problem import KILOBYTES, MICROSECONDS, PERCENT, TIMES, Problem, steps
-from maialab.inference import decode_step
 
 
 def _crossover(rounds: float, chips: float, bandwidth: float) -> float:
     return (2 * (chips - 1) - 1) * rounds * bandwidth / ((chips - 1) * (1 - 2 / chips))
+
+
+def _cut_step(chips: int, size: float, bandwidth: float, waits: float) -> float:
+    """Microseconds, from gigabytes, terabytes a second and microseconds."""
+    return 1e3 * size / (chips * bandwidth) + waits
+
+
+def _speed_up(size: float, bandwidth: float, waits_on_two: float, waits_on_eight: float) -> float:
+    return _cut_step(2, size, bandwidth, waits_on_two) / _cut_step(8, size, bandwidth, waits_on_eight)
 
 
 def _prompt_ratio(first: float, added: float, turns: float) -> float:
@@ -79,13 +85,35 @@ WEEKS: Mapping[int, Sequence[Problem]] = {
             },
         ),
         Problem(
-            "Use `maialab.decode_step` for llama-3.1-70b on maia300, with typical software, FP8 weights and cache, a "
-            "batch of {batch} and a context of {context}. How many times as long is a step with `tp=2` as with `tp=8`?",
-            {"batch": range(16, 97), "context": range(4000, 24000, 500)},
-            lambda batch, context: np.divide(
-                *decode_step("llama-3.1-70b", "maia300", batch, context, tp=[2, 8], weights="fp8", kv="fp8").time
+            "A step reads {size} GB of weights and cache, which tensor parallelism divides evenly among chips that "
+            "each read {bandwidth} TB/s. Each of its {layers} layers also waits for two all-reduces, and nothing else "
+            "takes time. One all-reduce takes {two} µs on two chips, and {eight} µs on eight. How many times as long "
+            "is a step on two chips as on eight?",
+            {
+                "size": range(60, 260),
+                "bandwidth": range(5, 20),
+                "layers": range(40, 97),
+                "two": steps(3, 6, 0.5),
+                "eight": steps(7, 14, 0.5),
+            },
+            lambda size, bandwidth, layers, two, eight: _speed_up(
+                size, bandwidth, 2 * layers * two, 2 * layers * eight
             ),
             TIMES,
+            {
+                "one all-reduce in a layer": lambda v: _speed_up(
+                    v.size, v.bandwidth, v.layers * v.two, v.layers * v.eight
+                ),
+                "no wait on two chips": lambda v: _speed_up(v.size, v.bandwidth, 0, 2 * v.layers * v.eight),
+                "the same wait on both": lambda v: _speed_up(v.size, v.bandwidth, *[2 * v.layers * v.eight] * 2),
+                "the waits hidden behind the reads": lambda v: (
+                    max(_cut_step(2, v.size, v.bandwidth, 0), 2 * v.layers * v.two)
+                    / max(_cut_step(8, v.size, v.bandwidth, 0), 2 * v.layers * v.eight)
+                ),
+                "the ratio turned over": lambda v: (
+                    1 / _speed_up(v.size, v.bandwidth, 2 * v.layers * v.two, 2 * v.layers * v.eight)
+                ),
+            },
         ),
     ),
     7: (
