@@ -63,6 +63,11 @@ def sqrt(a: Real) -> Real:
     return np.sqrt(a) if isinstance(a, np.ndarray) else math.sqrt(a)
 
 
+def exp(a: Real) -> Real:
+    """The exponential."""
+    return np.exp(a) if isinstance(a, np.ndarray) else math.exp(a)
+
+
 def where(condition: Mask, a: Real, b: Real) -> Real:
     """`a` where the condition holds and `b` elsewhere."""
     if isinstance(condition, np.ndarray):

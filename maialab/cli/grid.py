@@ -16,13 +16,13 @@ from maialab.arrays import Array
 from maialab.cli.options import StepOptions, figure_value
 from maialab.cli.ranges import MAX_ROWS, values_of
 from maialab.errors import InputError
-from maialab.evidence.sides import weights_name
 from maialab.evidence.uncertainty import FIELDS, uncertainty
 from maialab.formats import get_format
 from maialab.hardware.schema import KEYS
 from maialab.inference import Step
 from maialab.serving.conditions import Conditions
 from maialab.workloads.layout import DEGREES
+from maialab.workloads.precision import weights_name
 
 _NAMED = ("model", "system", "weights", "activations", "kv", "software")
 

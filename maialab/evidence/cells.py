@@ -16,6 +16,7 @@ from maialab.inference.requests import mode_named
 from maialab.inference.step import MAX_DEGREE
 from maialab.workloads import Model, load_model, model_names
 from maialab.workloads.layout import DEGREES
+from maialab.workloads.precision import part_formats
 
 T = TypeVar("T")
 
@@ -118,7 +119,7 @@ class RowReader:
             system,
             self._get("model", self._model),
             self._get("mode", mode_named),
-            self._get("weights", lambda cell: get_format(cell) if cell else None),
+            self._get("weights", lambda cell: part_formats(cell or None)),
             self._get("kv", get_format, "bf16"),
         )
         counts = {"batch": self._count("batch")}

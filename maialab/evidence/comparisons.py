@@ -14,7 +14,7 @@ from maialab.errors import InputError
 from maialab.evidence.draws import percent
 from maialab.evidence.ratios import Ratio, model_error, times, worlds_of
 from maialab.evidence.scores import COVERAGE
-from maialab.evidence.sides import Side, measured_profile, native_formats, weights_name
+from maialab.evidence.sides import Side, measured_profile, native_formats
 from maialab.files import naming
 from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
@@ -27,7 +27,7 @@ from maialab.serving.workloads import load_workload
 from maialab.tables import Table
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
-from maialab.workloads.precision import Weights, part_formats
+from maialab.workloads.precision import Weights, part_formats, weights_name
 
 DRAWS, MAX_DRAWS = 1000, 20_000
 EFFICIENCIES = np.arange(5, 101) / 100

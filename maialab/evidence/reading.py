@@ -17,6 +17,7 @@ from maialab.formats import get_format
 from maialab.hardware import System, load_system
 from maialab.inference import MODES
 from maialab.workloads import Model, load_model
+from maialab.workloads.precision import part_formats
 
 KERNEL_TABLES = ("gemm", "attention", "collectives")
 TABLES = ("serving", "gpu-runs", *KERNEL_TABLES)
@@ -29,7 +30,7 @@ _DATA = Path(__file__).parent / "data"
 _LOADERS: Mapping[str, Callable[[Any], object]] = {
     "chip": load_system,
     "model": load_model,
-    "weights": get_format,
+    "weights": part_formats,
     "kv": get_format,
 }
 

@@ -16,6 +16,7 @@ from maialab.formats import Format
 from maialab.hardware import Software, System
 from maialab.inference import kernels, request_times
 from maialab.workloads import Model
+from maialab.workloads.precision import PartFormats, weights_name
 
 Counts: TypeAlias = Mapping[str, Array]
 
@@ -52,12 +53,12 @@ class Serving(Setup):
     kind = "serving"
     model: Model
     mode: str
-    weights: Format | None
+    weights: PartFormats
     kv: Format
 
     @property
     def labels(self) -> dict[str, str]:
-        weights = self.weights.name if self.weights else str(self.model.checkpoint)
+        weights = weights_name(self.weights) or str(self.model.checkpoint)
         own = {"model": self.model.name, "family": self.model.family, "mode": self.mode}
         return super().labels | own | {"weights": weights, "kv": self.kv.name}
 

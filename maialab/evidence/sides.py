@@ -21,7 +21,7 @@ from maialab.rack import Cost
 from maialab.serving import Pool, Service, Shape, Target, steady
 from maialab.serving.conditions import COST, Conditions
 from maialab.workloads import load_model
-from maialab.workloads.precision import Weights, part_formats
+from maialab.workloads.precision import weights_name
 
 _MEASURED = "measured.bandwidth_share"
 # In other worlds, a layout is tried at this many batches, and this many wider ones are.
@@ -50,17 +50,6 @@ def native_formats(system: System) -> tuple[str, str]:
     """The narrowest format that a system computes in, for its weights; and FP8 for its cache, if it has that."""
     formats = [get_format(name) for name in system["compute.formats"]]
     return min(formats, key=lambda format: format.bits_per_value).name, "fp8" if system.computes_in("fp8") else "bf16"
-
-
-def weights_name(weights: Weights) -> str | None:
-    """Some weights' formats as they would be typed; None for the checkpoint's own.
-
-    >>> weights_name({"head": "FP8", "layers": "mxfp4"})
-    'mxfp4,head=fp8'
-    """
-    parts = {part: format.name for part, format in part_formats(weights)}
-    layers = [parts.pop("layers")] if "layers" in parts else []
-    return ",".join([*layers, *(f"{part}={name}" for part, name in parts.items())]) or None
 
 
 def _finer(design: Design, factor: int) -> Design:

@@ -47,12 +47,12 @@ class _Watched(dict[str, Any]):
         return super().get(key, default)
 
 
-def idle_overrides(setup: Setup) -> str:
+def unused_overrides(setup: Setup) -> dict[str, str]:
     """A sentence for each overridden figure that the step does not read."""
     figures = setup.system.figures
     overridden = [key for key, figure in figures.items() if figure.source is OVERRIDE]
     if not overridden or 0 in setup.shape:
-        return ""
+        return {}
     # An array's least and greatest values take every branch that the others do.
     inputs = _Watched(
         {
@@ -64,10 +64,10 @@ def idle_overrides(setup: Setup) -> str:
         setup.evaluation(inputs)
     computed = rules.rules_for(figures)
     used = inputs.read.union(*(rules.inputs_of(key, computed) for key in inputs.read))
-    return " ".join(
-        f"{key} does not change a step: it belongs to {owner}."
+    return {
+        key: f"{key} does not change a step: it belongs to {owner}."
         if (owner := owner_of(key))
         else f"{key} does not change this step, which makes no use of it."
         for key in overridden
         if key not in used and figures[key].sets not in used
-    )
+    }

@@ -14,7 +14,7 @@ from maialab.inference import scope
 from maialab.inference.execution import accounts
 from maialab.inference.execution.evaluation import REASONS, Evaluation
 from maialab.inference.formats import Formats
-from maialab.inference.overrides import idle_overrides
+from maialab.inference.overrides import unused_overrides
 from maialab.inference.setup import COUNTED, Measure, Setup
 from maialab.tables import Table, data_frame
 from maialab.workloads.operators import OPERATIONS
@@ -256,11 +256,16 @@ class Step:
         """Whether the context, batch and layout lie within those of the measurements behind the model."""
         return scope.within(self._inputs, self.profile, self.shape)
 
+    @cached_property
+    def unused_overrides(self) -> Mapping[str, str]:
+        """For each overridden figure that changes nothing here, a sentence that says so."""
+        return unused_overrides(self._setup)
+
     @property
     def warning(self) -> str:
         """How any point lies outside the validated range or its profile's, and any override that changes nothing."""
         return " ".join(
-            filter(None, (scope.warning(self._inputs, self.profile, self.system), idle_overrides(self._setup)))
+            filter(None, (scope.warning(self._inputs, self.profile, self.system), *self.unused_overrides.values()))
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -80,7 +80,8 @@ class Setup:
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """The `COUNTED` arguments, the system's figures and whichever of the profile's constants are arrays."""
-        inputs = {**self.counts, **self.system.values, **self.software.arrays}
+        inputs = self.system.values
+        inputs |= {**self.counts, **self.software.arrays}
         inputs["new"] = inputs.pop("prompt", 1.0 + (self.speculation.tokens if self.speculation else 0))
         return inputs
 

@@ -191,7 +191,5 @@ def search(grid: Mapping[str, Array] = GRID, *, unspent: object = 0.02) -> Field
         name: np.concatenate([np.broadcast_to(each.choices[name], each.chips.shape) for each in kept])
         for name in kept[0].choices
     }
-    # Once glibc has freed a block this large, it keeps each step's memory for the next. That halves the search's time.
-    np.empty(32_000_000, np.uint8)
     priced = {kind: np.concatenate([rates(each, kind) for each in kept]) / benchmark()[kind] for kind in JOBS}
     return Field(2 * mesh[0].size, choices, priced)

@@ -1,6 +1,5 @@
 """What every result that rests on steps must say about them: the profile, the execution and the formats."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -21,8 +20,6 @@ COST = (
     *("rack.*_share", "rack.*_efficiency", "rack.remainder_drawn"),
 )
 SPARES = ("rack.tray_chips", "rack.time_to_failure", "rack.*_time")
-
-_IDLE = re.compile(r"(\S+) does not change .*?\.(?= |$)")
 
 
 @dataclass(frozen=True)
@@ -45,8 +42,9 @@ class Conditions:
     @classmethod
     def of(cls, step: Step, uses: Iterable[str] = ()) -> "Conditions":
         """Those of a step, in a result that also `uses` the figures that match some patterns."""
-        idle = {found[1]: found[0] for found in _IDLE.finditer(step.warning)}
-        notes = tuple(idle[key] for key in idle if not any(fnmatch(key, pattern) for pattern in uses))
+        notes = tuple(
+            note for key, note in step.unused_overrides.items() if not any(fnmatch(key, pattern) for pattern in uses)
+        )
         return cls(step.software, step.execution, step.formats, notes)
 
     @classmethod

@@ -74,7 +74,12 @@ class StepTable:
         self.room: float = float(empty.memory_limit) - taken
         if self.room <= 0:
             need, has = (units.show(size, "B") for size in (taken, taken + self.room))
-            raise InputError(f"With {pool}, a chip needs {need} before any cache, and may use {has}. Use more chips.")
+            chunk = ", or a smaller chunk" * (
+                taken - float(empty.weight_bytes_per_chip + empty.workspace_per_chip) > -self.room
+            )
+            raise InputError(
+                f"With {pool}, a chip needs {need} before any cache, and may use {has}. Use more chips{chunk}."
+            )
         contexts = np.unique(np.ceil(np.geomspace(1, min(max(longest, 2), MAX_TOKENS // 2), 400)))
         reach = contexts[min(int(np.searchsorted(self._bytes(contexts), self.room, "right")), len(contexts) - 1)]
         sizes = self._bytes(np.arange(np.ceil(reach / service.page) + 1) * service.page)

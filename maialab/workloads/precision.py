@@ -66,6 +66,17 @@ def part_formats(weights: Weights) -> PartFormats:
     return tuple(formats.items())
 
 
+def weights_name(weights: Weights) -> str | None:
+    """Some weights' formats as they would be typed; None for the checkpoint's own.
+
+    >>> weights_name({"head": "FP8", "layers": "mxfp4"})
+    'mxfp4,head=fp8'
+    """
+    parts = {part: format.name for part, format in part_formats(weights)}
+    layers = [parts.pop("layers")] if "layers" in parts else []
+    return ",".join([*layers, *(f"{part}={name}" for part, name in parts.items())]) or None
+
+
 @dataclass(frozen=True)
 class Precision:
     """The formats of a checkpoint as a caller wants it run, on a chip that computes in the `native` ones."""

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array, Real, anywhere, ceil_div, maximum, minimum
+from maialab.arrays import Array, Real, anywhere, ceil_div, exp, maximum, minimum, sqrt
 from maialab.errors import InputError
 from maialab.files import naming
 
@@ -60,7 +60,7 @@ class Popularity:
 
     def touched_share(self, tokens: Real) -> Real:
         """The expected share of the slots that at least one of these tokens picks."""
-        return maximum(1 - sum(weight * np.exp(tokens * log_miss) for weight, log_miss in self.classes), 0.0)
+        return maximum(1 - sum(weight * exp(tokens * log_miss) for weight, log_miss in self.classes), 0.0)
 
 
 @lru_cache(maxsize=64)
@@ -129,7 +129,7 @@ class Spread:
 
     def _excess(self, mean: Real) -> Real:
         """The Cornish-Fisher terms for a Poisson count with this mean, past the normal one."""
-        return self._tail * (1 - self._lead / (12 * np.sqrt(mean)))
+        return self._tail * (1 - self._lead / (12 * sqrt(mean)))
 
     def counts(self, tokens: Real) -> tuple[Real, Real, Real, Real]:
         """Experts touched and visits made in the fullest group, and the mean group's relative to each."""
@@ -140,11 +140,11 @@ class Spread:
             return held * touched_share, visits, 1.0, 1.0
         part = held / chances.slots
         missed, mean = 1 - touched_share, held * touched_share
-        touched = minimum(mean + self._lead * np.sqrt(mean * missed) + self._excess(mean) * missed, held)
+        touched = minimum(mean + self._lead * sqrt(mean * missed) + self._excess(mean) * missed, held)
         variance = visits * (part * (1 - part)) + tokens**2 * (held * chances.variance * (1 - part))
         others = (chances.chosen - chances.hottest) / max(chances.slots - 1, 1)
         with_hottest = tokens * (chances.hottest + (held - 1) * others)
-        busiest = maximum(visits * part + self._lead * np.sqrt(variance) + self._excess(visits * part), with_hottest)
+        busiest = maximum(visits * part + self._lead * sqrt(variance) + self._excess(visits * part), with_hottest)
         most = tokens * minimum(held, chances.chosen)
         touched = maximum(minimum(touched, most), 1.0)
         busiest = maximum(minimum(busiest, most), touched)

@@ -123,7 +123,7 @@ class Evaluation:
         return Sums(timed.time, timed.dma_idle, timed.prefetch_gain, energy, spared)
 
     def _over(self, counts: Sequence[Real]) -> Sums:
-        return Sums(*(weighted(counts, amounts) for amounts in zip(*self._blocks, strict=True)))
+        return Sums(*[weighted(counts, amounts) for amounts in zip(*self._blocks, strict=True)])
 
     def _hand_overs(self, execution: Execution) -> tuple[Timed, Real]:
         """All those of a microbatch from stage to stage, and the time of the slowest one."""

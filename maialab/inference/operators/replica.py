@@ -1,6 +1,7 @@
 """A model laid out on chips under a load."""
 
 from collections.abc import Iterable, Sequence
+from operator import mul
 
 from maialab.arrays import Mask, Real, anywhere
 from maialab.inference.operators.pipeline import stage_counts
@@ -11,7 +12,7 @@ from maialab.workloads.operators import ACTIVATION_BYTES, Operator
 
 def weighted(counts: Iterable[Real], amounts: Iterable[Real]) -> Real:
     """The sum of each block's amount times how many of that block there are."""
-    return sum(count * amount for count, amount in zip(counts, amounts, strict=True))
+    return sum(map(mul, counts, amounts))
 
 
 class Replica:

@@ -51,17 +51,20 @@ def overlapped(a: Real, b: Real, knee: Real) -> Real:
 def price(used: Usage, chip: Resources) -> Price:
     """The price of what an operator asks of a chip."""
     amounts, seconds, software, path = used.amounts, chip.seconds, chip.software, used.datapath
-    busy = {name: amount * seconds[name] for name, amount in amounts.items() if name in seconds}
+    busy = {name: amounts.get(name, 0.0) * each for name, each in seconds.items()}
     joules = {name: amounts[name] * each for name, each in chip.joules.items()}
-    if path:
-        busy["tensor"] = amounts["tensor"] / (path.peak * software.compute_efficiency)
-        # Padding is zeros, which take time but switch next to nothing. Reading operands from the TSRAM is included.
-        joules["tensor"] = used.useful_ops * (chip.values["energy.tensor"] * (path.bits / 8))
+    assert path
+    busy["tensor"] = amounts["tensor"] / (path.peak * software.compute_efficiency)
+    # Padding is zeros, which take time but switch next to nothing. Reading operands from the TSRAM is included.
+    joules["tensor"] = used.useful_ops * (chip.values["energy.tensor"] * (path.bits / 8))
     if chip.tiled:
         busy["tensor"] = busy["tensor"] + used.products * chip.tensor_fill
     # The last results go to the memory after all else, and count in the latency.
-    steady = busy | {name: busy[name] - used.last_spilled * seconds[name] for name in _WRITING if name in busy}
-    fetch, feed, compute = [largest([steady[name] for name in stage if name in steady]) for stage in chip.stages]
+    steady = dict(busy)
+    for name in _WRITING:
+        if name in busy:
+            steady[name] = busy[name] - used.last_spilled * seconds[name]
+    fetch, feed, compute = [largest(list(map(steady.__getitem__, stage))) for stage in chip.stages]
     # Widening goes on beside the read, so it costs time only if it is the longest part.
     least = busy["vector"] = busy["vector"] + used.widening_ops * seconds["vector"]
     joules["vector"] = joules["vector"] + used.widening_ops * chip.joules["vector"]

@@ -116,8 +116,6 @@ def _product(product: Product, chip: Resources, room: Real, passes: Real) -> Usa
     else:
         # Each expert pads its own rows: to a whole block if they are few, by half a block if many.
         row_blocks = maximum(copies, (rows + copies * ((unit_rows - 1) / 2)) / unit_rows)
-    column_blocks = ceil_div(columns, unit_columns)
-    block_ops = 2 * unit_rows * unit_columns * round_up(terms, path.depth)
 
     # Activations are 16 bits wide between products, unless the DMA narrows them on their way out of the tile.
     narrowed = product.activations.bits_per_value / 8
@@ -147,7 +145,7 @@ def _product(product: Product, chip: Resources, room: Real, passes: Real) -> Usa
         # While the activations stay on the chip, it is they that are read again, and the weights pass once.
         weight_bytes=weights * (1 + (weight_reads - 1) * spilled),
         activation_bytes=(inputs * input_reads + results) * spilled,
-        tensor_ops=row_blocks * (column_blocks * block_ops),
+        tensor_ops=row_blocks * (2 * unit_rows * round_up(columns, unit_columns) * round_up(terms, path.depth)),
         useful_ops=rows * (2 * terms * columns),
         vector_ops=_conversion_ops(chip, rows * terms) if narrowed < ACTIVATION_BYTES else 0.0,
         widening_ops=_conversion_ops(chip, copies * (terms * columns), chip.software.widening_ops) * path.widens,
@@ -156,45 +154,58 @@ def _product(product: Product, chip: Resources, room: Real, passes: Real) -> Usa
         datapath=path,
     )
     used.amounts["tensor"] = used.tensor_ops
-    to_tiles: Real = 0.0
-    if chip.tiled:
-        # Whole blocks are dealt to the tiles, and the fullest sets the time.
-        blocks = round_up(row_blocks * column_blocks, chip.tiles)
-        block_rows = minimum(rows / copies, unit_rows)
-        widened = _bytes_in_tile(product.weights, path) / weight_size
-        fewest_columns = ceil_div(column_blocks * copies, chip.tiles) * unit_columns
-        least = terms * (block_rows * narrowed + fewest_columns * weight_size)
-        tile_bytes = maximum(cut.tile_bytes, least)
-        to_tiles = tile_bytes * chip.tiles
-
-        wanted = minimum(tile_bytes / tiling.LEAST_COPY, float(tiling.STEPS))
-        deepest = cut.divided_reads * cut.shared_reads * (terms / (tiling.LEAST_CYCLES * path.depth))
-        fitting = tile_bytes / chip.step_bytes
-        used.steps = used.products = maximum(maximum(minimum(wanted, deepest), fitting), 1.0)
-        # That is one step of one pass. Experts follow one another, so that only the first and the last count.
-        one_step = minimum(maximum(tiling.LEAST_CYCLES * path.depth / terms, 1 / tiling.STEPS), 1.0)
-        used.exposed_share = one_step if product.experts is None else 1 / tiling.STEPS
-        # The results that drain are all of them if they are few, and up to a chipful if they are many.
-        chipful = chip.tiles * (tiling.DRAINED_SUMS * ACTIVATION_BYTES)
-        used.last_results = results * chipful / sqrt(results * results + chipful * chipful)
-        used.last_spilled = used.last_results * spilled
-        used.last_instructions = 2 * _PRODUCT_INSTRUCTIONS
-
-        operands = blocks * (terms * (block_rows * narrowed + unit_columns * (weight_size * widened)))
-        # Each step reads and writes its block of sums. A tile takes as few steps as it wants, unless they do not fit.
-        outputs = rows * columns
-        at_once = minimum(outputs, chipful / ACTIVATION_BYTES)
-        unforced = minimum(outputs / one_step, tiling.STEPS * at_once)
-        sums = maximum(unforced, fitting * minimum(at_once, side * side * chip.tiles)) * (2 * tiling.SUM_BYTES)
-        used.amounts |= {
-            # A TSRAM too small for one block of sums leaves part of the tensor unit idle.
-            "tensor": blocks * block_ops * maximum(unit_rows * unit_columns / (side * side), 1.0),
-            "tsram": operands + sums,
-            "control": _PRODUCT_INSTRUCTIONS * used.steps,
-        }
+    to_tiles = _product_in_tiles(product, chip, used, cut, row_blocks, spilled) if chip.tiled else 0.0
     broadcast = maximum(shared * cut.shared_reads, inputs / chip.clusters * (product.experts is not None))
     _streamed(chip, used, divided * cut.divided_reads, to_tiles, broadcast, results)
     return used
+
+
+def _product_in_tiles(
+    product: Product, chip: Resources, used: Usage, cut: tiling.Cut, row_blocks: Real, spilled: Real
+) -> Real:
+    """Count a product's steps and its work in the tiles. It returns the bytes that they take in."""
+    path, side = chip.datapath(product.weights, product.activations), chip.block_side
+    unit_rows, unit_columns = chip.values["tensor.rows"], chip.values["tensor.columns"]
+    rows, terms, columns = product.rows, product.inputs, product.outputs
+    copies = 1.0 if product.experts is None else product.experts
+    narrowed, weight_size = product.activations.bits_per_value / 8, product.weights.bits_per_value / 8
+    column_blocks, results = ceil_div(columns, unit_columns), rows * (columns * ACTIVATION_BYTES)
+    block_ops = 2 * unit_rows * unit_columns * round_up(terms, path.depth)
+
+    # Whole blocks are dealt to the tiles, and the fullest sets the time.
+    blocks = round_up(row_blocks * column_blocks, chip.tiles)
+    block_rows = minimum(rows / copies, unit_rows)
+    widened = _bytes_in_tile(product.weights, path) / weight_size
+    fewest_columns = ceil_div(column_blocks * copies, chip.tiles) * unit_columns
+    least = terms * (block_rows * narrowed + fewest_columns * weight_size)
+    tile_bytes = maximum(cut.tile_bytes, least)
+
+    wanted = minimum(tile_bytes / tiling.LEAST_COPY, float(tiling.STEPS))
+    deepest = cut.divided_reads * cut.shared_reads * (terms / (tiling.LEAST_CYCLES * path.depth))
+    fitting = tile_bytes / chip.step_bytes
+    used.steps = used.products = maximum(maximum(minimum(wanted, deepest), fitting), 1.0)
+    # That is one step of one pass. Experts follow one another, so that only the first and the last count.
+    one_step = minimum(maximum(tiling.LEAST_CYCLES * path.depth / terms, 1 / tiling.STEPS), 1.0)
+    used.exposed_share = one_step if product.experts is None else 1 / tiling.STEPS
+    # The results that drain are all of them if they are few, and up to a chipful if they are many.
+    chipful = chip.tiles * (tiling.DRAINED_SUMS * ACTIVATION_BYTES)
+    used.last_results = results * chipful / sqrt(results * results + chipful * chipful)
+    used.last_spilled = used.last_results * spilled
+    used.last_instructions = 2 * _PRODUCT_INSTRUCTIONS
+
+    operands = blocks * (terms * (block_rows * narrowed + unit_columns * (weight_size * widened)))
+    # Each step reads and writes its block of sums. A tile takes as few steps as it wants, unless they do not fit.
+    outputs = rows * columns
+    at_once = minimum(outputs, chipful / ACTIVATION_BYTES)
+    unforced = minimum(outputs / one_step, tiling.STEPS * at_once)
+    sums = maximum(unforced, fitting * minimum(at_once, side * side * chip.tiles)) * (2 * tiling.SUM_BYTES)
+    used.amounts |= {
+        # A TSRAM too small for one block of sums leaves part of the tensor unit idle.
+        "tensor": blocks * block_ops * maximum(unit_rows * unit_columns / (side * side), 1.0),
+        "tsram": operands + sums,
+        "control": _PRODUCT_INSTRUCTIONS * used.steps,
+    }
+    return tile_bytes * chip.tiles
 
 
 @usage.register

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,8 @@ def evaluate_traced(
         tabled: Inputs that are whole numbers, and that `function` needs as real arrays.
         whole: Further inputs that are whole numbers, the most useful first.
     """
+    if not shape:
+        return evaluate(function, inputs, shape)
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
     points = math.prod(shape)
     if (
@@ -46,19 +49,26 @@ def evaluate_traced(
 def evaluate(function: Function, inputs: Inputs, shape: tuple[int, ...]) -> dict[str, Array]:
     """`function(inputs)`, with every result in the full `shape`."""
     if not shape:
-        return {name: np.array(value, np.float64) for name, value in function(dict(inputs)).items()}
+        return {name: np.array(value, np.float64) for name, value in function(inputs).items()}
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
     if math.prod(shape) == 0:
         return {name: np.empty(shape) for name in function(inputs | dict.fromkeys(arrays, 1.0))}
     # Inputs keep their own smaller shapes, so what depends on one axis of a grid stays cheap.
     arrays = {name: array.reshape((1,) * (len(shape) - array.ndim) + array.shape) for name, array in arrays.items()}
     results: dict[str, Array] = {}
+    _keep_freed_memory()
     for box in boxes(shape, PIECE):
         for name, value in function(inputs | {name: _within(array, box) for name, array in arrays.items()}).items():
             if name not in results:
                 results[name] = np.empty(shape)
             results[name][box] = value
     return results
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps one piece's memory for the next, which halves their time."""
+    np.empty(32_000_000, np.uint8)
 
 
 def _within(array: Array, box: tuple[slice, ...]) -> Real:
