@@ -118,6 +118,9 @@ def test_an_engine_uses_its_share_of_the_memory_and_keeps_a_workspace():
     assert (ideal.workspace_per_chip, real.workspace_per_chip) == (0, 32_768 * 2 * 1024)
     assert real.memory_per_chip == ideal.memory_per_chip + real.workspace_per_chip
     assert step(changes={"hbm.capacity": 1e7}, software=WAITS).workspace_per_chip == 1e6
+    tight = step(changes={"hbm.capacity": 8e5}, software=WAITS)
+    assert tight.fits and tight.workspace_per_chip == approx(2 / 3 * (0.95 * 8e5 - tight.weight_bytes_per_chip))
+    assert step(memory=math.inf).max_batch == step(memory=math.inf).memory_limit == math.inf
     assert step(context=10**7, memory=math.inf).fits and not step(context=10**7).fits
 
 
@@ -187,6 +190,23 @@ def test_attentions_arithmetic_follows_the_cache_alone(system, kv, arithmetic):
     peak = load_system(system).peak(arithmetic)
     for attention in (s.operations["attention"] for s in steps):
         assert attention.tensor_ops / peak <= attention.time * 1.001 < 1.7 * attention.tensor_ops / peak
+
+
+def test_constants_that_are_borrowed_or_that_change_with_the_execution_are_named():
+    def warning(system, software, changes=None):
+        return maialab.decode_step(
+            "llama-3.1-8b", load_system(system).replace(changes or {}), 1, 1, software=software
+        ).warning
+
+    assert warning("maia300", "typical") == warning("maia300", "google") == warning("h100", "nvidia") == ""
+    assert "no machine that runs scheduled ahead" in warning("maia300", "nvidia")
+    assert "no machine that runs kernel by kernel" in warning("h100", "aws")
+    assert "82% kernel by kernel and 54% scheduled ahead" in warning("b200", "typical", AHEAD)
+
+
+def test_a_stored_operand_that_slows_the_arithmetic_is_named():
+    formats = maialab.decode_step("llama-3.1-8b", "maia300", 1, 1, weights="int8", activations="fp8", kv="fp32").formats
+    assert (formats.activations, formats.attention) == (("fp8 at the rate of bf16",), "bf16 at the rate of fp32")
 
 
 def test_a_step_names_its_formats():

@@ -47,6 +47,12 @@ def test_what_lies_inside_a_chip_only_adds_time(model, system, options):
     assert fast.time >= plain.step(model, system, **options).time * (1 - SMALL)
 
 
+def test_it_holds_for_a_machine_with_no_hbm():
+    bare = toys.chip({"hbm.capacity": 0, "sram.bandwidth": 4e9, "energy.cluster_sram": 1e-12})
+    fast = maialab.decode_step(toys.model(), bare, 3, 100)
+    assert (fast.time, fast.energy) == approx(tuple(plain.step(toys.model(), bare, 3, 100)))
+
+
 def test_it_refuses_a_block_that_it_has_no_formula_for():
     with pytest.raises(InputError, match="no formula for linear attention"):
         plain.step("qwen3-next-80b-a3b", "h200", 1, 1)

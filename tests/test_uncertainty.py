@@ -167,8 +167,8 @@ def test_limits_and_names():
 
 
 def test_a_draw_that_does_not_fit_is_the_worst_outcome(write):
-    # The engine takes 95% of the memory, and its workspace 10%.
-    needed = float(toys.step().memory_per_chip) / 0.85
+    # The engine takes 95% of the memory.
+    needed = float(toys.step().memory_per_chip) / 0.95
     ranged = RANGED.replace("1e9", repr(1.5 * needed)).format("capacity", needed / 2, 2.5 * needed)
     write("chip.toml", toys.CHIP_FILE.read_text(encoding="utf-8"))
     doubt = uncertainty(toys.step().under(maialab.load_system(write("tight.toml", ranged)), TYPICAL), draws=4000)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from maialab.formats import Format
 from maialab.workloads import Model
-from maialab.workloads.precision import PARTS, Precision
+from maialab.workloads.precision import PARTS, Precision, arithmetic
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,15 @@ class Formats:
         for block in model.blocks:
             for matrix in (*block.matrices, *block.expert_matrices):
                 stored[matrix.part][precision.stored(matrix.part, excluded=matrix.name in block.wide)] = None
-        inputs = (precision.inputs(format).name for part in ("experts", "ffn", "attention") for format in stored[part])
+        layers = [format for part in ("experts", "ffn", "attention") for format in stored[part]]
+        inputs = [_met_in(format, precision.inputs(format), precision) for format in layers]
         weights = {part: tuple(format.name for format in formats) for part, formats in stored.items() if formats}
-        return cls(weights, tuple(dict.fromkeys(inputs)), precision.kv.name, precision.attention.name)
+        return cls(
+            weights,
+            tuple(dict.fromkeys(inputs)),
+            precision.kv.name,
+            _met_in(precision.kv, precision.attention, precision),
+        )
 
     def to_dict(self) -> dict[str, object]:
         """For JSON."""
@@ -52,6 +58,12 @@ class Formats:
         weights = f"{main} ({others})" if others else main
         inputs = " and ".join(self.activations)
         return f"weights {weights}, activations {inputs}, KV cache {self.kv}, attention in {self.attention}"
+
+
+def _met_in(stored: Format, inputs: Format, precision: Precision) -> str:
+    """The inputs' format, and that of the arithmetic if a stored operand makes it wider."""
+    wider, _ = arithmetic(stored, inputs, precision.native)
+    return inputs.name if wider.element_bits == inputs.element_bits else f"{inputs.name} at the rate of {wider.name}"
 
 
 def _listed(words: list[str]) -> str:

@@ -89,10 +89,14 @@ class Chip:
     context: int
     tp: int
 
+    @property
+    def spare_sram(self) -> float:
+        """Bytes of SRAM beside the memory. With no HBM, the SRAM is the memory."""
+        return float(self.system["sram.capacity"]) if self.system["hbm.capacity"] else 0.0
+
     def spilled(self, nbytes: float) -> float:
         """The share of some activations that do not fit in the SRAM. A schedule keeps half of it for fetching ahead."""
-        room = self.system["sram.capacity"] / (2 if self.scheduled else 1)
-        return max(1 - room / nbytes, 0.0)
+        return max(1 - self.spare_sram / (2 if self.scheduled else 1) / nbytes, 0.0)
 
     def product(self, inputs: float, outputs: float, stored: Format, rows: float, experts: float = 0.0) -> Work:
         """Rows times a matrix: each weight is read once, and takes two FLOPs for each row."""
@@ -229,7 +233,10 @@ def step(
     chip = Chip(system, software, precision, scheduled, batch, context, tp)
     bandwidth = float(system.memory_bandwidth) * software.memory_efficiency
     vector_rate = system["compute.vector"] * software.compute_efficiency
-    window = system["sram.capacity"] / 2 if scheduled else 0.0
+    window = chip.spare_sram / 2 if scheduled else 0.0
+    per_byte = system[
+        "energy.hbm" if system["hbm.capacity"] or "energy.cluster_sram" not in system else "energy.cluster_sram"
+    ]
 
     time = energy = dma_idle = prefetch_gain = 0.0
     for block, layers in model.blocks.items():
@@ -254,7 +261,7 @@ def step(
             prefetch_gain += layers * (busy - max(roofline(left, computing, software.knee), least))
 
             energy += layers * (
-                work.nbytes * system["energy.hbm"]
+                work.nbytes * per_byte
                 + work.flops * system["energy.tensor"] * path.bits / 8
                 + (work.vector_ops + widening) * system["energy.vector"]
                 + work.sent_bytes * system["energy.link"]

@@ -89,6 +89,7 @@ class Step:
         "memory_limit",
         "max_batch",
         "validated",
+        "tpot",
     )
 
     def __init__(self, setup: Setup, run: Callable[[Measure], dict[str, Array]] | None = None) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from maialab.arrays import Mask, Real
 from maialab.hardware import Software, System, load_software
+from maialab.hardware.schema import EXECUTIONS, KERNEL_BY_KERNEL
+from maialab.hardware.system import OVERRIDE
 
 
 class _Reach(NamedTuple):
@@ -64,4 +66,18 @@ def warning(inputs: Mapping[str, Any], software: Software, system: System) -> st
     sentences = [f"Outside the validated range: {', '.join(left)}."] if left else []
     if software.fit and len(software.fit.chips) == 1 and system.name not in software.fit.chips:
         sentences.append(f"The profile was fitted to {software.fit.chips[0]} alone, and says little about this chip.")
-    return " ".join(sentences)
+    return " ".join([*sentences, *_of_execution(software, system)])
+
+
+def _of_execution(software: Software, system: System) -> Iterator[str]:
+    execution = software.execution_on(system)
+    if software.scheduled and system.figure("control.execution").source is OVERRIDE:
+        shares = {how: np.mean(software.when(how).memory_efficiency) for how in EXECUTIONS}
+        if len(set(shares.values())) > 1:
+            listed = " and ".join(f"{share:.0%} {how}" for how, share in shares.items())
+            yield (
+                f"This profile's constants change with the execution: reads reach {listed}. To change the execution "
+                "alone, use a vendor's profile."
+            )
+    elif software.fit and not software.scheduled and execution not in (software.fit.executions or [KERNEL_BY_KERNEL]):
+        yield f"The profile was fitted to no machine that runs {execution}, so its constants are borrowed."

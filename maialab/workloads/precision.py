@@ -77,6 +77,18 @@ def weights_name(weights: Weights) -> str | None:
     return ",".join([*layers, *(f"{part}={name}" for part, name in parts.items())]) or None
 
 
+def arithmetic(stored: Format, inputs: Format, native: Collection[str]) -> tuple[Format, bool]:
+    """The format that sets the rate of a product, which is the wider one, and whether the stored one is widened."""
+    operand = stored
+    if stored.name not in native:
+        wide = FORMATS["fp32"] if stored.element_bits > 16 else _BF16
+        operand = inputs if inputs.element_bits > stored.element_bits else wide
+    wider = inputs if inputs.element_bits > operand.element_bits else operand
+    # Narrow native formats mix freely. Anything else is first made as wide as the product.
+    mixes = operand is stored and wider.element_bits <= 8
+    return wider, stored.element_bits < wider.element_bits and not mixes
+
+
 @dataclass(frozen=True)
 class Precision:
     """The formats of a checkpoint as a caller wants it run, on a chip that computes in the `native` ones."""

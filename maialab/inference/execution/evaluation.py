@@ -30,8 +30,9 @@ REASONS: Mapping[str, str] = {
 
 # An engine leaves the rest of the memory to the driver and to fragmentation.
 ENGINE_MEMORY_SHARE = 0.95
-# It sets aside the activations of a prompt this long, but takes smaller chunks rather than fill a small memory.
-WORKSPACE_TOKENS, WORKSPACE_SHARE = 32_768, 0.1
+# It sets aside the activations of a prompt this long, but takes smaller chunks rather than give them more than these
+# shares of the memory, and of what the weights leave it.
+WORKSPACE_TOKENS, WORKSPACE_SHARE, WORKSPACE_SHARE_OF_FREE = 32_768, 0.1, 2 / 3
 
 
 class Sums(NamedTuple):
@@ -103,12 +104,14 @@ class Evaluation:
         self.energy = (energy - spared) * (load.microbatches * layout.tp) + self.time * (idle_power * layout.chips)
 
         capacity = memory_capacity(values)
-        workspace: Real = 0.0
-        if not software.is_ideal:
-            workspace = minimum(WORKSPACE_TOKENS * widest_token_bytes(replica), WORKSPACE_SHARE * capacity)
         share = memory or (1.0 if software.is_ideal else ENGINE_MEMORY_SHARE)
-        self.memory_limit = UNLIMITED if math.isinf(share) else share * capacity
-        self.footprint = Footprint(replica, workspace)
+        self._unlimited = math.isinf(share)
+        self.memory_limit = UNLIMITED if self._unlimited else share * capacity
+        self.footprint = footprint = Footprint(replica)
+        if not software.is_ideal:
+            free = maximum(self.memory_limit - footprint.most_weight_bytes, 0.0)
+            most = minimum(WORKSPACE_SHARE * capacity, WORKSPACE_SHARE_OF_FREE * free)
+            footprint.workspace = minimum(WORKSPACE_TOKENS * widest_token_bytes(replica), most)
 
         self.uncuttable: Mask = reduce(or_, replica.faults.values())
         faults = replica.faults | {"fabric": chip.network.links.reaches(layout.chips) ^ True}
@@ -151,7 +154,7 @@ class Evaluation:
             "kv": footprint.kv_bytes,
             "workspace": footprint.workspace,
             "total": footprint.bytes,
-            "max_batch": footprint.max_batch(self.memory_limit),
+            "max_batch": math.inf if self._unlimited else footprint.max_batch(self.memory_limit),
         }
         known = {name: where(self.uncuttable, np.nan, value) for name, value in results.items()}
-        return known | {"limit": self.memory_limit}
+        return known | {"limit": math.inf if self._unlimited else self.memory_limit}

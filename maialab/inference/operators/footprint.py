@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from maialab.arrays import Real, ceil_div, floor, maximum, minimum, where
+from maialab.arrays import Real, ceil_div, floor, largest, maximum, minimum, where
 from maialab.inference.operators.replica import Replica, weighted
 from maialab.workloads.operators import ACTIVATION_BYTES, Product
 
@@ -20,20 +20,24 @@ def widest_token_bytes(replica: Replica) -> Real:
 
 
 class Footprint:
-    """Bytes on the fullest chip: weights, the cache of all its requests, the tokens in flight and a `workspace`."""
+    """Bytes on the fullest chip: weights, the cache of all its requests, the tokens in flight and any `workspace`."""
 
-    def __init__(self, replica: Replica, workspace: Real) -> None:
+    def __init__(self, replica: Replica) -> None:
         blocks, sharding, load = replica.model.blocks, replica.sharding, replica.load
         self._replica = replica
-        self.workspace = workspace
+        self.workspace: Real = 0.0
         context = load.cached if load.decoding else load.cached + load.new
         weights = [block.weight_bytes(sharding) for block in blocks]
         caches = [block.cache_bytes(sharding, context) for block in blocks]
         self._stages = [(weighted(stage, weights), weighted(stage, caches)) for stage in replica.stages]
         requests = ceil_div(load.batch, replica.layout.attention_dp)
         self.weight_bytes, self.kv_bytes = reduce(_fuller, ((held, requests * cache) for held, cache in self._stages))
-        # The residual stream, going into a block and coming out.
-        self.bytes = self.weight_bytes + self.kv_bytes + 2 * replica.stream_bytes + workspace
+        self.most_weight_bytes = largest([held for held, _ in self._stages])
+
+    @property
+    def bytes(self) -> Real:
+        """All of them. The residual stream counts twice: going into a block, and coming out."""
+        return self.weight_bytes + self.kv_bytes + 2 * self._replica.stream_bytes + self.workspace
 
     def max_batch(self, capacity: Real) -> Real:
         """The largest batch that fits in so many bytes at this context; 0 if not even one request does."""

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maialab.arrays import Real
-from maialab.formats import FORMATS, Format
+from maialab.formats import Format
+from maialab.workloads.precision import arithmetic
 
 
 class Datapath(NamedTuple):
@@ -27,14 +28,7 @@ class Datapath(NamedTuple):
 
 def datapath(stored: Format, inputs: Format, values: Mapping[str, Any]) -> Datapath:
     """The datapath for stored weights or cache by activations. The wider operand sets the rate."""
-    operand = stored
-    if stored.name not in values["compute.formats"]:
-        wide = FORMATS["fp32" if stored.element_bits > 16 else "bf16"]
-        operand = inputs if inputs.element_bits > stored.element_bits else wide
-    wider = inputs if inputs.element_bits > operand.element_bits else operand
-    # Narrow native formats mix freely. Anything else is first made as wide as the product.
-    mixes = operand is stored and wider.element_bits <= 8
-    widens = stored.element_bits < wider.element_bits and not mixes
+    wider, widens = arithmetic(stored, inputs, values["compute.formats"])
     # Without a tensor rate for the format, as for FP32, the vector units do the work.
     peak = values.get(f"compute.peak.{wider.datapath}", values["compute.vector"])
     depth = values["tensor.depth"]
