@@ -116,7 +116,7 @@ def report(measured: Measurements) -> Iterator[str]:
     for chip, errors in own.by("chip").items():
         held = np.mean([within_interval(row) for row in measured.where(chip=chip)])
         yield f"| `{chip}` | {' | '.join(errors.cells())} | {held:.0%} |"
-    yield f"The default's interval holds {np.mean([within_interval(row) for row in measured]):.0%}."
+    yield f"It holds {np.mean([within_interval(row) for row in measured]):.0%} of these runs."
 
 
 def main() -> None:

@@ -174,6 +174,15 @@ def test_a_name_covers_the_layers_and_a_mapping_any_part(weights, layers, embedd
     assert toys.model().weight_bytes(weights) == expected
 
 
+def test_a_model_says_what_each_matrix_takes():
+    model = toys.model()
+    attention, _ = model.layers[0]
+    keys = attention.matrices[1]
+    formats = [model.format_of(*where, "fp8").name for where in ((attention, keys.name), (model.head, "lm_head"))]
+    assert formats == ["fp8", "bf16"]
+    assert (model.matrix_bytes(attention, keys, "fp8"), model.vector_bytes(attention, 10, "fp8")) == (64 * 16 + 4, 20)
+
+
 def test_what_stays_wide_is_cast_to_16_bits_and_a_tied_table_is_stored_again_only_in_another_format():
     assert toys.model(torch_dtype="float32").weight_bytes("fp8") == toys.model().weight_bytes("fp8")
     tied = toys.model(tie_word_embeddings=True)

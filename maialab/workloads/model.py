@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
 from pathlib import Path
@@ -14,7 +14,7 @@ import numpy as np
 from maialab.arrays import Mask
 from maialab.formats import Format, get_format
 from maialab.units import as_count
-from maialab.workloads.blocks import Block, Embedding, Head, Layer
+from maialab.workloads.blocks import Block, Embedding, Head, Layer, Matrix
 from maialab.workloads.layout import Layout, Sharding
 from maialab.workloads.precision import Checkpoint, Precision, Weights, part_formats
 
@@ -91,9 +91,25 @@ class Model:
             "layers": layout.pp > len(self.layers),
         }
 
+    def format_of(self, block: Block, name: str, weights: Weights) -> Format:
+        """The format of one of a block's matrices, or for any other name of its norms, when `weights` is asked for."""
+        parts = {matrix.name: matrix.part for matrix in (*block.matrices, *block.expert_matrices)}
+        return self._precision(weights).stored(parts.get(name, "norms"), excluded=name in block.wide)
+
+    def matrix_bytes(self, block: Block, matrix: Matrix, weights: Weights) -> float:
+        """Bytes in one whole matrix with its scales and bias."""
+        return float(block.slices(self._precision(weights), (replace(matrix, fused=False),), 1.0)[0].nbytes)
+
+    def vector_bytes(self, block: Block, values: int, weights: Weights) -> float:
+        """Bytes in this many of a block's norm or bias values."""
+        return values * self.format_of(block, "norms", weights).bits_per_value / 8
+
+    def _precision(self, weights: Weights) -> Precision:
+        return Precision(self.checkpoint, part_formats(weights))
+
     def weight_bytes(self, weights: Weights = None) -> int:
         """Bytes in all the weights, unsharded, scales included. `weights` is as in `decode_step`."""
-        whole = Sharding(Precision(self.checkpoint, part_formats(weights)))
+        whole = Sharding(self._precision(weights))
         return math.ceil(sum(count * block.weight_bytes(whole) for block, count in self.blocks.items()))
 
     def kv_bytes(self, context: object, kv: str | Format = "bf16", *, reserve_full: bool = False) -> Any:
