@@ -2,10 +2,10 @@
 
 import pytest
 
-from maialab import files
+from maialab._support import files
 from tests import real_models
 
-REAL_MODELS = ("maialab.reference", "maialab.compiler.pytorch.from_torch")
+REAL_MODELS = ("maialab.reference", "maialab.compiler.pytorch.export.from_torch")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -13,9 +13,9 @@ import numpy as np
 
 from maialab import evidence
 from maialab.evidence import Errors, Measurements, Score, Validation
-from maialab.evidence.holdout import GROUPS, held_out
-from maialab.evidence.reading import KERNEL_TABLES
-from maialab.evidence.recipe import kernel_tables
+from maialab.evidence.calibration.cross_validation import GROUPS, held_out
+from maialab.evidence.calibration.procedure import kernel_tables
+from maialab.evidence.measurements.loading import KERNEL_TABLES
 
 LONG_KERNEL = 100e-6
 

@@ -15,9 +15,9 @@ import simpy
 
 import maialab
 from maialab import chip
-from maialab.chip.instructions import Queue
+from maialab.chip.isa.instructions import Queue
 from maialab.chip.patterns import attend, gemm, multiply
-from maialab.chip.rings import handover
+from maialab.chip.programs.ring_buffers import handover
 from maialab.workloads.blocks import Attention, FeedForward
 
 ROUNDS = 3
@@ -31,8 +31,11 @@ def decoder_layer(system: str = "maia300", tp: int = 8, batch: int = 32, context
     """
     attention, ffn = maialab.load_model("llama-3.1-70b").layers[0]
     assert isinstance(attention, Attention) and isinstance(ffn, FeedForward)
-    hidden, size, inner = attention.hidden, attention.head_size, ffn.width // tp
-    queries, kv_heads = attention.heads // tp * size, attention.kv_heads // tp
+    hidden = attention.hidden
+    size = attention.head_size
+    inner = ffn.width // tp
+    queries = attention.heads // tp * size
+    kv_heads = attention.kv_heads // tp
     program = chip.Program(system)
 
     def product(name: str, x: chip.View, outputs: int, activation: str = "cast") -> chip.Buffer:
@@ -42,7 +45,8 @@ def decoder_layer(system: str = "maia300", tp: int = 8, batch: int = 32, context
         return y
 
     def all_reduce(x: chip.Buffer) -> chip.Buffer:
-        total, others = program.output(f"summed {x.name}", x.shape, "bf16"), batch * (tp - 1) // tp
+        total = program.output(f"summed {x.name}", x.shape, "bf16")
+        others = batch * (tp - 1) // tp
         # Each chip sends all but its own slice twice, and receives as much.
         for turn in ("scatter", "gather"):
             sent = program.remote(f"{x.name} {turn} out", (others, hidden), "bf16", incoming=False)
@@ -120,7 +124,8 @@ def main() -> None:
         write = partial(gemm, "maia300", 4096, 8192, terms, "bf16")
         program = write()
         count = len(program.instructions)
-        peer, alone = partial(on_stock_simpy, program), partial(program.run, check=False)
+        peer = partial(on_stock_simpy, program)
+        alone = partial(program.run, check=False)
         seconds = medians(peer=peer, alone=alone, checked=program.run, write=write)
         print(f"  {count:>12,}" + "".join(f"{count / each:>14,.0f}" for each in seconds.values()))
 

@@ -32,7 +32,9 @@ FIGURES = (
     "control.issue_cycles",
 )
 # Larger cases only take longer to simulate.
-MOST_WEIGHTS, MOST_PRODUCT_TERMS, MOST_CACHED_TOKENS = 2**27, 2**38, 2**20
+MOST_WEIGHTS = 2**27
+MOST_PRODUCT_TERMS = 2**38
+MOST_CACHED_TOKENS = 2**20
 
 
 class Case(NamedTuple):
@@ -65,7 +67,9 @@ def _machine(generator: np.random.Generator) -> tuple[maialab.System, str]:
 
 def _product(generator: np.random.Generator, system: maialab.System, label: str) -> Case:
     format = get_format(str(generator.choice(["bf16", "fp8", "mxfp4"])))
-    m, n, k = MOST_PRODUCT_TERMS, 2, 2
+    m = MOST_PRODUCT_TERMS
+    n = 2
+    k = 2
     while n * k > MOST_WEIGHTS or m * n * k > MOST_PRODUCT_TERMS:
         m = _log_uniform(generator, 1, 8192)
         n, k = (_log_uniform(generator, 1024, 32768, 128) for _ in "nk")
@@ -76,11 +80,15 @@ def _product(generator: np.random.Generator, system: maialab.System, label: str)
 
 def _attention(generator: np.random.Generator, system: maialab.System, label: str) -> Case:
     kv = get_format(str(generator.choice(["bf16", "fp8"])))
-    requests, kv_heads, context = MOST_CACHED_TOKENS, 2, 2
+    requests = MOST_CACHED_TOKENS
+    kv_heads = 2
+    context = 2
     while requests * kv_heads * context > MOST_CACHED_TOKENS:
-        requests, context = _log_uniform(generator, 1, 256), _log_uniform(generator, 512, 131_072, 64)
+        requests = _log_uniform(generator, 1, 256)
+        context = _log_uniform(generator, 512, 131_072, 64)
         kv_heads = int(generator.choice([1, 2, 4, 8]))
-    heads, size = kv_heads * int(generator.choice([1, 4, 8, 16, 32])), int(generator.choice([64, 128, 128]))
+    heads = kv_heads * int(generator.choice([1, 4, 8, 16, 32]))
+    size = int(generator.choice([64, 128, 128]))
     closed = attention_time(system, maialab.load_software("ideal"), kv, requests, context, heads, kv_heads, size).time
     run = patterns.attention(system, requests, context, heads, kv_heads, size, kv).run()
     shape = f"{requests} requests of {context}, {heads} and {kv_heads} heads of {size}"

@@ -13,13 +13,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.compiler import Decoder
 from maialab.formats import fake_quantize
 from maialab.reference import Cache, Network, forward, load_network
 from maialab.reference.quality import default_text
 
-MODEL, TOKENS, FED = "HuggingFaceTB/SmolLM2-135M-Instruct", 16, 100
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOKENS = 16
+FED = 100
 PROMPTS = ("The capital of France is", "def fibonacci(n):", "Ein Rechner, der 日本語 und Deutsch kann, sagt: 12 + 30 =")
 
 T = TypeVar("T")
@@ -27,7 +29,8 @@ T = TypeVar("T")
 
 def timed(seconds: list[float], work: Callable[[], T]) -> T:
     """Do some work, and add its CPU time to a list."""
-    start, result = time.process_time(), work()
+    start = time.process_time()
+    result = work()
     seconds.append(time.process_time() - start)
     return result
 
@@ -49,7 +52,9 @@ def main() -> None:
     """Check the tokens in FP32 on both chips, and then count the agreements with narrow activations."""
     network = load_network(MODEL)
     for system in ("maia200", "maia300"):
-        building, ours, theirs = list[float](), list[float](), list[float]()
+        building = list[float]()
+        ours = list[float]()
+        theirs = list[float]()
         decoder = timed(building, partial(Decoder, network, system, 64, weights="mxfp8", activations="fp32"))
         reference = decoder.reference
         for prompt in map(network.tokenize, PROMPTS):

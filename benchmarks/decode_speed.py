@@ -24,11 +24,13 @@ import numpy as np
 
 import maialab
 from maialab import evidence
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 
 HERE = Path(__file__).parent
 PEER = "aiconfigurator-core==0.12.0"
-POINTS, PEER_POINTS, ROUNDS = 1_000_000, 100_000, 5
+POINTS = 1_000_000
+PEER_POINTS = 100_000
+ROUNDS = 5
 
 
 def unrelated_points(count: int) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.fabric import Topology, flows
 from maialab.planning import plan
 
@@ -19,7 +19,9 @@ ROUNDS = 5
 
 def one_link_at_a_time(paths: Array, capacities: Array) -> Array:
     """The peer: progressive filling, which settles the flows of the one fullest link in each round."""
-    rates, left, waiting = np.zeros(len(paths)), capacities.copy(), np.arange(len(paths))
+    rates = np.zeros(len(paths))
+    left = capacities.copy()
+    waiting = np.arange(len(paths))
     while waiting.size:
         users = np.bincount(paths[waiting].ravel(), minlength=len(left))
         shares = np.where(users > 0, left / np.maximum(users, 1), np.inf)

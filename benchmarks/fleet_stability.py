@@ -16,10 +16,13 @@ import numpy as np
 
 from maialab import InputError, planning
 from maialab.serving import WORKLOADS, Target, Workload, serve
-from maialab.serving.settling import requests_to_settle
+from maialab.serving.load_tests.steady_state import requests_to_settle
 
-SHARE, SEEDS, FASTER = 0.9, (11, 12), (1.1, 1.2, 1.4)
-FEWEST, MOST = 60_000, 300_000
+SHARE = 0.9
+SEEDS = (11, 12)
+FASTER = (1.1, 1.2, 1.4)
+FEWEST = 60_000
+MOST = 300_000
 MACHINES = [
     ("llama-3.1-8b", "h100", 2),
     ("llama-3.1-8b", "maia300", 2),
@@ -62,7 +65,8 @@ def played(case: Case) -> dict[str, Any] | None:
         )
     except InputError:
         return None
-    seconds, workload = time.process_time() - start, found.workload
+    seconds = time.process_time() - start
+    workload = found.workload
     rate = found.rate / (workload.turns_played * workload.output)
     settled = requests_to_settle(found.cell, workload, rate=rate)
     count = int(np.clip(max(10 * len(found.report.traffic), settled), FEWEST, MOST))
@@ -78,7 +82,8 @@ def played(case: Case) -> dict[str, Any] | None:
 
 def main() -> None:
     """Print a line for each case, and the totals."""
-    listed, results = list(cases(int(sys.argv[1]) if len(sys.argv) > 1 else 40)), []
+    listed = list(cases(int(sys.argv[1]) if len(sys.argv) > 1 else 40))
+    results = []
     print(f"{'Traffic':14}{'Machine':28}{'CPU-s':>6}{'Cell':>5}{'Requests':>9}{'On target':>15}  Fails at")
     with ProcessPoolExecutor() as pool:
         for case, result in zip(listed, pool.map(played, listed), strict=True):

@@ -14,10 +14,11 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.formats import fake_quantize
 
-SHAPE, ROUNDS = (1024, 4096), 15
+SHAPE = (1024, 4096)
+ROUNDS = 15
 
 
 def peer(x: Array) -> Array:

@@ -15,12 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-from maialab import InputError, chip, decode_step, evidence, fabric, files, load_model, load_system, serving, sheets
+from maialab import InputError, chip, csv_files, decode_step, evidence, fabric, load_model, load_system, serving
+from maialab._support import files
 from maialab.chip.patterns import gemm
 from maialab.cli import app
 from maialab.course import homework
 from maialab.fabric import packets
-from maialab.serving import traces
+from maialab.serving.traffic import traces
 
 Case = tuple[str, Callable[[], object]]
 
@@ -28,7 +29,8 @@ CONFIG = {"model_type": "mixtral", "hidden_size": 4096, "num_hidden_layers": 32,
 CONFIG |= {"intermediate_size": 14336, "vocab_size": 32000, "num_local_experts": 8, "num_experts_per_tok": 2}
 RUNS = "chip,model,mode,batch,input_tokens,output_tokens,tpot_ms\n"
 RUN = "h100,llama-3.1-8b,static_batch,8,1024,128,7.25\n"
-TRACE, REQUEST = "TIMESTAMP,ContextTokens,GeneratedTokens,Notes\n", "2023-11-16 18:15:46.68,1200,44,{}\n"
+TRACE = "TIMESTAMP,ContextTokens,GeneratedTokens,Notes\n"
+REQUEST = "2023-11-16 18:15:46.68,1200,44,{}\n"
 RECORD = '{"timestamp": 3.5, "prompt": 1200, "output": 44}'
 
 
@@ -65,7 +67,7 @@ def files_past(folder: Path) -> Iterator[Case]:
     yield "2,001 patterns", model(config(1, [f"*.{n}" for n in range(2001)]))
     yield "33 expressions", model(config(32, [f"re:{n}" for n in range(33)]))
     yield "An expression that backtracks", model(config(32, ["re:.*.*.*" + "(|)" * 8 + "x"]))
-    yield "100,001 measurements", runs(RUNS + RUN * (sheets.MAX_ROWS + 1))
+    yield "100,001 measurements", runs(RUNS + RUN * (csv_files.MAX_ROWS + 1))
     yield "5 million vLLM results", runs("{}\n" * 5_000_000)
     yield "A header of 15 MB", runs("chip,model," + "a," * 7_500_000)
     yield "5,001 students", reading(folder, homework.read_roster, "student\n" + "s\n" * 5001)
@@ -87,7 +89,8 @@ def nested(depth: int) -> str:
 
 def calls_past() -> Iterator[Case]:
     """A call past each limit."""
-    step, pod = partial(decode_step, "llama-3.1-8b", "maia300"), fabric.Topology("maia300")
+    step = partial(decode_step, "llama-3.1-8b", "maia300")
+    pod = fabric.Topology("maia300")
     along = np.arange(1, 10_002)
     sweep = "sweep --model llama-3.1-8b --system maia300 --batch 1:1001 --context 1:1000"
     yield "Over 100 million points", partial(step, along[:, None], along)
@@ -119,8 +122,8 @@ def files_inside(folder: Path) -> Iterator[Case]:
     yield "A model_type of 15 MB", model(json.dumps(CONFIG | {"model_type": "é" * 2_500_000}))
     yield "16 MB of empty JSON objects", model('{"a": [' + "{}," * 5_000_000 + "{}]}")
     yield "1 MB of TOML", reading(folder, load_system, "a = [" + "1," * 499_000 + "]")
-    yield "100,000 measurements", runs(RUNS + RUN * sheets.MAX_ROWS)
-    yield "The same, of an unknown chip", runs(RUNS + RUN.replace("h100", "h1000") * sheets.MAX_ROWS)
+    yield "100,000 measurements", runs(RUNS + RUN * csv_files.MAX_ROWS)
+    yield "The same, of an unknown chip", runs(RUNS + RUN.replace("h100", "h1000") * csv_files.MAX_ROWS)
     yield "9,000 unknown columns", runs(RUNS[:-1] + ",x" * 9000 + "\n" + RUN)
     yield "A row of 15 million cells", runs(RUNS + RUN[:-1] + "," * 15_000_000)
     yield "A million requests in CSV", trace(TRACE + REQUEST.format("") * traces.MAX_ROWS)
@@ -129,7 +132,8 @@ def files_inside(folder: Path) -> Iterator[Case]:
 
 def timed(title: str, call: Callable[[], object]) -> bool:
     """Print a case's time and outcome. True if it was refused."""
-    start, message = time.process_time(), ""
+    start = time.process_time()
+    message = ""
     try:
         call()
     except InputError as error:

@@ -16,8 +16,8 @@ import numpy as np
 
 import maialab
 from maialab import evidence
-from maialab.evidence.measurement import Measurement, Measurements
-from maialab.evidence.setups import Serving
+from maialab.evidence.measurements.benchmarks import ServingBenchmark
+from maialab.evidence.measurements.measurement import Measurement, Measurements
 
 CHIPS = Path(__file__).with_name("other_chips")
 SOURCES = {
@@ -81,7 +81,8 @@ def runs(folder: Path) -> Measurements:
     for source in SOURCES:
         with (folder / f"{source}.csv").open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
-                system, model = _system(row["chip"]), _model(row["model"])
+                system = _system(row["chip"])
+                model = _model(row["model"])
                 if not (system and model and row["tp"] and row["tpot_ms"]):
                     continue
                 if row["mode"] == "decode_step":
@@ -94,8 +95,9 @@ def runs(folder: Path) -> Measurements:
 
 def within_interval(row: Measurement) -> bool:
     """Whether the default profile's 80% interval holds a run. A closed loop's stalls are added as predicted."""
-    setup, counts = row.setup, dict(row.counts)
-    assert isinstance(setup, Serving)
+    setup = row.setup
+    counts = dict(row.counts)
+    assert isinstance(setup, ServingBenchmark)
     run = maialab.request_times(
         setup.model, setup.system, mode=setup.mode, weights=setup.weights, kv=setup.kv, **counts
     )

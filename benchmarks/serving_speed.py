@@ -10,11 +10,13 @@ import numpy as np
 
 from maialab import decode_step, prefill
 from maialab.serving import Pool, Service, Workload, serve
-from maialab.serving.tables import StepTable
+from maialab.serving.simulation.step_tables import StepTable
 
 SERVICE = Service("llama-3.1-70b", "maia300", Pool(tp=8), weights="fp8", kv="fp8")
 OPTIONS = SERVICE.options | SERVICE.pool.degrees
-PROMPT, OUTPUT, USERS = 1000, 200, 64
+PROMPT = 1000
+OUTPUT = 200
+USERS = 64
 
 
 def plainly(requests: int) -> None:
@@ -23,7 +25,8 @@ def plainly(requests: int) -> None:
     while requests or running:
         if requests and len(running) < USERS:
             prefill(SERVICE.model, SERVICE.system, 1, PROMPT, **OPTIONS)
-            running, requests = [*running, 0], requests - 1
+            running = [*running, 0]
+            requests = requests - 1
         decode_step(SERVICE.model, SERVICE.system, len(running), PROMPT + sum(running) // len(running), **OPTIONS)
         running = [made + 1 for made in running if made + 1 < OUTPUT]
 
@@ -38,14 +41,18 @@ def main() -> None:
     rate = serve(SERVICE, work.traffic(3000, users=USERS)).sustained / OUTPUT
     cases.append((100_000, "open loop", {"rate": rate}))
     for count, title, loop in cases:
-        traffic, start = work.traffic(count, **loop), time.process_time()
+        traffic = work.traffic(count, **loop)
+        start = time.process_time()
         report = serve(SERVICE, traffic)
-        seconds, flying = time.process_time() - start, report.occupancy.running.mean()
+        seconds = time.process_time() - start
+        flying = report.occupancy.running.mean()
         print(f"{title:>14}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}{report.steps:9,}{flying:11.0f}")
     for replicas in (10, 100, 1000):
-        traffic, start = work.traffic(count := 20_000, rate=rate * 10), time.process_time()
+        traffic = work.traffic(count := 20_000, rate=rate * 10)
+        start = time.process_time()
         report = serve(SERVICE.replace(pool=Pool(replicas, tp=8)), traffic)
-        seconds, title = time.process_time() - start, f"{replicas:,} replicas"
+        seconds = time.process_time() - start
+        title = f"{replicas:,} replicas"
         print(f"{title:>14}{count:10,}{seconds:8.1f}{seconds / count * 1e6:9.0f}{report.steps:9,}")
     start = time.process_time()
     plainly(count := 1000)
@@ -59,8 +66,10 @@ def main() -> None:
         print(f"Peak allocation for {count:,} requests: {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB")
         tracemalloc.stop()
 
-    table, generator = StepTable(SERVICE, SERVICE.pool, 100_000), np.random.default_rng(0)
-    batches, contexts = generator.integers(1, 257, 20_000), np.round(10 ** generator.uniform(0, 5, 20_000))
+    table = StepTable(SERVICE, SERVICE.pool, 100_000)
+    generator = np.random.default_rng(0)
+    batches = generator.integers(1, 257, 20_000)
+    contexts = np.round(10 ** generator.uniform(0, 5, 20_000))
     direct = decode_step(SERVICE.model, SERVICE.system, batches, contexts, **OPTIONS).time
     errors = np.array([table.decode(int(b), c)[0] for b, c in zip(batches, contexts, strict=True)]) / direct - 1
     print(f"The table's largest error on {np.isfinite(direct).sum():,} steps: {np.nanmax(abs(errors)):.3%}")

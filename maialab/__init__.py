@@ -7,7 +7,7 @@
 """
 
 from maialab import formats
-from maialab.errors import InputError, UnsupportedModelError
+from maialab._support.errors import InputError, UnsupportedModelError
 from maialab.hardware import Software, System, load_software, load_system, system_names
 from maialab.inference import Step, decode_step, prefill, request_times
 from maialab.workloads import Model, load_model, model_names

@@ -16,8 +16,8 @@ from numbers import Number
 
 import numpy as np
 
-from maialab.arrays import Real
-from maialab.errors import InputError, quoted
+from maialab._support.arrays import Real
+from maialab._support.errors import InputError, quoted
 
 _LARGE = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15, "E": 10**18}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50}
@@ -34,7 +34,9 @@ def _spellings(prefixes: dict[str, int] | dict[str, float], **symbols: float) ->
 
 _DATA = _LARGE | _BINARY
 _TINY = {"": 1.0} | _SMALL
-HOUR, DAY, YEAR = 3600.0, 86400.0, 365.25 * 86400
+HOUR = 3600.0
+DAY = 86400.0
+YEAR = 365.25 * 86400
 _LONG = {"min": 60.0, "h": HOUR, "hour": HOUR, "hours": HOUR, "day": DAY, "days": DAY, "year": YEAR, "years": YEAR}
 
 # For each base unit, the spellings that are understood and their sizes.
@@ -165,7 +167,8 @@ def check_range(value: Real, least: float, most: float, *, whole: bool = False, 
         extremes = [float(value.min()), float(value.max())] if value.size else []
         fractions = value[value != np.floor(value)][:1].tolist() if whole else []
     else:
-        extremes, fractions = [value], [value] if whole and not value.is_integer() else []
+        extremes = [value]
+        fractions = [value] if whole and not value.is_integer() else []
     wrong = [x for x in extremes if not least <= x <= most] + fractions
     if wrong:
         kind = "a whole number from" if whole else "from"
@@ -268,7 +271,8 @@ def show(value: float, unit: str = "", digits: int = 3) -> str:
     """
     value = float(value)
     if unit == "J/B":
-        value, unit = value / 8, "J/bit"
+        value = value / 8
+        unit = "J/bit"
     if not math.isfinite(value):
         return "n/a"
     if unit in ("", "V", "K", "mm²"):

@@ -14,7 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import maialab
-from maialab import InputError, evidence, files, serving, sheets
+from maialab import InputError, csv_files, evidence, serving
+from maialab._support import files
 from maialab.course import homework
 from maialab.course.homework.posing import pose, seal
 from maialab.hardware.schema import KEYS
@@ -408,8 +409,8 @@ def test_students_are_read_as_written(save, students, data):
         ("chip.toml", "#" * (files.MAX_TOML_BYTES + 1), "limit of 1 MB"),
         ("config.json", json.dumps(toys.CONFIG | {"hidden_size": math.nan}), "whole number .* not nan"),
         ("runs.csv", "a," * 20_000, "limit for a header"),
-        ("runs.csv", "batch,tpot_ms" + "\n" * (sheets.MAX_LINES + 1), "more lines than the limit"),
-        ("vllm.json", "{}" * (sheets.MAX_ROWS + 1), "more rows than the limit"),
+        ("runs.csv", "batch,tpot_ms" + "\n" * (csv_files.MAX_LINES + 1), "more lines than the limit"),
+        ("vllm.json", "{}" * (csv_files.MAX_ROWS + 1), "more rows than the limit"),
     ],
     ids=lambda value: ascii(value[:24]),
 )
@@ -427,7 +428,7 @@ def test_an_expression_that_would_match_for_minutes_is_refused(pattern):
 @pytest.mark.parametrize("row", ["a,b\n,\n", '"a\nb",c\n\n', '"' + "é\n" * 60_000 + '",c\n'], ids=len)
 def test_only_filled_rows_count_against_the_limit(row):
     def read(count):
-        return sheets.read_sheet("x,y\n" + row * count, {"x": "x"}, (), most_rows=3).rows
+        return csv_files.read_sheet("x,y\n" + row * count, {"x": "x"}, (), most_rows=3).rows
 
     assert len(read(3)) == 3
     with pytest.raises(InputError, match="more rows than the limit of 3"):

@@ -34,7 +34,7 @@ from typing import Any
 import numpy as np
 
 import maialab
-from maialab import files
+from maialab._support import files
 
 Row = dict[str, Any]
 
@@ -81,7 +81,8 @@ def serving(wheel: zipfile.ZipFile) -> Iterator[Row]:
             "tp": tp,
             "ep": ep if sparse else 1,
         }
-        chip, tokens = CHIPS[row["system"]], (int(row["isl"]), int(row["osl"]))
+        chip = CHIPS[row["system"]]
+        tokens = (int(row["isl"]), int(row["osl"]))
         if maialab.decode_step(model, chip, batch, sum(tokens), software="ideal", **setup).fits:
             yield {
                 "source": "aic-runs" if "aic-auto-gap-analysis" in row["silicon_data_source"] else "benchmark-dumps",
@@ -129,7 +130,8 @@ def attention(wheel: zipfile.ZipFile) -> Iterator[Row]:
     for chip in KERNEL_CHIPS:
         engine, rows = _newest(wheel, chip, "attention/vllm", "generation_attention")
         for row in rows:
-            heads, context = (row["num_heads"], row["num_key_value_heads"]), row["isl"] + row["step"]
+            heads = (row["num_heads"], row["num_key_value_heads"])
+            context = row["isl"] + row["step"]
             on_grid = heads in ATTENTION_HEADS and row["batch_size"] in ATTENTION_BATCHES
             if on_grid and context in ATTENTION_CONTEXTS and row["head_dim"] == 128 and not row.get("window_size"):
                 yield {

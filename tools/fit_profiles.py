@@ -17,8 +17,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from benchmarks import scheduled_chips
 from maialab import cli, evidence, hardware, units
-from maialab.evidence import makers
 from maialab.hardware import Software, load_software
+from maialab.uncertainty import vendors
 
 PROFILES = Path(hardware.__file__).parent / "profiles"
 
@@ -54,7 +54,7 @@ def fit_scheduled(runs: evidence.Measurements, gpus: Software) -> None:
     """Write the profiles in `SCHEDULED`. What a vendor's runs say little about stays near its start."""
     # Google's runs hide any latency under about 6 µs, and a GPU's gap between kernels must not stand in for it. So the
     # fits start from Microsoft's measurements, where it has any.
-    start = gpus.replace({name: statistics.mean(values) for name, values in makers.published().items()})
+    start = gpus.replace({name: statistics.mean(values) for name, values in vendors.published().items()})
     for vendor, description in SCHEDULED.items():
         own = runs.where(vendor=vendor)
         citations = {label: scheduled_chips.SOURCES[label] for label in own.values("source")}
@@ -75,7 +75,7 @@ def main() -> None:
     runs = folder and scheduled_chips.runs(folder)
     if runs:
         fit_scheduled(runs, gpus)
-    accounts = makers.scheduled_constants(
+    accounts = vendors.scheduled_constants(
         gpus, [load_software(PROFILES / f"{name.lower()}.toml") for name in SCHEDULED]
     )
     middles = {name: units.rounded(statistics.median(values), 3) for name, values in accounts.items()}

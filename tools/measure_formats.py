@@ -14,8 +14,8 @@ from typing import Any
 
 from rich.progress import track
 
-from maialab import files
-from maialab.arrays import Array
+from maialab._support import files
+from maialab._support.arrays import Array
 from maialab.course.trials import MODEL, RESULTS
 from maialab.reference import Network, forward, load_network, measure_quality
 from maialab.reference.quality import default_text
@@ -30,7 +30,8 @@ RUNS: list[dict[str, Any]] = [
     *({"weights": "mxfp4", "activations": name} for name in ("mxfp8", "mxfp4")),
 ]
 # The samples come from the middle layer, and from a token well into the text.
-LAYER, TOKEN = 15, 100
+LAYER = 15
+TOKEN = 100
 
 HEADER = f"""\
 # Written by `python tools/measure_formats.py`. Measured on {MODEL}

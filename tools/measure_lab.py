@@ -1,6 +1,6 @@
 """Record the readings that chapter 13's lab shows by default. Run it on an idle machine, and then `make refresh`."""
 
-from maialab import files
+from maialab._support import files
 from maialab.course import lab
 from tools.measure_formats import toml
 

@@ -22,7 +22,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from PIL import Image
 
-from maialab import files
+from maialab._support import files
 from maialab.course.prose import MARK
 from maialab.views.widgets import WIDGET_MIME
 

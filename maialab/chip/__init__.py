@@ -15,17 +15,17 @@ True
 """
 
 from maialab.chip import caches, dies, patterns
-from maialab.chip.buffers import Buffer, View
-from maialab.chip.faults import DeadlockError, OverflowedError, ProgramError, RaceError, UnwrittenError
-from maialab.chip.instructions import Semaphore
-from maialab.chip.machine import Machine
-from maialab.chip.placement import split
-from maialab.chip.places import Cluster, Tile
-from maialab.chip.pod import Pod
-from maialab.chip.profile import Run
-from maialab.chip.program import Program
-from maialab.chip.replay import Replay
-from maialab.chip.rings import Ring, handover, together
+from maialab.chip.architecture.machine import Machine
+from maialab.chip.errors import DeadlockError, OverflowedError, ProgramError, RaceError, UnwrittenError
+from maialab.chip.isa.buffers import Buffer, View
+from maialab.chip.isa.numa import split
+from maialab.chip.isa.semaphores import Semaphore
+from maialab.chip.programs.pod import Pod
+from maialab.chip.programs.program import Program
+from maialab.chip.programs.replay import Replay
+from maialab.chip.programs.ring_buffers import Ring, handover, together
+from maialab.chip.programs.units import Cluster, Tile
+from maialab.chip.simulation.profile import Run
 
 __all__ = [
     "Buffer",

@@ -8,7 +8,7 @@ import heapq
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 
-from maialab.errors import InputError
+from maialab._support.errors import InputError
 from maialab.units import as_whole
 
 __all__ = ["lru", "optimal", "pinned"]
@@ -22,7 +22,9 @@ def lru(stream: Sequence[Hashable], capacity: int) -> list[bool]:
     >>> sum(lru("abcabcabc", capacity=2))
     9
     """
-    room, held, misses = as_whole("capacity", capacity, 1, 2**31 - 1), OrderedDict[Hashable, None](), []
+    room = as_whole("capacity", capacity, 1, 2**31 - 1)
+    held = OrderedDict[Hashable, None]()
+    misses = []
     for block in stream:
         misses.append(block not in held)
         held[block] = None
@@ -40,9 +42,12 @@ def optimal(stream: Sequence[Hashable], capacity: int) -> list[bool]:
     >>> sum(optimal("abcabcabc", capacity=2))
     6
     """
-    room, following, seen = as_whole("capacity", capacity, 1, 2**31 - 1), [0] * len(stream), dict[Hashable, int]()
+    room = as_whole("capacity", capacity, 1, 2**31 - 1)
+    following = [0] * len(stream)
+    seen = dict[Hashable, int]()
     for position in reversed(range(len(stream))):
-        following[position], seen[stream[position]] = seen.get(stream[position], len(stream)), position
+        following[position] = seen.get(stream[position], len(stream))
+        seen[stream[position]] = position
     held: dict[Hashable, int] = {}
     furthest: list[tuple[int, int]] = []
     misses = []
@@ -64,7 +69,8 @@ def pinned(stream: Sequence[Hashable], keep: set[Hashable]) -> list[bool]:
     7
     """
     held: set[Hashable] = set()
-    misses, passing = [], list[Hashable]()
+    misses = []
+    passing = list[Hashable]()
     for block in stream:
         misses.append(block not in held and block not in passing)
         if block in keep:

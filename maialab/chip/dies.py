@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from maialab import files, hardware, names, units
-from maialab.arrays import Real
-from maialab.errors import InputError
+from maialab import hardware, units
+from maialab._support import files, names
+from maialab._support.arrays import Real
+from maialab._support.errors import InputError
 from maialab.hardware import Figure, Source, entries
 from maialab.hardware.catalog import catalog_sources
 from maialab.hardware.schema import Key
@@ -60,7 +61,8 @@ def flawless(area: object, defects: object, clustering: float | None = None) -> 
     >>> flawless([100, 800], defects=0.1).round(2).tolist()
     [0.91, 0.46]
     """
-    size, density = units.as_quantities("area", area, "", 0, 1e5), units.as_quantities("defects", defects, "", 0, 100)
+    size = units.as_quantities("area", area, "", 0, 1e5)
+    density = units.as_quantities("defects", defects, "", 0, 100)
     given = figure("wafer.clustering").value if clustering is None else clustering
     bunching = units.as_quantities("clustering", given, "", 0.01, 1e9)
     return (1 + size / 100 * density / bunching) ** -bunching
@@ -117,7 +119,8 @@ class Die:
         local = np.linspace(0, 1 + 12 / math.sqrt(bunching), 4001)[1:, None]
         weights = np.exp((bunching - 1) * np.log(local) - bunching * local)
         mean = local * self.area / 100 * float(self.defects or 0.0)
-        good, bad = np.exp(-mean * self.tile_share / (self.clusters * self.tiles)), np.arange(self.spares + 1)
+        good = np.exp(-mean * self.tile_share / (self.clusters * self.tiles))
+        bad = np.arange(self.spares + 1)
         ways = np.array([float(math.comb(self.tiles, int(count))) for count in bad])
         cluster = (ways * (1 - good) ** bad * good ** (self.tiles - bad)).sum(axis=1, keepdims=True)
         return float((weights * np.exp(-mean * (1 - self.tile_share)) * cluster**self.clusters).sum() / weights.sum())

@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 import maialab
-from maialab.cli import (
+from maialab._support.errors import InputError
+from maialab._support.names import printable
+from maialab.cli.commands import (
     catalogs,
     collective,
     compare,
@@ -24,8 +26,6 @@ from maialab.cli import (
     step,
     sweep,
 )
-from maialab.errors import InputError
-from maialab.names import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (

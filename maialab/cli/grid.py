@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 import maialab
-from maialab import files, names, units
-from maialab.arrays import Array
+from maialab import units
+from maialab._support import files, names
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.cli.options import StepOptions, figure_value
 from maialab.cli.ranges import MAX_ROWS, values_of
-from maialab.errors import InputError
-from maialab.evidence.uncertainty import FIELDS, uncertainty
 from maialab.formats import get_format
 from maialab.hardware.schema import KEYS
 from maialab.inference import Step
-from maialab.serving.conditions import Conditions
+from maialab.inference.conditions import Conditions
+from maialab.uncertainty.steps import FIELDS, uncertainty
 from maialab.workloads.layout import DEGREES
 from maialab.workloads.precision import weights_name
 
@@ -60,7 +61,8 @@ class Grid:
             name: [None if text is None else load(text) for text in typed[name]]
             for name, load in zip(_NAMED, loaders, strict=True)
         }
-        axes, fixed = {}, {}
+        axes = {}
+        fixed = {}
         counts = {"batch": options.batch, "context": context} | {name: getattr(options, name) for name in DEGREES}
         for name, text in counts.items():
             with files.naming(name):
@@ -95,7 +97,8 @@ class Grid:
         mesh = dict(zip(self.axes, np.meshgrid(*self.axes.values(), indexing="ij", sparse=True), strict=True))
         figures = {key: values for key, values in mesh.items() if key in KEYS}
         counts = {name: values for name, values in mesh.items() if name not in KEYS}
-        parts, conditions = [], []
+        parts = []
+        conditions = []
         for combination in product(*self.choices.values()):
             chosen = dict(zip(self.choices, combination, strict=True))
             flags = {key: chosen.pop(key) for key in self.choices if key in KEYS}

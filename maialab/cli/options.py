@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from maialab.errors import InputError, quoted
+from maialab._support.errors import InputError, quoted
 from maialab.hardware import System, load_system, software_names
 from maialab.hardware.schema import KEYS, key_named
 from maialab.inference.execution.evaluation import ENGINE_MEMORY_SHARE

@@ -15,10 +15,10 @@ from rich.progress import Progress, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from maialab import files
-from maialab.errors import InputError
-from maialab.names import printable
-from maialab.serving.conditions import Conditions
+from maialab._support import files
+from maialab._support.errors import InputError
+from maialab._support.names import printable
+from maialab.inference.conditions import Conditions
 
 PICTURES = (".png", ".svg", ".pdf")
 
@@ -77,7 +77,8 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
     bar = Progress(
         *Progress.get_default_columns()[:3], TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
     )
-    task, over = bar.add_task(title, total=None), threading.Event()
+    task = bar.add_task(title, total=None)
+    over = threading.Event()
 
     def log() -> None:
         while not over.wait(min(_LOG_EVERY, threading.TIMEOUT_MAX)):

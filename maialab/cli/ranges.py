@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from maialab.arrays import Array
-from maialab.errors import InputError, quoted
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError, quoted
 from maialab.units import parse
 
 MAX_ROWS = 1_000_000
@@ -33,7 +33,9 @@ def values_of(text: str, read: Callable[[str], float]) -> Array:
 def _range(text: str, read: Callable[[str], float]) -> Array:
     first, last, *rest = (part.strip() for part in text.split(":"))
     malformed = InputError(f"{quoted(text)} is not a rising range such as 1:64, 8:64:8 or 1:64:x2.")
-    start, stop, step = read(first), read(last), rest[0] if rest else "1"
+    start = read(first)
+    stop = read(last)
+    step = rest[0] if rest else "1"
     if len(rest) > 1 or not start <= stop < math.inf:
         raise malformed
     doubling = step[:1].lower() == "x"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from maialab._support.errors import InputError
 from maialab.cli.options import MEMORY_HELP, SOFTWARE_HELP, WEIGHTS_HELP, changed_system, option, per_token
-from maialab.errors import InputError
 from maialab.serving import Service, Speculation, Target, Traffic, Workload, load_trace
-from maialab.serving.workloads import load_workload
+from maialab.serving.traffic.workloads import load_workload
 
 Text = str | None
 _FIGURES = ("prompt", "output", "turns", "added", "pause", "shared", "spread")

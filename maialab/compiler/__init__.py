@@ -16,12 +16,12 @@
 
 from maialab.compiler import kernels, language
 from maialab.compiler.compiled import Compiled
-from maialab.compiler.decoder import Decoder, Generation
-from maialab.compiler.layers import decoder_layer
+from maialab.compiler.ir.ops import CompileError
+from maialab.compiler.models.decoder import Decoder, Generation
+from maialab.compiler.models.layers import decoder_layer
 from maialab.compiler.module import Module
-from maialab.compiler.ops import CompileError
 from maialab.compiler.pipeline import checking, compile
-from maialab.compiler.pytorch import TorchProgram, from_torch
+from maialab.compiler.pytorch.export import TorchProgram, from_torch
 from maialab.compiler.tuning import autotune
 
 __all__ = [

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from maialab import names, units
+from maialab import units
+from maialab._support import names
 from maialab.chip import Buffer, Program, Run
-from maialab.chip.values import Given
-from maialab.compiler.module import Exchange, Launch
-from maialab.compiler.ops import Op
+from maialab.chip.simulation.values import Given
+from maialab.compiler.ir.launches import Exchange, Launch
+from maialab.compiler.ir.ops import Op
+from maialab.compiler.ir.tracing import KernelTrace
 from maialab.compiler.passes.allocation import Life
 from maialab.compiler.passes.assignment import Assignment
 from maialab.compiler.passes.formats import convert
-from maialab.compiler.passes.tiling import Tiling
-from maialab.compiler.tracing import Trace
+from maialab.compiler.passes.tiling import KernelTiling
 
 PASSES = ("fusion", "pinning", "trace", "formats", "tiling", "assignment", "movement", "allocation", "semaphores")
 
@@ -24,7 +25,7 @@ class Compiled:
     program: Program
     launches: Sequence[Launch | Exchange]
     pinned: Set[Buffer]
-    tilings: Mapping[Launch, Sequence[Tiling]]
+    tilings: Mapping[Launch, Sequence[KernelTiling]]
     assignments: Mapping[Launch, Assignment]
     ops: Sequence[Op]
     lives: Sequence[Life]
@@ -36,7 +37,8 @@ class Compiled:
 
     def explain(self, name: str, place: str | None = None, most: object = 24) -> str:
         """Up to `most` lines of what one of `PASSES` made. A place, such as "tile 0.0", narrows the last three."""
-        name, limit = names.choose("pass", name, PASSES), units.as_whole("most", most, 1, 10**9)
+        name = names.choose("pass", name, PASSES)
+        limit = units.as_whole("most", most, 1, 10**9)
         places = [unit.place.name for unit in self.program.units]
         if place is not None:
             places = [place if place in places else names.choose("place", place, places)]
@@ -56,7 +58,7 @@ class Compiled:
             elif name == "assignment":
                 yield f"{launch.name}: {self.assignments[launch]}"
             elif name in ("trace", "formats"):
-                ops = Trace(launch, tried[0].sizes).ops
+                ops = KernelTrace(launch, tried[0].sizes).ops
                 if name == "formats":
                     ops = convert(ops, self.program.machine, reshaper="reshaper" not in self.off)
                 yield from (f"{launch.name}, first program:", *(f"  {op}" for op in ops))
@@ -70,5 +72,6 @@ class Compiled:
             yield from (each.listed for each in self.program.instructions if each.queue.place.name in places)
 
     def __repr__(self) -> str:
-        kernels, size = units.count(len(self.tilings), "kernel"), len(self.program.instructions)
+        kernels = units.count(len(self.tilings), "kernel")
+        size = len(self.program.instructions)
         return f"<Compiled for {self.program.machine.system.title!r}: {kernels} in {units.count(size, 'instruction')}>"

@@ -16,7 +16,7 @@ from collections.abc import Callable
 
 from maialab.chip import View
 from maialab.compiler import language as tl
-from maialab.compiler.ops import CompileError
+from maialab.compiler.ir.ops import CompileError
 from maialab.formats import Format
 
 __all__ = [
@@ -62,16 +62,21 @@ def gated(out: View, x: View, gate: View, up: View, *, activations: Inputs = Non
     rows, columns = tl.grid(m=out.shape[0], n=out.shape[1])
     gates = ups = None
     for terms in tl.steps(k=x.shape[1]):
-        first, second, inputs = tl.load(gate[columns, terms]), tl.load(up[columns, terms]), tl.load(x[rows, terms])
-        gates, ups = tl.dot(inputs, first, gates, inputs=activations), tl.dot(inputs, second, ups, inputs=activations)
+        first = tl.load(gate[columns, terms])
+        second = tl.load(up[columns, terms])
+        inputs = tl.load(x[rows, terms])
+        gates = tl.dot(inputs, first, gates, inputs=activations)
+        ups = tl.dot(inputs, second, ups, inputs=activations)
     tl.store(out[rows, columns], tl.silu(gates) * ups)
 
 
 def batched_gemm(out: View, a: View, b: View, *, batches: int, activations: Inputs = None) -> None:
     """A `gemm` for each of some batches, whose rows lie one after another in all three matrices."""
-    m, n = a.shape[0] // batches, b.shape[0] // batches
+    m = a.shape[0] // batches
+    n = b.shape[0] // batches
     (batch,), rows, columns = tl.grid(batch=tl.each(batches), m=m, n=n)
-    rows, sums = range(batch * m, (batch + 1) * m)[rows.start : rows.stop], None
+    rows = range(batch * m, (batch + 1) * m)[rows.start : rows.stop]
+    sums = None
     for terms in tl.steps(k=a.shape[1]):
         right = tl.load(b[batch * n + columns.start : batch * n + columns.stop, terms])
         sums = tl.dot(tl.load(a[rows, terms]), right, sums, inputs=activations)
@@ -100,23 +105,27 @@ def by_rows(out: View, x: View, *, function: Callable[[tl.Block], tl.Block]) -> 
 def gather(out: View, table: View, numbers: View) -> None:
     """The rows of a table that have some numbers, end to end, as for an embedding."""
     _require(numbers.size * table.shape[-1] == out.size, "[m, r × n], [rows, n], [m × r]", out, table, numbers)
-    (rows,), each = tl.grid(m=tl.by(out.shape[0], 1)), numbers.size // out.shape[0]
+    (rows,) = tl.grid(m=tl.by(out.shape[0], 1))
+    each = numbers.size // out.shape[0]
     tl.store(out[rows], tl.load(table, rows=numbers[rows.start * each : rows.stop * each], shape=(len(rows), -1)))
 
 
 def rotary(out: View, x: View, cos: View, sin: View, gains: View | None = None, *, epsilon: float = 1e-6) -> None:
     """Turn the heads that lie side by side in `x` by each token's angles. With `gains`, each is normed first."""
     tokens, heads, size = out.shape
-    half, shapes = size // 2, "[tokens, heads, size], [tokens, heads × size], and [tokens, 1, size / 2] twice"
+    half = size // 2
+    shapes = "[tokens, heads, size], [tokens, heads × size], and [tokens, 1, size / 2] twice"
     _require(
         x.shape == (tokens, heads * size) and cos.shape == sin.shape == (tokens, 1, half), shapes, out, x, cos, sin
     )
     rows, own = tl.grid(m=tl.by(tokens, 1), heads=tl.by(heads, 1))
-    c, s = tl.load(cos[rows]), tl.load(sin[rows])
+    c = tl.load(cos[rows])
+    s = tl.load(sin[rows])
     block = tl.load(x[rows, own.start * size : own.stop * size], shape=(len(rows), len(own), size))
     if gains is not None:
         block = normed(block, epsilon) * tl.load(gains[own])
-    first, second = block[:, :, :half], block[:, :, half:]
+    first = block[:, :, :half]
+    second = block[:, :, half:]
     tl.store(out[rows, own, :half], first * c - second * s)
     tl.store(out[rows, own, half:], tl.vector("multiply_add", second, c, first * s))
 
@@ -151,8 +160,10 @@ def attention(
         activations: What the queries and the shares are rounded to. By default it follows the cache.
     """
     caches, context, size = keys.shape
-    kv_heads, heads = new_values.shape[1] // size, out.shape[1] // size
-    group, new = heads // kv_heads, out.shape[0] * kv_heads // caches
+    kv_heads = new_values.shape[1] // size
+    heads = out.shape[1] // size
+    group = heads // kv_heads
+    new = out.shape[0] * kv_heads // caches
     _require(
         values.shape == keys.shape and turned.shape == (new * caches // kv_heads, heads + kv_heads, size),
         "the shapes in its docstring",
@@ -164,11 +175,13 @@ def attention(
     )
     ((cache,),) = tl.grid(cache=tl.each(caches))
     request, head = divmod(cache, kv_heads)
-    rows, columns = range(request * new, (request + 1) * new), range(head * size, (head + 1) * size)
+    rows = range(request * new, (request + 1) * new)
+    columns = range(head * size, (head + 1) * size)
     queries = state = sums = None
     for piece in [*tl.steps(tokens=context), range(context, context + new)]:
         if piece.start < context:
-            k, v = tl.load(keys[cache, piece]), tl.load(values[cache, piece], transpose=True)
+            k = tl.load(keys[cache, piece])
+            v = tl.load(values[cache, piece], transpose=True)
         else:
             k = tl.cast(tl.load(turned[rows, heads + head]), keys.format)
             v = tl.cast(tl.load(new_values[rows, columns], transpose=True), values.format)
@@ -212,7 +225,9 @@ def route(chosen: View, shares: View, scores: View) -> None:
     )
     (rows,) = tl.grid(m=tl.by(scores.shape[0], 1))
     left = tl.load(scores[rows])
-    top, numbers, raw = tl.row_max(left), tl.vector("column", left), []
+    top = tl.row_max(left)
+    numbers = tl.vector("column", left)
+    raw = []
     for turn in range(chosen.shape[1]):
         tl.store(chosen[rows, turn], best := tl.vector("row_argmax", left))
         raw.append(tl.exp(tl.row_max(left) - top))

@@ -23,12 +23,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from maialab import names
+from maialab._support import names
+from maialab._support.errors import quoted
 from maialab.chip import View
-from maialab.chip.engines import VECTOR_OPS
-from maialab.compiler.ops import FP32, TENSORS, CompileError, Op
-from maialab.compiler.tracing import Axis, current
-from maialab.errors import quoted
+from maialab.chip.engines.compute import VECTOR_OPS
+from maialab.compiler.ir.ops import FP32, TENSORS, CompileError, Op
+from maialab.compiler.ir.tracing import GridAxis, current
 from maialab.formats import Format, get_format
 
 __all__ = [
@@ -61,7 +61,8 @@ class Block:
     __array_ufunc__ = None
 
     def __init__(self, view: View) -> None:
-        self.view, self._version = view, current().versions.get(view.buffer, 0)
+        self.view = view
+        self._version = current().versions.get(view.buffer, 0)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,7 +93,8 @@ class Block:
     def __neg__(self) -> "Block":
         return self * -1.0
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __bool__(self, *_: object) -> bool:
         raise CompileError("A kernel cannot branch on a block: its values are not known until the program runs.")
@@ -129,29 +131,30 @@ def _numbers(rows: object) -> View:
 
 def _updated(block: Block) -> View:
     """A block that an operation overwrites in place."""
-    view, versions = _view(block), current().versions
+    view = _view(block)
+    versions = current().versions
     if view.format is not FP32:
         raise CompileError("Sums are kept in FP32. Give a block that was computed, and not one as it was loaded.")
     versions[view.buffer] = versions.get(view.buffer, 0) + 1
     return view
 
 
-def each(length: int) -> Axis:
+def each(length: int) -> GridAxis:
     """An axis of a grid whose blocks are single indices."""
-    return Axis(length, 1, fixed=True)
+    return GridAxis(length, 1, fixed=True)
 
 
-def by(length: int, unit: int) -> Axis:
+def by(length: int, unit: int) -> GridAxis:
     """An axis whose blocks are multiples of a unit. A plain length has blocks that suit the tensor unit."""
-    return Axis(length, unit)
+    return GridAxis(length, unit)
 
 
-def grid(**axes: int | Axis) -> tuple[range, ...]:
+def grid(**axes: int | GridAxis) -> tuple[range, ...]:
     """This program's range along each axis, as a tuple even for one. Programs must not depend on one another."""
     return current().grid(axes)
 
 
-def steps(**axis: int | Axis) -> list[range]:
+def steps(**axis: int | GridAxis) -> list[range]:
     """The pieces of one axis, for a loop within a program."""
     if len(axis) != 1:
         raise CompileError("steps takes one axis, by name, as in steps(k=512).")
@@ -230,7 +233,8 @@ def dot(a: Block, b: Block, sums: Block | None = None, *, inputs: str | Format |
 
     `b` keeps its format if the tensor unit takes it. `a` is rounded to `inputs`, which by default follows `b`.
     """
-    left, right = _view(a), _view(b)
+    left = _view(a)
+    right = _view(b)
     if (
         len(a.shape) != 2
         or b.shape[1:] != a.shape[1:]

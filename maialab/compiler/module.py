@@ -1,62 +1,17 @@
 """A module: some tensors, and the kernels that are launched on them in order."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 from maialab import units
+from maialab._support.errors import quoted
 from maialab.chip import Buffer, View
 from maialab.compiler import language as tl
-from maialab.compiler.ops import TENSORS, CompileError
-from maialab.compiler.tracing import current
-from maialab.errors import quoted
+from maialab.compiler.ir.launches import Exchange, Launch
+from maialab.compiler.ir.ops import TENSORS, CompileError
+from maialab.compiler.ir.tracing import current
 from maialab.formats import Format, get_format
-from maialab.names import printable
 
 Shape = Sequence[int] | int
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Launch:
-    """A kernel with its arguments.
-
-    Attributes:
-        blocks: Block sizes that the author has fixed, by axis.
-        fused: The element-wise launches that run inside this one.
-        epilogues: See `Trace`.
-    """
-
-    name: str
-    kernel: Callable[..., None]
-    arguments: tuple[Any, ...]
-    constants: Mapping[str, Any] = field(default_factory=dict)
-    blocks: Mapping[str, int] = field(default_factory=dict)
-    fused: tuple["Launch", ...] = ()
-    epilogues: Mapping[Buffer, Callable[[View, Any], None]] = field(default_factory=dict)
-
-    @property
-    def tensors(self) -> list[View]:
-        """All that it may touch."""
-        given = (*self.arguments, *self.constants.values())
-        items = (item for value in given for item in (value if isinstance(value, list | tuple) else [value]))
-        own = [item for item in items if isinstance(item, View)]
-        return own + [view for launch in self.fused for view in launch.tensors]
-
-    def __repr__(self) -> str:
-        own = f"{self.name}({', '.join(repr(value) for value in self.arguments if isinstance(value, View))})"
-        return printable(" + ".join([own, *map(repr, self.fused)]))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Exchange:
-    """Sending some tensors to other chips, and then receiving as much as `out` holds from peers that do the same."""
-
-    out: View
-    incoming: Buffer
-    sent: Sequence[tuple[Buffer, View]]
-
-    def __repr__(self) -> str:
-        return printable(f"exchange({self.out}, {', '.join(dict.fromkeys(repr(view) for _, view in self.sent))})")
 
 
 def part(operand: View, box: Sequence[range]) -> View:
@@ -67,7 +22,8 @@ def part(operand: View, box: Sequence[range]) -> View:
 
 def value_by_value(function: Callable[..., tl.Block], blocks: Sequence[tl.Block]) -> tl.Block:
     """Call a function whose result must not depend on where the blocks' edges are."""
-    start, result = len(current().ops), function(*blocks)
+    start = len(current().ops)
+    result = function(*blocks)
     for op in current().ops[start:]:
         if op.kind in ("dot", "softmax", "column") or op.kind.startswith("row_"):
             raise CompileError(f"apply works value by value, and {op.kind} does not. Launch kernels.by_rows instead.")

@@ -2,17 +2,18 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 
-from maialab import names
+from maialab._support import names
+from maialab._support.errors import quoted
+from maialab._support.files import naming
 from maialab.chip import Buffer, OverflowedError, Program, View
-from maialab.chip.places import MAX_INSTRUCTIONS
-from maialab.chip.program import without_collection
+from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
+from maialab.chip.programs.program import without_collection
 from maialab.compiler.compiled import Compiled
-from maialab.compiler.module import Exchange, Launch, Module
-from maialab.compiler.ops import CompileError
+from maialab.compiler.ir.launches import Exchange, Launch
+from maialab.compiler.ir.ops import CompileError
+from maialab.compiler.ir.tracing import KernelTrace
+from maialab.compiler.module import Module
 from maialab.compiler.passes import allocation, assignment, formats, fusion, movement, pinning, semaphores, tiling
-from maialab.compiler.tracing import Trace
-from maialab.errors import quoted
-from maialab.files import naming
 from maialab.hardware import System, load_system
 from maialab.inference.step import Name
 
@@ -29,7 +30,8 @@ OPTIMISATIONS: Mapping[str, str] = {
 }
 # The share of a TSRAM that one program's live blocks may take. Half leaves room for the next ones to arrive. If no
 # tiling is that small, more is allowed; if the free bytes then lie in pieces, less.
-_ROOMS, _TIGHTEST = (0.45, 0.25, 0.12), 0.95
+_ROOMS = (0.45, 0.25, 0.12)
+_TIGHTEST = 0.95
 
 
 def checking(system: System | Name) -> System:
@@ -78,8 +80,11 @@ def _compiled(
     module: Module, launches: Sequence[Launch | Exchange], chip: Program, off: Set[str], room: float
 ) -> Compiled:
     pinned = set() if "pinning" in off else pinning.pin(module, launches, chip.machine)
-    reshaper, known = "reshaper" not in off, dict[Hashable, list[tiling.Tiling]]()
-    tilings, assignments, count = {}, {}, 0
+    reshaper = "reshaper" not in off
+    known = dict[Hashable, list[tiling.KernelTiling]]()
+    tilings = {}
+    assignments = {}
+    count = 0
     for launch in (launch for launch in launches if isinstance(launch, Launch)):
         if (key := _likeness(launch, pinned)) not in known:
             try:
@@ -89,10 +94,10 @@ def _compiled(
         tilings[launch] = (
             sorted(known[key], key=lambda one: (one.programs, -one.nbytes)) if "tiling" in off else known[key]
         )
-        first = Trace(launch, sizes := tilings[launch][0].sizes)
+        first = KernelTrace(launch, sizes := tilings[launch][0].sizes)
         if (count := count + len(first.ops) * tilings[launch][0].programs) > MAX_INSTRUCTIONS:
             raise CompileError(f"With {launch.name} it has over {MAX_INSTRUCTIONS:,} instructions, which is the limit.")
-        traces = (Trace(launch, sizes, point) for point in first.points())
+        traces = (KernelTrace(launch, sizes, point) for point in first.points())
         programs = [formats.convert(trace.ops, chip.machine, reshaper=reshaper) for trace in traces]
         with naming(launch.name):
             assignment.check_independent(programs)

@@ -5,11 +5,11 @@ So what `maialab quantize` has scored is what runs, and formats that the chip wo
 
 from dataclasses import dataclass, replace
 
-from maialab import names
-from maialab.arrays import Array
+from maialab._support import names
+from maialab._support.arrays import Array
 from maialab.chip import Machine
 from maialab.chip.patterns.tiling import operand_formats
-from maialab.compiler.ops import FP32, CompileError
+from maialab.compiler.ir.ops import FP32, CompileError
 from maialab.compiler.pipeline import checking
 from maialab.formats import FORMATS, SCALE_RULES, Format, Packed, get_format
 from maialab.hardware import System, load_system

@@ -6,14 +6,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from maialab import units
-from maialab.compiler.module import Launch, Module
-from maialab.compiler.ops import CompileError
+from maialab.compiler.ir.launches import Launch
+from maialab.compiler.ir.ops import CompileError
+from maialab.compiler.module import Module
 from maialab.compiler.pipeline import compile
 from maialab.hardware import System
 from maialab.inference.step import Name
 
 
-class Trial(NamedTuple):
+class TunedConfig(NamedTuple):
     """Some `blocks` for `Module.launch`, with the cost model's seconds for the kernel and the whole module's time."""
 
     blocks: Mapping[str, int]
@@ -21,7 +22,7 @@ class Trial(NamedTuple):
     time: float
 
 
-def autotune(module: Module, system: System | Name, *, launch: object = 0, trials: object = 12) -> list[Trial]:
+def autotune(module: Module, system: System | Name, *, launch: object = 0, trials: object = 12) -> list[TunedConfig]:
     """Simulate a module with each of so many tilings of one of its launches. The fastest comes first.
 
     >>> from maialab import compiler
@@ -38,10 +39,11 @@ def autotune(module: Module, system: System | Name, *, launch: object = 0, trial
     tried = (t for own, t in first.tilings.items() if isinstance(kernel, Launch) and own.arguments is kernel.arguments)
     if not isinstance(kernel, Launch) or not (tilings := next(tried, None)):
         raise CompileError(f"{kernel} has no blocks of its own: it is fused into another launch, or is no kernel.")
-    results, variant = [], copy.copy(module)
+    results = []
+    variant = copy.copy(module)
     for tiling in tilings[: units.as_whole("trials", trials, 1, 1000)]:
         variant.launches = [
             replace(kernel, blocks=tiling.sizes) if each is kernel else each for each in module.launches
         ]
-        results.append(Trial(tiling.sizes, tiling.seconds, compile(variant, system).run().time))
+        results.append(TunedConfig(tiling.sizes, tiling.seconds, compile(variant, system).run().time))
     return sorted(results, key=lambda trial: trial.time)

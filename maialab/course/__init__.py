@@ -3,7 +3,7 @@
 Nothing here draws, so all of it runs in a reader's browser.
 """
 
-from maialab.course.charts import Axis, Bars, Lines, Series, Timeline
+from maialab.charts.data import Axis, Bars, Lines, Series, Timeline
 from maialab.course.prose import Prose
 
 __all__ = ["Axis", "Bars", "Lines", "Prose", "Series", "Timeline"]

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array
-from maialab.course.charts import Axis, Bars
+from maialab._support.arrays import Array
+from maialab.charts.data import Axis, Bars
 from maialab.formats import FORMATS, Format, fake_quantize
 from maialab.inference import Step
 

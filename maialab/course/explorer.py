@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from maialab import names
-from maialab.course.charts import Chart
-from maialab.errors import InputError, quoted
+from maialab._support import names
+from maialab._support.errors import InputError, quoted
+from maialab.charts.data import Chart
 from maialab.units import number
 
 
@@ -70,7 +70,7 @@ def toggle(name: str, label: str, default: bool) -> Control:
 
 
 @dataclass(frozen=True)
-class View:
+class ExplorerView:
     """What an explorer shows: a chart, a few labelled results, and what they rest on."""
 
     chart: Chart
@@ -89,9 +89,9 @@ class Explorer:
     name: str
     description: str
     controls: Sequence[Control]
-    function: Callable[..., View]
+    function: Callable[..., ExplorerView]
 
-    def view(self, **settings: object) -> View:
+    def view(self, **settings: object) -> ExplorerView:
         """The view at these settings, with the other controls at their defaults."""
         controls = {control.name: control for control in self.controls}
         for name, value in settings.items():
@@ -100,7 +100,7 @@ class Explorer:
             controls[name].position(value)
         return self.function(**{name: control.default for name, control in controls.items()} | settings)
 
-    def at(self, positions: Sequence[int]) -> View:
+    def at(self, positions: Sequence[int]) -> ExplorerView:
         """The view with each control at a position in its list."""
         return self.view(**{c.name: c.values[i] for c, i in zip(self.controls, positions, strict=True)})
 

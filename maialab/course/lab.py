@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from maialab import files, names
+from maialab._support import files, names
 from maialab.reference import Cache, Network
 from maialab.reference.checkpoint import random_network
 from maialab.reference.forward import logits, residual_stream
@@ -69,7 +69,8 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def measure_bandwidth(nbytes: int = 2**29) -> float:
     """Bytes per second, at best, in reading a matrix that is far larger than the processor's caches."""
-    matrix, vector = np.ones((nbytes // 4 // 4096, 4096), np.float32), np.ones(4096, np.float32)
+    matrix = np.ones((nbytes // 4 // 4096, 4096), np.float32)
+    vector = np.ones(4096, np.float32)
     return matrix.nbytes / min(_seconds(lambda: matrix @ vector) for _ in range(10))
 
 

@@ -9,7 +9,7 @@ import re
 from html import escape
 
 from maialab import units
-from maialab.errors import InputError
+from maialab._support.errors import InputError
 from maialab.hardware import System
 
 MARK = re.compile(r'<span data-value="(\w+)"[^>]*>[^<]*</span>')

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from maialab import files, names
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support import files, names
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.reference import Quality
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -8,22 +8,23 @@ On those rest `compare`, for two systems, and `audit`, for vendors' claims.
 True
 """
 
-from maialab.evidence.calibration import Calibration, calibrate
-from maialab.evidence.claims import Claim, audit
-from maialab.evidence.comparisons import Bench, Comparison, compare
-from maialab.evidence.draws import Draws, Influence, Interval
-from maialab.evidence.fitting import BOUNDS
-from maialab.evidence.fleets import FleetUncertainty, fleet_uncertainty
-from maialab.evidence.holdout import leave_out
-from maialab.evidence.judging import Judgement, judge
-from maialab.evidence.makers import software_ranges
-from maialab.evidence.measurement import Measurements
-from maialab.evidence.page import save_page
-from maialab.evidence.ratios import Ratio
-from maialab.evidence.reading import load_measurements
-from maialab.evidence.scores import Errors, Score, Validation
-from maialab.evidence.uncertainty import Uncertainty, uncertainty
-from maialab.evidence.validation import validate
+from maialab.evidence.calibration.calibration import Calibration, calibrate
+from maialab.evidence.calibration.cross_validation import leave_out
+from maialab.evidence.calibration.least_squares import BOUNDS
+from maialab.evidence.comparisons.claims import Claim, audit
+from maialab.evidence.comparisons.comparison import Bench, Comparison, compare
+from maialab.evidence.comparisons.html_report import save_page
+from maialab.evidence.comparisons.ratios import Ratio
+from maialab.evidence.measurements.loading import load_measurements
+from maialab.evidence.measurements.measurement import Measurements
+from maialab.evidence.validation.scores import Errors, Score, Validation
+from maialab.evidence.validation.scoring import validate
+from maialab.planning.capstone.judging import Judgement, judge
+from maialab.planning.fleet_intervals import FleetUncertainty, fleet_uncertainty
+from maialab.uncertainty.draws import Draws
+from maialab.uncertainty.intervals import Influence, Interval
+from maialab.uncertainty.steps import Uncertainty, uncertainty
+from maialab.uncertainty.vendors import software_ranges
 
 __all__ = [
     "BOUNDS",

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import numpy.typing as npt
 
-from maialab import names
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support import names
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.fabric.schedules import OPS, Schedule, Stage
 from maialab.fabric.topology import Topology, require_topology
 
@@ -51,9 +51,11 @@ def schedule(op: str, algorithm: str, topology: Topology, chips: npt.ArrayLike) 
     >>> ring.run([[1, 2], [10, 20], [100, 200]]).tolist()
     [[111, 222], [111, 222], [111, 222]]
     """
-    op, algorithm = names.choose("collective", op, OPS), names.choose("algorithm", algorithm, ALGORITHMS)
+    op = names.choose("collective", op, OPS)
+    algorithm = names.choose("algorithm", algorithm, ALGORITHMS)
     members = checked_group(topology, chips)
-    ranks, lanes = len(members), 1
+    ranks = len(members)
+    lanes = 1
     if algorithm == "one-shot":
         return _one_shot(op, ranks)
     if algorithm == "ring" and op != "all-to-all":
@@ -81,7 +83,8 @@ def _one_shot(op: str, ranks: int) -> Schedule:
 
 def _levels(topology: Topology, members: Array) -> list[Array]:
     """Each rank's unit at every level that joins more ranks than the last: wired groups, racks, and all."""
-    levels, before = [], len(members)
+    levels = []
+    before = len(members)
     for size in (topology.group, topology.rack, topology.racks * topology.rack):
         units, unit_of = np.unique(members // size, return_inverse=True)
         if len(units) < before:
@@ -115,17 +118,22 @@ def _reducing(levels: list[Array], ranks: int) -> list[Stage]:
     """At each level, every unit sums each part in one of its inner units: the one that sits where the owner's does."""
     parts = np.arange(ranks)
     # Each rank's unit at the level below, and for each such unit and each part, the rank that holds their sum.
-    inner, holders, stages = parts, np.broadcast_to(parts[:, None], (ranks, ranks)), []
+    inner = parts
+    holders = np.broadcast_to(parts[:, None], (ranks, ranks))
+    stages = []
     for unit_of in levels:
         parent = unit_of[holders[:, 0]]
-        order, counts = np.argsort(parent, kind="stable"), np.bincount(parent)
-        line, starts = np.argsort(order)[inner], np.cumsum(counts) - counts
+        order = np.argsort(parent, kind="stable")
+        counts = np.bincount(parent)
+        line = np.argsort(order)[inner]
+        starts = np.cumsum(counts) - counts
         # A unit that is not the size of the owner's takes the parts in turn.
         seat = np.where(counts[:, None] == counts[unit_of], line - starts[unit_of], line) % counts[:, None]
         above = holders[order[starts[:, None] + seat], parts]
         block = np.broadcast_to(parts, holders.shape)
         stages.append(Stage(holders, above[parent], block, block, adds=True).only(holders != above[parent]))
-        inner, holders = unit_of, above
+        inner = unit_of
+        holders = above
     return stages
 
 
@@ -133,7 +141,8 @@ def _transposing(levels: list[Array], ranks: int) -> list[Stage]:
     """An all-to-all, level by level: each round swaps one digit of a block's rank with that digit of its part."""
     order = np.lexsort([np.arange(ranks), *levels])
     source, block = np.indices((ranks, ranks))
-    stages, below = [], 1
+    stages = []
+    below = 1
     for unit_of in levels:
         sizes = np.bincount(unit_of)
         if sizes.min() < sizes.max():
@@ -148,7 +157,9 @@ def _transposing(levels: list[Array], ranks: int) -> list[Stage]:
 
 def _pairwise(ranks: int) -> list[Stage]:
     """An all-to-all in which each rank swaps with one other in each round."""
-    own, odd, stages = np.arange(ranks), ranks - 1 + ranks % 2, []
+    own = np.arange(ranks)
+    odd = ranks - 1 + ranks % 2
+    stages = []
     for turn in range(odd):
         # As in a tournament: among an odd number, one would sit out, and meets the rank that is left over.
         partner = (turn - own) % odd
@@ -190,7 +201,8 @@ def _ring(levels: list[Array], members: Array, lane: int, turned: int) -> tuple[
 
 def _from_root(stages: list[Stage], ranks: int, blocks: int) -> list[Stage]:
     """Of an all-reduce's messages, those that carry rank 0's data to a rank that lacks it."""
-    has, kept = np.zeros((ranks, blocks), bool), []
+    has = np.zeros((ranks, blocks), bool)
+    kept = []
     has[0] = True
     for stage in stages:
         needed = stage.only(has[stage.source, stage.block] & ~has[stage.target, stage.slot])

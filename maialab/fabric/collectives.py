@@ -16,7 +16,7 @@ from functools import reduce
 
 import numpy as np
 
-from maialab.arrays import Real, anywhere, is_exactly, maximum, minimum, total, where
+from maialab._support.arrays import Real, anywhere, is_exactly, maximum, minimum, total, where
 from maialab.fabric.links import Group, Links
 
 Algorithm = tuple[Real, Real]  # seconds, and seconds per byte
@@ -25,7 +25,7 @@ _CHUNKINGS = (1, 3, 12)
 
 
 @dataclass(frozen=True)
-class Cost:
+class CollectiveCost:
     """What one collective among a given group costs, for any size.
 
     >>> from maialab import load_system
@@ -61,7 +61,9 @@ def _cascades(group: Group, passes: int) -> list[Algorithm]:
 
     In chunks the levels work side by side, except as the pipeline fills and drains, and each chunk adds a round.
     """
-    chips, local, wired = group.chips, group.local, group.wired
+    chips = group.chips
+    local = group.local
+    wired = group.wired
     levels = (
         (1 - 1 / wired, 0.0, 0.0),
         (inner := 1 / wired - 1 / local, inner, 0.0),
@@ -74,7 +76,8 @@ def _cascades(group: Group, passes: int) -> list[Algorithm]:
         amounts = (total(level[part] * n for level, n in zip(levels, times, strict=True) if n) for part in range(3))
         return group.seconds(*amounts)
 
-    latency, steady = passes * total(group.latencies), passes * seconds(1, 1, 1)
+    latency = passes * total(group.latencies)
+    steady = passes * seconds(1, 1, 1)
     if not anywhere(total(used) > 1):
         return [(latency, steady)]
     lowest = seconds(1, 0, 0)
@@ -82,17 +85,18 @@ def _cascades(group: Group, passes: int) -> list[Algorithm]:
     # What is lost at each boundary between stages, where those before it run for a round without those after it.
     lost = passes * first * (lowest + seconds(passes - 1, passes, passes) - steady)
     lost = lost + passes * second * third * (seconds(1, 1, 0) + seconds(passes - 1, passes - 1, passes) - steady)
-    fewest, slowest = maximum(passes * total(used) - 1, 1.0), reduce(maximum, group.latencies)
+    fewest = maximum(passes * total(used) - 1, 1.0)
+    slowest = reduce(maximum, group.latencies)
     counts = (minimum(fewest, 3.0), *(fewest * multiple for multiple in _CHUNKINGS))
     chunked = [(latency + (count - 1) * slowest, steady + lost / count) for count in counts]
     # Rings keep every level at work from the start, and take a round for each chip.
     return [(latency, whole), *chunked, (passes * (chips - 1) * slowest, steady)]
 
 
-def _cost(group: Group, algorithms: list[Algorithm], passes: int = 1) -> Cost:
+def _cost(group: Group, algorithms: list[Algorithm], passes: int = 1) -> CollectiveCost:
     floor = where(group.chips > group.wired, group.links.floor, 0.0)
     lines = protocols(algorithms, group.links.bulk_latency)
-    return Cost(lines, floor, passes * (1 - 1 / group.chips), minimum(group.chips - 1, 1.0))
+    return CollectiveCost(lines, floor, passes * (1 - 1 / group.chips), minimum(group.chips - 1, 1.0))
 
 
 def protocols(algorithms: list[Algorithm], bulk_latency: Real) -> tuple[Algorithm, ...]:
@@ -113,7 +117,7 @@ def _undominated(algorithms: list[Algorithm]) -> list[Algorithm]:
     return kept
 
 
-def all_reduce(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
+def all_reduce(links: Links, chips: Real, stride: Real = 1.0) -> CollectiveCost:
     """Every chip ends with the sum of all the buffers.
 
     A small buffer goes whole to everyone in one step. A larger one is reduced in slices and then gathered.
@@ -124,13 +128,13 @@ def all_reduce(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
     1.3
     """
     if is_exactly(chips, 1):
-        return Cost()
+        return CollectiveCost()
     group = links.place(chips, stride)
     step, exchange = _exchange(group)
     return _cost(group, [(step, chips * exchange), (2 * step, 2 * exchange), *_cascades(group, 2)], passes=2)
 
 
-def all_gather(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
+def all_gather(links: Links, chips: Real, stride: Real = 1.0) -> CollectiveCost:
     """Every chip starts with a slice and ends with the whole buffer. A reduce-scatter costs the same.
 
     >>> from maialab import fabric, load_system
@@ -139,12 +143,12 @@ def all_gather(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
     0.6
     """
     if is_exactly(chips, 1):
-        return Cost()
+        return CollectiveCost()
     group = links.place(chips, stride)
     return _cost(group, [_exchange(group), *_cascades(group, 1)])
 
 
-def all_to_all(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
+def all_to_all(links: Links, chips: Real, stride: Real = 1.0) -> CollectiveCost:
     """Every chip sends a different slice of its buffer to each chip, itself included.
 
     >>> from maialab import fabric, load_system
@@ -153,22 +157,23 @@ def all_to_all(links: Links, chips: Real, stride: Real = 1.0) -> Cost:
     1.3
     """
     if is_exactly(chips, 1):
-        return Cost()
+        return CollectiveCost()
     group = links.place(chips, stride)
     return _cost(group, [_exchange(group)])
 
 
-def send(links: Links, span: Real) -> Cost:
+def send(links: Links, span: Real) -> CollectiveCost:
     """One chip sends to another, and the smallest run of chips that holds both is `span` long."""
-    wired, local = span <= links.group, span <= links.domain
+    wired = span <= links.group
+    local = span <= links.domain
     one_way = links.switched / maximum(2 * links.torus, 1.0)
     bandwidth = where(wired, links.per_peer + links.switched, where(local, one_way, links.cross))
     latency = where(wired, links.direct_latency, where(local, links.switch_latency, links.cross_latency))
-    return Cost(protocols([(latency, 1 / bandwidth)], links.bulk_latency), sent=1.0, launches=1.0)
+    return CollectiveCost(protocols([(latency, 1 / bandwidth)], links.bulk_latency), sent=1.0, launches=1.0)
 
 
 # A reduce-scatter moves the same bytes as an all-gather, the other way.
-CLOSED_FORMS: Mapping[str, Callable[[Links, Real, Real], Cost]] = {
+CLOSED_FORMS: Mapping[str, Callable[[Links, Real, Real], CollectiveCost]] = {
     "all-reduce": all_reduce,
     "all-gather": all_gather,
     "reduce-scatter": all_gather,

@@ -16,7 +16,8 @@ from maialab.fabric.paths import Paths
 from maialab.fabric.wires import Packet, Wires
 
 # The largest window, and the timeout, in round trips.
-WINDOW, TIMEOUT = 1.5, 3.0
+WINDOW = 1.5
+TIMEOUT = 3.0
 # Packets over which the share that is marked is averaged.
 _MEMORY = 64
 # The share of the largest window that is won back in a round trip.
@@ -47,21 +48,30 @@ class Connection:
     """One flow. `arrivals` has a time for each packet."""
 
     def __init__(self, wires: Wires, transport: Transport, paths: Paths, size: float, latency: float) -> None:
-        self._wires, self._transport, self._paths, self._latency = wires, transport, paths, latency
+        self._wires = wires
+        self._transport = transport
+        self._paths = paths
+        self._latency = latency
         values = wires.topology.values
-        self._size, self._payload, self._header = size, values["fabric.packet"], values["fabric.header"]
+        self._size = size
+        self._payload = values["fabric.packet"]
+        self._header = values["fabric.header"]
         self.arrivals = [math.nan] * math.ceil(size / self._payload)
-        self._rate, packet = paths.rate, self._payload + self._header
+        self._rate = paths.rate
+        packet = self._payload + self._header
         self._round_trip = 2 * latency + sum(packet / cable.rate for cable in paths.cables(0))
         self._largest = max(WINDOW * self._rate * self._round_trip / packet, 2.0) if transport.window else math.inf
-        self._window, self._flying, self._marks = self._largest, 0, 0.0
+        self._window = self._largest
+        self._flying = 0
+        self._marks = 0.0
         self._waiting = deque(range(len(self.arrivals)))
         self._attempt = self._expected = 0
         self._sleep: simpy.Event | None = None
         wires.clock.process(self._send())
 
     def _send(self) -> Generator[simpy.Event, Any, None]:
-        wires, clock = self._wires, self._wires.clock
+        wires = self._wires
+        clock = self._wires.clock
         # Senders that start in perfect step would meet full queues in a fixed order.
         yield clock.timeout(wires.generator.random() * self._payload / self._rate)
         while True:
@@ -69,11 +79,10 @@ class Connection:
                 self._sleep = clock.event()
                 yield self._sleep
                 continue
-            number, path = self._waiting.popleft(), self._paths.next()
-            nbytes, cables = (
-                min(self._payload, self._size - number * self._payload) + self._header,
-                self._paths.cables(path),
-            )
+            number = self._waiting.popleft()
+            path = self._paths.next()
+            nbytes = min(self._payload, self._size - number * self._payload) + self._header
+            cables = self._paths.cables(path)
             self._flying += 1
             packet = Packet(self, number, self._attempt, nbytes, path, cables, self._latency / len(cables))
             if wait := wires.pace(self._paths.route, nbytes):
@@ -85,7 +94,8 @@ class Connection:
         """The receiver takes a packet or discards it, and answers."""
         early = not self._transport.selective and packet.number > self._expected
         if not early and math.isnan(self.arrivals[packet.number]):
-            self.arrivals[packet.number], self._expected = self._wires.clock.now, self._expected + 1
+            self.arrivals[packet.number] = self._wires.clock.now
+            self._expected = self._expected + 1
         self._wires.after(self._latency, self._answered, packet, early, self._expected)
 
     def _answered(self, packet: Packet, early: bool, expected: int) -> None:
@@ -109,7 +119,8 @@ class Connection:
     def _go_back(self, packet: Packet, number: int) -> None:
         """Start again from a gap, unless that has been done since the packet left."""
         if packet.attempt == self._attempt:
-            self._attempt, self._waiting = self._attempt + 1, deque(range(number, len(self.arrivals)))
+            self._attempt = self._attempt + 1
+            self._waiting = deque(range(number, len(self.arrivals)))
 
     def _settle(self, *, congested: bool) -> None:
         self._flying -= 1

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 import numpy as np
 import numpy.typing as npt
 
-from maialab import names, units
-from maialab.arrays import Array, common_shape
-from maialab.errors import InputError
+from maialab import units
+from maialab._support import names
+from maialab._support.arrays import Array, common_shape
+from maialab._support.errors import InputError
 from maialab.fabric.topology import Topology, require_topology
 
 __all__ = ["finish", "rates"]
@@ -35,8 +36,10 @@ def fair_rates(paths: Array, capacities: Array) -> Array:
     >>> fair_rates(np.array([[0, 1], [0, 2], [3, 1], [3, 1]]), np.array([10.0, 6, 99, 99])).tolist()
     [2.0, 8.0, 2.0, 2.0]
     """
-    rates, left = np.zeros(len(paths)), capacities.astype(float)
-    waiting, width = np.arange(len(paths)), paths.shape[1]
+    rates = np.zeros(len(paths))
+    left = capacities.astype(float)
+    waiting = np.arange(len(paths))
+    width = paths.shape[1]
     while waiting.size:
         links = paths[waiting]
         shares = left / np.maximum(np.bincount(links.ravel(), minlength=len(left)), 1)
@@ -53,7 +56,8 @@ def fair_rates(paths: Array, capacities: Array) -> Array:
 def is_fair(paths: Array, capacities: Array, rates: Array) -> bool:
     """Whether rates are max-min fair: no link is overfull, and each flow is the fastest on some full link."""
     each = np.repeat(rates, paths.shape[1])
-    loads, fastest = np.bincount(paths.ravel(), each, len(capacities)), np.zeros(len(capacities))
+    loads = np.bincount(paths.ravel(), each, len(capacities))
+    fastest = np.zeros(len(capacities))
     np.maximum.at(fastest, paths.ravel(), each)
     held = (loads >= capacities * (1 - 1e-6))[paths] & (rates[:, None] >= fastest[paths] * (1 - 1e-6))
     return bool(np.all(loads <= capacities * (1 + 1e-6)) and held.any(axis=1).all())
@@ -82,7 +86,8 @@ def resources(
     topology: Topology, sources: Array, targets: Array, routing: str = "spray", seed: int = 0
 ) -> tuple[Array, Array]:
     """The arguments of `fair_rates` for some flows. A flow that is hashed on to a dead cable is hashed again."""
-    routes, generator = topology.routes(sources, targets), generator_for(seed)
+    routes = topology.routes(sources, targets)
+    generator = generator_for(seed)
     if names.choose("routing", routing, ROUTINGS) == "spray":
         used, paths = np.unique(routes, return_inverse=True)
         return paths.reshape(routes.shape), topology.rates[used]
@@ -126,7 +131,10 @@ def finish(
     """
     starts, ends, left = checked_flows(topology, sources, targets, sizes)
     paths, capacities = resources(topology, starts, ends, routing, seed)
-    times, sending, now, budget = np.zeros(len(left)), np.arange(len(left)), 0.0, MAX_SHARINGS
+    times = np.zeros(len(left))
+    sending = np.arange(len(left))
+    now = 0.0
+    budget = MAX_SHARINGS
     while sending.size:
         if (budget := budget - len(sending)) < 0:
             raise InputError("These flows end at too many different times. Give fewer flows, or use `rates`.")
@@ -135,5 +143,6 @@ def finish(
         now += (step := needed.min())
         going = needed > step * (1 + _CLOSE)
         times[sending[~going]] = now
-        sending, left = sending[going], (left - shares * step)[going]
+        sending = sending[going]
+        left = (left - shares * step)[going]
     return times + topology.latencies[topology.domains(starts, ends)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import numpy.typing as npt
 
-from maialab import names
+from maialab._support import names
 from maialab.fabric import flows
 from maialab.fabric.topology import Topology
 

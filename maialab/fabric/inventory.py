@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from maialab._support.tables import Table
 from maialab.fabric.topology import Topology
-from maialab.tables import Table
 from maialab.units import number, show
 
 
@@ -44,13 +44,17 @@ class Inventory:
     @classmethod
     def of(cls, topology: Topology) -> "Inventory":
         """Count a topology's parts."""
-        values, racks, rack = topology.values, topology.racks, topology.rack
+        values = topology.values
+        racks = topology.racks
+        rack = topology.rack
         port = values.get("fabric.port_bandwidth", math.nan)
         switched = values["fabric.switched_bandwidth"] / port
         uplinks = rack * switched / values.get("fabric.oversubscription", math.nan)
         switches = values.get("rack.switches", values.get("fabric.planes", math.nan))
         radix = (rack * switched + uplinks) / switches
-        tiered, planes, half = racks > 1, topology.planes, racks // 2 * rack
+        tiered = racks > 1
+        planes = topology.planes
+        half = racks // 2 * rack
         crossing = min(values["fabric.cross_bandwidth"], values.get("fabric.cross_peak", math.inf))
         return cls(
             chips=topology.chips,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Mask, Real, anywhere, ceil, floor, maximum, minimum, where
+from maialab._support.arrays import Mask, Real, anywhere, ceil, floor, maximum, minimum, where
 
 # Stands in for a bandwidth of zero, so that a missing link divides safely. `reaches` rules such points out.
 NO_LINK = 1e-6
@@ -55,7 +55,8 @@ class Links:
         """The links in a system's `values`."""
         direct = values["fabric.direct_bandwidth"]
         group = where(direct > 0, values["fabric.direct_group"], 1.0)
-        cross, shared = values["fabric.cross_bandwidth"], "fabric.oversubscription" in values
+        cross = values["fabric.cross_bandwidth"]
+        shared = "fabric.oversubscription" in values
         if shared and "fabric.cross_share" in values:
             cross = minimum(cross / values["fabric.cross_share"], values["fabric.switched_bandwidth"])
         cross = minimum(cross, values.get("fabric.cross_peak", np.inf))
@@ -91,7 +92,8 @@ class Links:
         local = chips / ceil(chips / maximum(floor(self.domain / stride), 1.0))
         # The chip with the fewest wired peers sets the time.
         wired = minimum(floor(ceil(local) / ceil(local / maximum(floor(self.group / stride), 1.0))), local)
-        switched, diameter = self.switched, self._diameter(local)
+        switched = self.switched
+        diameter = self._diameter(local)
         if anywhere(self.torus > 0):
             # A slice too small to wrap around uses only some of each chip's links.
             used = np.clip(np.log2(local), 1, 2 * maximum(self.torus, 1.0)) / (2 * maximum(self.torus, 1.0))

@@ -4,21 +4,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maialab.arrays import Real, ceil, floor, is_exactly, maximum, where
-from maialab.fabric.collectives import CLOSED_FORMS, Cost, send
+from maialab._support.arrays import Real, ceil, floor, is_exactly, maximum, where
+from maialab.fabric.collectives import CLOSED_FORMS, CollectiveCost, send
 from maialab.fabric.links import Links
 from maialab.fabric.placement import Placement
 
 
 @dataclass(frozen=True)
-class Network:
+class Interconnect:
     """Without a placement, each group sits in the fewest wired groups and racks."""
 
     links: Links
     placement: Placement | None = None
-    _known: list[tuple[str, Real, Real, Cost]] = field(default_factory=list, init=False, repr=False, compare=False)
+    _known: list[tuple[str, Real, Real, CollectiveCost]] = field(
+        default_factory=list, init=False, repr=False, compare=False
+    )
 
-    def cost(self, op: str, chips: Real, stride: Real = 1.0) -> Cost:
+    def cost(self, op: str, chips: Real, stride: Real = 1.0) -> CollectiveCost:
         """A collective in each group of this many ranks, `stride` apart."""
         # Most blocks of a model ask for the same one.
         for known_op, known_chips, known_stride, cost in self._known:
@@ -27,13 +29,13 @@ class Network:
         self._known.append((op, chips, stride, cost := self._work_out(op, chips, stride)))
         return cost
 
-    def _work_out(self, op: str, chips: Real, stride: Real) -> Cost:
+    def _work_out(self, op: str, chips: Real, stride: Real) -> CollectiveCost:
         # A layout that does not divide is reported as impossible, whatever it is said to cost.
         if self.placement is None or is_exactly(chips, 1) or len(self.placement.chips) % (chips * stride):
             return CLOSED_FORMS[op](self.links, chips, stride)
         return self.placement.cost(op, int(chips), int(stride), self.links.bulk_latency)
 
-    def hops(self, width: Real, stages: Real) -> list[tuple[Real, Cost]]:
+    def hops(self, width: Real, stages: Real) -> list[tuple[Real, CollectiveCost]]:
         """The hand-overs between pipeline stages of `width` chips: how many there are of each cost.
 
         Packed stages fill domains whole where they fit, and only the hops between domains are slow.

@@ -13,8 +13,8 @@ import numpy.typing as npt
 import simpy
 
 from maialab import units
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.fabric import flows
 from maialab.fabric.connections import Connection, Transport
 from maialab.fabric.paths import Paths
@@ -90,9 +90,11 @@ def simulate(
     starts, ends, nbytes = flows.checked_flows(topology, sources, targets, sizes)
     if len(starts) > MAX_FLOWS or np.ceil(nbytes / topology.values["fabric.packet"]).sum() > MAX_PACKETS / 2:
         raise InputError(f"The limit is {MAX_FLOWS:,} flows and {MAX_PACKETS // 2:,} packets. Use `fabric.flows`.")
-    loss, fails_at = units.as_quantity("loss", loss, "", 0, 0.9), units.as_quantity("fails_at", fails_at, "s", 0, 1e3)
+    loss = units.as_quantity("loss", loss, "", 0, 0.9)
+    fails_at = units.as_quantity("fails_at", fails_at, "s", 0, 1e3)
     flows.resources(topology, starts, ends, "hash")  # An error now, if a flow has no way left.
-    routes, generator = topology.routes(starts, ends), flows.generator_for(seed)
+    routes = topology.routes(starts, ends)
+    generator = flows.generator_for(seed)
     hashed = topology.pick_cables(routes, generator)
     wires = Wires(simpy.Environment(), topology, transport.lossless, loss, fails_at, generator)
     connections = []

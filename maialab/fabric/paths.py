@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.fabric.wires import Cable, Wires
 
 # The numbers that a sender tries on each port, and the timeouts in a row after which it gives a port or a path up.
-_NUMBERS, _STRIKES = 64, 4
+_NUMBERS = 64
+_STRIKES = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -27,7 +28,8 @@ class _Port:
 
 def _in_turn(cables: Array, planes: int, hashed: Array, numbers: Array) -> Array:
     """The cables that each number leads to. The hash is a good one: consecutive numbers take every cable in turn."""
-    picks, ports = np.tile(hashed, (len(numbers), 1)), cables[1]
+    picks = np.tile(hashed, (len(numbers), 1))
+    ports = cables[1]
     picks[:, 1] = (hashed[1] + numbers) % ports
     plane, within = np.divmod(picks[:, 1], max(ports // planes, 1))
     for column, stride in ((2, ports // planes), (3, ports // planes), (4, 1)):
@@ -42,7 +44,9 @@ class Paths:
 
     def __init__(self, wires: Wires, route: Array, hashed: Array, *, spray: bool) -> None:
         topology = wires.topology
-        self._wires, self.route, self._spray = wires, route, spray
+        self._wires = wires
+        self.route = route
+        self._spray = spray
         ports = int(topology.cables[route[1]])
         numbers = np.arange(ports * _NUMBERS)
         self._picks = _in_turn(topology.cables[route], topology.planes, hashed, numbers)
@@ -87,4 +91,5 @@ class Paths:
         self._ports[path % len(self._ports)].strikes += 1
         self._strikes += path == self._current
         if self._strikes >= _STRIKES:
-            self._current, self._strikes = (self._current + 1) % len(self._picks), 0
+            self._current = (self._current + 1) % len(self._picks)
+            self._strikes = 0

@@ -9,11 +9,11 @@ import numpy as np
 import numpy.typing as npt
 
 from maialab import units
-from maialab.arrays import Array, Real
-from maialab.errors import InputError
+from maialab._support.arrays import Array, Real
+from maialab._support.errors import InputError
 from maialab.fabric import flows
 from maialab.fabric.algorithms import checked_group
-from maialab.fabric.collectives import Cost, protocols
+from maialab.fabric.collectives import CollectiveCost, protocols
 from maialab.fabric.timing import Timed, drain, fastest, loads, timings
 from maialab.fabric.topology import Topology
 
@@ -89,7 +89,8 @@ class Placement:
         `spare` is any chip of that tray. By default it is the last free tray of the first rack that the job is not in.
         `taken` lists chips that other jobs have.
         """
-        topology, size = self.topology, self.topology.tray
+        topology = self.topology
+        size = self.topology.tray
         broken = self.chips[units.as_whole("rank", rank, 0, len(self.chips) - 1)] // size
         busy = {
             chip // size
@@ -112,18 +113,18 @@ class Placement:
             raise InputError(f"Groups of {chips} ranks, {stride} apart, do not divide {len(self.chips)} chips.")
         return self.chips.reshape(-1, chips, stride).swapaxes(1, 2).reshape(-1, chips)
 
-    def cost(self, op: str, chips: int, stride: int = 1, bulk_latency: Real = 0.0) -> Cost:
+    def cost(self, op: str, chips: int, stride: int = 1, bulk_latency: Real = 0.0) -> CollectiveCost:
         """A collective by its fastest schedule, with all such groups at it together."""
         if (key := (op, chips, stride)) not in self._timed:
             self._timed[key] = timings(op, self.topology, self.groups(chips, stride))
         return fastest(self._timed[key], bulk_latency)
 
-    def hops(self, stages: int, bulk_latency: Real = 0.0) -> list[Cost]:
+    def hops(self, stages: int, bulk_latency: Real = 0.0) -> list[CollectiveCost]:
         """The hand-over from each pipeline stage to the next, in which every chip sends to its counterpart."""
         rows = self.groups(stages).reshape(stages, -1)
         routed = (loads(self.topology, *pair) for pair in pairwise(rows))
         lines = (protocols([(latency, drain(self.topology, counts))], bulk_latency) for counts, latency in routed)
-        return [Cost(line, sent=1.0, launches=1.0) for line in lines]
+        return [CollectiveCost(line, sent=1.0, launches=1.0) for line in lines]
 
     def __repr__(self) -> str:
         return f"<Placement: {units.count(len(self.chips), 'chip')} in {units.count(len(self.racks), 'rack')}>"
@@ -150,7 +151,8 @@ def share_fabric(jobs: Sequence[Placement]) -> list[Placement]:
     sources, targets = np.concatenate(pairs, axis=1)
     if not sources.size:
         return list(jobs)
-    routes, rates = topology.routes(sources, targets), flows.rates(topology, sources, targets)
+    routes = topology.routes(sources, targets)
+    rates = flows.rates(topology, sources, targets)
     owner = np.repeat(np.arange(len(jobs)), [pair.shape[1] for pair in pairs])
     shared = []
     for number, job in enumerate(jobs):

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import numpy.typing as npt
 
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.units import as_whole, count
 
 MAX_CHUNKS = 1024
@@ -82,7 +82,8 @@ class Schedule:
 
         The rows of a reduce-scatter or an all-to-all must have a length that the ranks divide.
         """
-        given, ranks = self._checked(buffers), self.ranks
+        given = self._checked(buffers)
+        ranks = self.ranks
         own = np.arange(ranks)
         parts = 1 if self.blocks == 1 else ranks
         part = given.shape[1] if self.op == "all-gather" else -(-given.shape[1] // parts)
@@ -96,8 +97,10 @@ class Schedule:
         for turn, active in enumerate(self.rounds()):
             # No two stages of a round have the same chunk, so they cannot disturb each other.
             for number in active:
-                stage, chunk = self.stages[number], turn - number
-                payloads, places = blocks[stage.source, stage.block, chunk], (stage.target, stage.slot)
+                stage = self.stages[number]
+                chunk = turn - number
+                payloads = blocks[stage.source, stage.block, chunk]
+                places = (stage.target, stage.slot)
                 if stage.adds:
                     np.add.at(blocks[:, :, chunk], places, payloads)
                 else:

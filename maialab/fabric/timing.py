@@ -14,10 +14,11 @@ from itertools import zip_longest
 import numpy as np
 import numpy.typing as npt
 
-from maialab import names, units
-from maialab.arrays import Array, Real, maximum
+from maialab import units
+from maialab._support import names
+from maialab._support.arrays import Array, Real, maximum
 from maialab.fabric.algorithms import ALGORITHMS, NotApplicableError, checked_group, schedule
-from maialab.fabric.collectives import Cost, protocols
+from maialab.fabric.collectives import CollectiveCost, protocols
 from maialab.fabric.schedules import MAX_CHUNKS, OPS, Schedule
 from maialab.fabric.topology import Topology, require_topology
 
@@ -34,7 +35,9 @@ def loads(topology: Topology, sources: Array, targets: Array) -> tuple[Array, fl
 
 def drain(topology: Topology, nbytes: Array) -> float:
     """The least time in which the trunks can carry these bytes, with the switches helping the direct links."""
-    rates, direct, group = topology.rates, topology.trunks["direct"], topology.group
+    rates = topology.rates
+    direct = topology.trunks["direct"]
+    group = topology.group
     seconds = np.divide(nbytes, rates, out=np.zeros(len(rates)), where=nbytes > 0)
     time = float(seconds[: direct.start].max())
     load, speed = (array[direct].reshape(-1, group, group) for array in (nbytes, rates))
@@ -85,7 +88,7 @@ def least_sent(op: str, ranks: int) -> float:
     return float(ranks > 1) if op == "broadcast" else (1 + (op == "all-reduce")) * (1 - 1 / ranks)
 
 
-def fastest(timings: Sequence[Timed], bulk_latency: Real = 0.0) -> Cost:
+def fastest(timings: Sequence[Timed], bulk_latency: Real = 0.0) -> CollectiveCost:
     """Some timed schedules as one cost, which takes the fastest for each size.
 
     >>> from maialab import fabric
@@ -94,7 +97,7 @@ def fastest(timings: Sequence[Timed], bulk_latency: Real = 0.0) -> Cost:
     (3,)
     """
     lines = protocols([(timed.latency, timed.per_byte) for timed in timings], bulk_latency)
-    return Cost(lines, timings[0].floor, min(timed.sent for timed in timings), float(timings[0].ranks > 1))
+    return CollectiveCost(lines, timings[0].floor, min(timed.sent for timed in timings), float(timings[0].ranks > 1))
 
 
 def time_schedules(
@@ -104,7 +107,8 @@ def time_schedules(
     # The stages of a ring all join the same chips, so they are routed once.
     traffic: dict[tuple[tuple[int, int], ...], int] = {}
     nbytes: list[Array] = []
-    stages, latencies = [], []
+    stages = []
+    latencies = []
     for together in zip_longest(*(plan.stages for plan, _ in groups)):
         key = tuple((id(stage.source), id(stage.target)) if stage else (0, 0) for stage in together)
         if key not in traffic:
@@ -120,7 +124,8 @@ def time_schedules(
 
     longest = max((plan for plan, _ in groups), key=lambda plan: len(plan.stages))
     wired = all(len(np.unique(chips // topology.group)) == 1 for _, chips in groups)
-    floor, sent = topology.values["fabric.collective_floor"] * (not wired), float(longest.sent.max())
+    floor = topology.values["fabric.collective_floor"] * (not wired)
+    sent = float(longest.sent.max())
     drained: dict[tuple[int, ...], float] = {}
     timings = []
     for pieces in chunks:
@@ -192,7 +197,7 @@ def one_size(size: object) -> float:
     return units.as_quantity("bytes", size, "B", 1, 1e15)
 
 
-def overlapped(cost: Cost, size: Real, compute: Real, pieces: Real) -> Real:
+def overlapped(cost: CollectiveCost, size: Real, compute: Real, pieces: Real) -> Real:
     """The time for some arithmetic and a collective on its result, if each piece is sent while the next is made.
 
     >>> from maialab import fabric
@@ -200,5 +205,6 @@ def overlapped(cost: Cost, size: Real, compute: Real, pieces: Real) -> Real:
     >>> bool(overlapped(cost, 1e9, 1e-3, pieces=8) < overlapped(cost, 1e9, 1e-3, pieces=1))
     True
     """
-    making, sending = compute / pieces, cost.time(size / pieces)
+    making = compute / pieces
+    sending = cost.time(size / pieces)
     return making + (pieces - 1) * maximum(making, sending) + sending

@@ -14,8 +14,8 @@ import numpy as np
 import numpy.typing as npt
 
 from maialab import units
-from maialab.arrays import Array, refuse_arrays
-from maialab.errors import InputError, quoted
+from maialab._support.arrays import Array, refuse_arrays
+from maialab._support.errors import InputError, quoted
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 
@@ -67,7 +67,8 @@ class Topology:
         refuse_arrays(values, "A topology is one machine")
         if values["fabric.torus_dimensions"]:
             raise InputError(f"{system.title} is a torus. Only direct and switched fabrics are built link by link.")
-        self.rack, most = int(values["fabric.domain"]), int(values["fabric.max_chips"])
+        self.rack = int(values["fabric.domain"])
+        most = int(values["fabric.max_chips"])
         self.group = int(values["fabric.direct_group"]) if values["fabric.direct_bandwidth"] else 1
         self.tray = system.tray_chips
         if self.rack % self.group:
@@ -82,10 +83,12 @@ class Topology:
         self._lay_trunks()
 
     def _lay_trunks(self) -> None:
-        values, built = self.values, self.racks * self.rack
+        values = self.values
+        built = self.racks * self.rack
         if built * (self.group + 4) > MAX_TRUNKS:
             raise InputError(f"That is over the limit of {MAX_TRUNKS:,} trunks. Ask for fewer chips.")
-        switched, direct = values["fabric.switched_bandwidth"], values["fabric.direct_bandwidth"]
+        switched = values["fabric.switched_bandwidth"]
+        direct = values["fabric.direct_bandwidth"]
         wired = int(values.get("fabric.direct_ports", self.group - 1)) if direct else 0
         ports = max(int(values.get("fabric.ports", 0)) - wired, 1)
         planes = int(values.get("fabric.planes", 1))
@@ -104,10 +107,14 @@ class Topology:
         self.trunks: dict[str, slice] = {}
         start = 1
         for kind, (count, _, _) in parts.items():
-            self.trunks[kind], start = slice(start, start + count), start + count
-        self.rates, self.cables, self.dead = np.full(start, math.inf), np.ones(start, int), np.zeros(start, int)
+            self.trunks[kind] = slice(start, start + count)
+            start = start + count
+        self.rates = np.full(start, math.inf)
+        self.cables = np.ones(start, int)
+        self.dead = np.zeros(start, int)
         for kind, (_, rate, cables) in parts.items():
-            self.rates[self.trunks[kind]], self.cables[self.trunks[kind]] = rate, cables
+            self.rates[self.trunks[kind]] = rate
+            self.cables[self.trunks[kind]] = cables
 
     def _peer_ports(self, ports: int) -> Array:
         """The ports from each chip of a wired group to each other. In a quad, 20 are 7 across, 6 down and 7 aslant."""
@@ -133,7 +140,8 @@ class Topology:
     def routes(self, sources: Array, targets: Array) -> Array:
         """For each pair of chips, a row of the trunks between them. An error if one of those has no cable."""
         domains = self.domains(sources, targets)
-        wired, far = domains == 0, domains == 2
+        wired = domains == 0
+        far = domains == 2
         switched = ~wired if self.shared else domains == 1
         owners = (sources, sources, sources // self.rack, targets // self.rack, targets, targets)
         used = (far, switched, far & self.shared, far & self.shared, switched, far)
@@ -142,7 +150,8 @@ class Topology:
         )
         routes[wired, 1] = self.trunks["direct"].start + (sources * self.group + targets % self.group)[wired]
         if (stuck := np.flatnonzero((self.rates <= 0)[routes].any(axis=1))).size:
-            source, target = sources[stuck[0]], targets[stuck[0]]
+            source = sources[stuck[0]]
+            target = targets[stuck[0]]
             if source == target:
                 raise InputError(f"Chip {source} is given as its own target.")
             raise InputError(f"No working link of {self.system.title} joins chip {source} to chip {target}.")
@@ -182,9 +191,11 @@ class Topology:
         if (chip is None) == (rack is None) or (rack is not None and not self.shared):
             raise InputError("Name one chip, or one rack of a fabric whose racks have uplinks.")
         if rack is None:
-            kinds, owner = ("port out", "port in"), units.as_whole("chip", chip, 0, self.chips - 1)
+            kinds = ("port out", "port in")
+            owner = units.as_whole("chip", chip, 0, self.chips - 1)
         else:
-            kinds, owner = ("uplink", "downlink"), units.as_whole("rack", rack, 0, self.racks - 1)
+            kinds = ("uplink", "downlink")
+            owner = units.as_whole("rack", rack, 0, self.racks - 1)
         trunks = [self.trunks[kind].start + owner for kind in kinds]
         lost = units.as_whole("ports", ports, 0, int((self.cables - self.dead)[trunks[0]]))
         dead = self.dead.copy()

@@ -16,8 +16,8 @@ from typing import Any, Protocol
 import numpy as np
 import simpy
 
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.fabric.topology import Topology
 
 MAX_PACKETS = 2_000_000
@@ -55,7 +55,9 @@ class Cable:
     """One direction of a link. `held` is the bytes from it that the next switch has received and not passed on."""
 
     def __init__(self, wires: "Wires", rate: float, *, doomed: bool) -> None:
-        self.wires, self.rate, self.doomed = wires, rate, doomed
+        self.wires = wires
+        self.rate = rate
+        self.doomed = doomed
         self.queue: deque[Packet] = deque()
         self.queued = self.held = 0.0
         self._sleep: simpy.Event | None = None
@@ -68,10 +70,13 @@ class Cable:
             self._sleep = None
 
     def _send(self) -> Generator[simpy.Event, Any, None]:
-        wires, clock, queue = self.wires, self.wires.clock, self.queue
+        wires = self.wires
+        clock = self.wires.clock
+        queue = self.queue
         while True:
             if not queue or (wires.lossless and self.held >= wires.buffer):
-                since, self._sleep = clock.now if queue else None, clock.event()
+                since = clock.now if queue else None
+                self._sleep = clock.event()
                 yield self._sleep
                 wires.paused += 0.0 if since is None else clock.now - since
                 continue
@@ -107,8 +112,12 @@ class Wires:
         fails_at: float,
         generator: np.random.Generator,
     ) -> None:
-        self.clock, self.topology, self.generator = clock, topology, generator
-        self.lossless, self.loss, self.fails_at = lossless, loss, fails_at
+        self.clock = clock
+        self.topology = topology
+        self.generator = generator
+        self.lossless = lossless
+        self.loss = loss
+        self.fails_at = fails_at
         self.buffer: float = topology.values["fabric.buffer"]
         self.cable_rates = topology.cable_rates
         self.sent = self.dropped = 0
@@ -129,10 +138,12 @@ class Wires:
 
     def pace(self, route: Array, nbytes: float) -> float:
         """How long a packet must wait, so that its sender's exit and its receiver's entry keep to their limits."""
-        wait, now = 0.0, self.clock.now
+        wait = 0.0
+        now = self.clock.now
         for trunk in (route.item(0), route.item(-1)) if self.topology.shared and route.item(0) else ():
             start = max(self._paced.get(trunk, 0.0), now)
-            self._paced[trunk], wait = start + nbytes / self.cable_rates.item(trunk), max(wait, start - now)
+            self._paced[trunk] = start + nbytes / self.cable_rates.item(trunk)
+            wait = max(wait, start - now)
         return wait
 
     def after(self, delay: float, action: Callable[..., None], *arguments: object) -> None:
@@ -154,7 +165,8 @@ class Wires:
         cable = packet.cables[packet.hop]
         if not self.lossless and packet.hop and cable.queued >= self.buffer:
             return self.drop(packet)
-        fill, (low, high) = cable.queued / self.buffer, MARKING
+        fill = cable.queued / self.buffer
+        low, high = MARKING
         if packet.hop and fill > low and not packet.marked and self.generator.uniform(low, high) < fill:
             packet.marked = True
         if packet.hop:
@@ -171,6 +183,7 @@ class Wires:
     def longest_queues(self) -> tuple[Array, Array]:
         """The middles of some equal spans of time, and the longest queue that a packet left in each."""
         times, queued = np.array(self.log or [(self.clock.now, 0.0)]).T
-        longest, width = np.zeros(_SAMPLES), times.max() / _SAMPLES
+        longest = np.zeros(_SAMPLES)
+        width = times.max() / _SAMPLES
         np.maximum.at(longest, np.minimum(times / width, _SAMPLES - 1).astype(np.intp), queued)
         return (np.arange(_SAMPLES) + 0.5) * width, longest

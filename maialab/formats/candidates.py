@@ -11,8 +11,8 @@ from functools import cache
 
 import numpy as np
 
-from maialab.arrays import Array
-from maialab.formats.codecs import Codec, Codes, Field, Microscaled, Options, TwoLevel, divided, largest_in
+from maialab._support.arrays import Array
+from maialab.formats.codecs import BlockField, Codec, Codes, Microscaled, Options, TwoLevel, divided, largest_in
 from maialab.formats.elements import E2M1, Codebook, Element, Integer, Minifloat, VectorCodebook
 from maialab.formats.scales import scale_values
 
@@ -32,8 +32,8 @@ class MxPlus(Codec):
     block: int = 32
 
     @property
-    def fields(self) -> dict[str, Field]:
-        return {"scales": Field(8), "index": Field(8)}
+    def fields(self) -> dict[str, BlockField]:
+        return {"scales": BlockField(8), "index": BlockField(8)}
 
     def encode(self, blocks: Array, options: Options) -> Codes:
         codes = Microscaled(E2M1, self.block).encode(blocks, options._replace(rule="floor"))
@@ -66,8 +66,8 @@ class MacroBlock(Codec):
     block: int = 128
 
     @property
-    def fields(self) -> dict[str, Field]:
-        return {"scales": Field(8, self.block // 16), "factor": Field(8)}
+    def fields(self) -> dict[str, BlockField]:
+        return {"scales": BlockField(8, self.block // 16), "factor": BlockField(8)}
 
     def encode(self, blocks: Array, options: Options) -> Codes:
         largest = largest_in(blocks)

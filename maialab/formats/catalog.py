@@ -7,7 +7,7 @@ shared-microexponent formats of arXiv:2302.08007: an 8-bit exponent per 16 value
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from maialab import names
+from maialab._support import names
 from maialab.formats import candidates
 from maialab.formats.codecs import FloatScaled, Microexponents, Microscaled, Plain, TensorScaled, TwoLevel
 from maialab.formats.elements import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, FP32, Integer, Minifloat

@@ -15,8 +15,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.formats.elements import E4M3, FP16, Dice, Element, Integer, Minifloat
 from maialab.formats.scales import scale_codes, scale_values, top_exponent
 
@@ -34,7 +34,7 @@ class Options(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Field:
+class BlockField:
     """Something stored with each block besides its elements: `count` codes of `bits` bits."""
 
     bits: int
@@ -54,7 +54,7 @@ class Codec:
             raise InputError(f"The block of this {type(self).__name__} must be {sizes}, not {self.block}.")
 
     @property
-    def fields(self) -> dict[str, Field]:
+    def fields(self) -> dict[str, BlockField]:
         """What each block stores besides "elements"."""
         return {}
 
@@ -155,8 +155,8 @@ class Microscaled(Codec):
         super().__post_init__()
 
     @property
-    def fields(self) -> dict[str, Field]:
-        return {"scales": Field(8)}
+    def fields(self) -> dict[str, BlockField]:
+        return {"scales": BlockField(8)}
 
     def encode(self, blocks: Array, options: Options) -> Codes:
         scales = scale_codes(largest_in(blocks), self.element, options.rule)
@@ -178,8 +178,8 @@ class Microexponents(Microscaled):
             raise InputError("The block of Microexponents must be a multiple of 16, so that its shifts fill bytes.")
 
     @property
-    def fields(self) -> dict[str, Field]:
-        return {"scales": Field(8), "shifts": Field(1, self.block // 2)}
+    def fields(self) -> dict[str, BlockField]:
+        return {"scales": BlockField(8), "shifts": BlockField(1, self.block // 2)}
 
     def encode(self, blocks: Array, options: Options) -> Codes:
         scales = scale_codes(largest_in(blocks), self.element, options.rule)
@@ -210,8 +210,8 @@ class FloatScaled(Codec):
             raise InputError(f"fit must be largest or least_squares, not {self.fit!r}.")
 
     @property
-    def fields(self) -> dict[str, Field]:
-        return {"scales": Field(FP16.bits)}
+    def fields(self) -> dict[str, BlockField]:
+        return {"scales": BlockField(FP16.bits)}
 
     @property
     def repeats_short_blocks(self) -> bool:
@@ -251,8 +251,8 @@ class TwoLevel(Codec):
     block: int = 16
 
     @property
-    def fields(self) -> dict[str, Field]:
-        return {"scales": Field(E4M3.bits)}
+    def fields(self) -> dict[str, BlockField]:
+        return {"scales": BlockField(E4M3.bits)}
 
     @property
     def tensor_range(self) -> float:

@@ -7,9 +7,9 @@ accumulator rounds, once per group, to nearest even.
 
 import numpy as np
 
-from maialab import names
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support import names
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.formats.tensors import Quantized, cast
 from maialab.units import as_count
 

@@ -10,8 +10,8 @@ from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 
 # None rounds to the nearest value, ties to even. A generator rounds stochastically.
 Dice: TypeAlias = np.random.Generator | None
@@ -101,7 +101,8 @@ class Minifloat:
 
     def encode(self, values: Array, dice: Dice = None, *, saturate: bool = True) -> Array:
         """The codes of values. Without `saturate`, overflow gives infinity, or else NaN, if there is a code for it."""
-        m, nan = self.mantissa_bits, np.isnan(values)
+        m = self.mantissa_bits
+        nan = np.isnan(values)
         if self.specials == "none" and nan.any():
             raise InputError(f"E{self.exponent_bits}M{m} has no code for NaN.")
         size = np.fmin(np.abs(values), 4 * self.largest)
@@ -243,9 +244,14 @@ class VectorCodebook:
         return self._table[codes].reshape(*codes.shape[:-1], -1)
 
 
-FP32, BF16, FP16 = Minifloat(8, 23, "ieee"), Minifloat(8, 7, "ieee"), Minifloat(5, 10, "ieee")
-E5M2, E4M3 = Minifloat(5, 2, "ieee"), Minifloat(4, 3, "nan")
-E3M2, E2M3, E2M1 = Minifloat(3, 2), Minifloat(2, 3), Minifloat(2, 1)
+FP32 = Minifloat(8, 23, "ieee")
+BF16 = Minifloat(8, 7, "ieee")
+FP16 = Minifloat(5, 10, "ieee")
+E5M2 = Minifloat(5, 2, "ieee")
+E4M3 = Minifloat(4, 3, "nan")
+E3M2 = Minifloat(3, 2)
+E2M3 = Minifloat(2, 3)
+E2M1 = Minifloat(2, 1)
 
 MINIFLOATS = {
     "fp32": FP32,

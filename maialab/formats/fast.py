@@ -8,12 +8,14 @@ from typing import TypeGuard
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.formats.codecs import Codec, Microscaled
 from maialab.formats.elements import Minifloat
 from maialab.formats.scales import threshold, top_exponent
 
-_SIGN, _EXPONENT, _MAGNITUDE = np.uint32(0x80000000), np.uint32(0x7F800000), np.uint32(0x7FFFFFFF)
+_SIGN = np.uint32(0x80000000)
+_EXPONENT = np.uint32(0x7F800000)
+_MAGNITUDE = np.uint32(0x7FFFFFFF)
 # Between these, nothing below overflows or goes subnormal, and no scale is clamped.
 _LEAST, _MOST = np.array([2.0**-60, 2.0**60], np.float32).view(np.uint32)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from maialab.errors import InputError
+from maialab._support.errors import InputError
 from maialab.formats.codecs import Codec
 
 
@@ -79,10 +79,12 @@ class Format:
         >>> get_format("mxfp4").nbytes((4096, 4096))
         8912896
         """
-        rows, length = math.prod(shape[:-1]), shape[-1] if shape else 1
+        rows = math.prod(shape[:-1])
+        length = shape[-1] if shape else 1
         blocks = math.ceil(rows / self.block_rows) * math.ceil(length / self.block) if self.block else 0
         bits = rows * length * self.element_bits
         if self.codec:
-            unit, element = self.codec.unit, self.codec.element
+            unit = self.codec.unit
+            element = self.codec.element
             bits = rows * math.ceil(length / unit) * unit // element.group * element.bits
         return math.ceil((bits + blocks * self.scale_bits + self.tensor_scale_bits) / 8)

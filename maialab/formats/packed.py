@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import numpy.typing as npt
 
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.formats import fast
 from maialab.formats.codecs import Microscaled
 from maialab.formats.format import Format
@@ -36,7 +36,9 @@ class Packed:
         whole = quantize(matrix, format, scale_rule=scale_rule)
         if len(whole.shape) != 2:
             raise InputError(f"Only a matrix can be kept packed, not an array of shape {whole.shape}.")
-        self.format, self.shape, self.nbytes = whole.format, whole.shape, whole.nbytes
+        self.format = whole.format
+        self.shape = whole.shape
+        self.nbytes = whole.nbytes
         self._shared = {name: data for name, data in whole.data.items() if name == "tensor_scale"}
         # Where a row ends within a byte, rows cannot be cut apart.
         one, eight, nine = (whole.format.nbytes((rows, whole.shape[1])) for rows in (1, 8, 9))
@@ -54,7 +56,8 @@ class Packed:
             return self._whole.dequantize()[rows, columns]
         if isinstance(rows, int):
             return self[[rows], columns][0]
-        elements, codec = self._rows["elements"][rows], self.format.codec
+        elements = self._rows["elements"][rows]
+        codec = self.format.codec
         if self.format.name == "bf16":  # the upper half of a float32
             return np.left_shift(elements.view("<u2")[:, columns], 16, dtype=np.uint32).view(np.float32)
         if codec and fast.handles(codec) and codec.element.bits in (4, 8) and isinstance(columns, slice):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.formats.elements import code_type
 
 # A multiple of eight, so that every piece ends on a byte.
@@ -28,7 +28,8 @@ def unpack(data: bytes, bits: int, count: int) -> Array:
     kind = code_type(bits)
     if bits == 8 * kind.itemsize:
         return np.frombuffer(data, kind.newbyteorder("<"), count).astype(kind)
-    raw, codes = np.frombuffer(data, np.uint8), np.empty(count, kind)
+    raw = np.frombuffer(data, np.uint8)
+    codes = np.empty(count, kind)
     places = (2 ** np.arange(bits, dtype=np.int64)).astype(kind)
     for start in range(0, count, _PIECE):
         size = min(_PIECE, count - start)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from maialab.arrays import Array
-from maialab.errors import InputError, quoted
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError, quoted
 from maialab.formats.format import Format
 from maialab.formats.packing import pack, unpack
 from maialab.formats.tensors import Quantized, Seed, as_numbers, axis_of, quantize

@@ -15,11 +15,12 @@ import math
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.formats.elements import Integer, Minifloat
 
 SCALE_RULES = ("floor", "ceil", "rceil", "even")
-BIAS, NAN_CODE = 127, 255
+BIAS = 127
+NAN_CODE = 255
 
 
 def top_exponent(element: Minifloat | Integer) -> int:

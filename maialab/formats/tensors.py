@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from maialab import names, units
-from maialab.arrays import Array, boxes
-from maialab.errors import InputError, quoted
+from maialab import units
+from maialab._support import names
+from maialab._support.arrays import Array, boxes
+from maialab._support.errors import InputError, quoted
 from maialab.formats import fast
 from maialab.formats.catalog import get_format
-from maialab.formats.codecs import Codec, Field, Options
+from maialab.formats.codecs import BlockField, Codec, Options
 from maialab.formats.elements import MINIFLOATS, Dice, Minifloat, code_type
 from maialab.formats.format import Format
 from maialab.formats.packing import pack, unpack
@@ -57,14 +58,14 @@ class Quantized:
 
     def codes(self, field: str = "elements") -> Array:
         """The integer codes of the elements or of a field such as "scales", with `axis` moved last."""
-        tiling = _Tiling(_codec(self.format), self.shape, self.axis)
+        tiling = _Blocking(_codec(self.format), self.shape, self.axis)
         field = names.choose("field", field, tiling.fields)
         shape = (*tiling.others, tiling.stored(field))
         return unpack(self.data[field], tiling.fields[field].bits, math.prod(shape)).reshape(shape)
 
     def dequantize(self) -> Array:
         """The values that the bytes stand for, as float32 in the original shape."""
-        tiling = _Tiling(_codec(self.format), self.shape, self.axis)
+        tiling = _Blocking(_codec(self.format), self.shape, self.axis)
         codes = {name: self.codes(name).reshape(*tiling.rows[:2], tiling.stored(name)) for name in tiling.fields}
         result = np.empty(self.shape, np.float32)
         for box in tiling.boxes():
@@ -124,7 +125,8 @@ def fake_quantize(
     [6.0, 2.0, -0.5, 0.0]
     """
     values, tiling, options = _prepared(x, get_format(format), axis, scale_rule, rounding, seed)
-    codec, result = tiling.codec, np.empty(tiling.shape, np.float32)
+    codec = tiling.codec
+    result = np.empty(tiling.shape, np.float32)
 
     def plainly(blocks: Array) -> Array:
         return _float32(codec.decode(codec.encode(_wide(blocks), options), options.tensor_scale))
@@ -159,16 +161,20 @@ def cast(
     return _float32(element.decode(codes))
 
 
-class _Tiling:
+class _Blocking:
     """A tensor seen as (before, after, along): rows that run along its axis, cut into pieces of whole blocks."""
 
     def __init__(self, codec: Codec, shape: tuple[int, ...], axis: int) -> None:
         lengths = shape or (1,)
-        self.codec, self.shape, self.axis = codec, shape, axis_of(lengths, axis)
-        before, after = lengths[: self.axis], lengths[self.axis + 1 :]
-        self.others, self.rows = (*before, *after), (math.prod(before), math.prod(after), lengths[self.axis])
+        self.codec = codec
+        self.shape = shape
+        self.axis = axis_of(lengths, axis)
+        before = lengths[: self.axis]
+        after = lengths[self.axis + 1 :]
+        self.others = (*before, *after)
+        self.rows = (math.prod(before), math.prod(after), lengths[self.axis])
         self.block = codec.block or codec.unit
-        self.fields = {"elements": Field(codec.element.bits, self.block // codec.element.group), **codec.fields}
+        self.fields = {"elements": BlockField(codec.element.bits, self.block // codec.element.group), **codec.fields}
 
     def view(self, array: Array) -> Array:
         return array.reshape(self.rows[0], self.rows[2], self.rows[1]).swapaxes(1, 2)
@@ -262,16 +268,19 @@ def _dice(rounding: str, seed: Seed) -> Dice:
 
 def _prepared(
     x: npt.ArrayLike, format: Format, axis: int, scale_rule: str, rounding: str, seed: Seed
-) -> tuple[Array, _Tiling, Options]:
-    array, codec = as_numbers(x), _codec(format)
-    tiling = _Tiling(codec, array.shape, axis)
+) -> tuple[Array, _Blocking, Options]:
+    array = as_numbers(x)
+    codec = _codec(format)
+    tiling = _Blocking(codec, array.shape, axis)
     values = tiling.view(array)
     options = Options(names.choose("scale rule", scale_rule, SCALE_RULES), _dice(rounding, seed))
     if codec.tensor_range:
-        largest, all_finite = 0.0, True
+        largest = 0.0
+        all_finite = True
         for box in tiling.boxes():
             sizes = np.abs(_wide(values[box]))
             finite = np.isfinite(sizes)
-            largest, all_finite = max(largest, sizes.max(where=finite, initial=0)), all_finite and bool(finite.all())
+            largest = max(largest, sizes.max(where=finite, initial=0))
+            all_finite = all_finite and bool(finite.all())
         options = options._replace(tensor_scale=codec.tensor_scale(largest, all_finite))
     return values, tiling, options

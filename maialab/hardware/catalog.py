@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from maialab import files, names
-from maialab.errors import InputError, quoted
+from maialab._support import files, names
+from maialab._support.errors import InputError, quoted
 from maialab.hardware import entries
 from maialab.hardware.figure import Figure, Source
 from maialab.hardware.resolve import COMPUTED, resolve

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from maialab import names, units
-from maialab.errors import InputError, quoted
-from maialab.files import naming
+from maialab import units
+from maialab._support import names
+from maialab._support.errors import InputError, quoted
+from maialab._support.files import naming
 from maialab.hardware.figure import STATUSES, Figure, Source
 from maialab.hardware.schema import Key, key_named
 
@@ -76,7 +77,8 @@ def read_figure(entry: object, key: Key, sources: Mapping[str, Source], file: So
 def _amount(table: Mapping[str, Any], field: str, key: Key) -> Any:
     if field not in table:
         return None
-    value, spelling = table[field], text_of(table, "unit")
+    value = table[field]
+    spelling = text_of(table, "unit")
     if key.numeric and isinstance(value, list):
         raise InputError("a file holds one value per figure. To vary it, use `sweep --set` or `replace`.")
     if spelling:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from maialab import units
-from maialab.arrays import anywhere, common_shape
-from maialab.errors import InputError
-from maialab.files import naming
+from maialab._support.arrays import anywhere, common_shape
+from maialab._support.errors import InputError
+from maialab._support.files import naming
 from maialab.formats import FORMATS
 from maialab.hardware import rules as computed
 from maialab.hardware.figure import Figure, Source
@@ -54,7 +54,8 @@ def _doubts(keys: Iterable[str], figures: Mapping[str, Figure]) -> tuple[str, ..
 
 
 def _solved(key: str, figures: Mapping[str, Figure], rules: Mapping[str, Rule], pending: list[str]) -> Figure:
-    total, unknown = figures[key], figures[key].sets
+    total = figures[key]
+    unknown = figures[key].sets
     inputs = computed.inputs_of(key, rules)
     choices = [name for name in inputs if name in computed.SOLVABLE] if key in rules else []
     if unknown not in choices:
@@ -100,7 +101,8 @@ def _recomputed(rule: Rule, figures: Mapping[str, Figure], rules: Mapping[str, R
 
 
 def _agree(a: object, b: object, tolerance: float) -> bool:
-    x, y = np.asarray(a), np.asarray(b)
+    x = np.asarray(a)
+    y = np.asarray(b)
     return bool(np.all(np.abs(x - y) <= tolerance * np.abs(y)))
 
 

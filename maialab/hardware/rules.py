@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from maialab.arrays import Real
+from maialab._support.arrays import Real
 from maialab.hardware.schema import DATAPATHS
 
 

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from maialab import names, units
-from maialab.arrays import where
-from maialab.errors import InputError, quoted
+from maialab import units
+from maialab._support import names
+from maialab._support.arrays import where
+from maialab._support.errors import InputError, quoted
 from maialab.formats import get_format
 
 DATAPATHS = ("fp32", "bf16", "fp8", "fp6", "fp4", "int8", "int4", "mx9", "mx6", "mx4")

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from maialab import files, names
-from maialab.arrays import Array, Real, refuse_arrays
-from maialab.errors import InputError, quoted
+from maialab._support import files, names
+from maialab._support.arrays import Array, Real, refuse_arrays
+from maialab._support.errors import InputError, quoted
 from maialab.hardware import entries
 from maialab.hardware.schema import EXECUTIONS, KERNEL_BY_KERNEL, SCHEDULED_AHEAD, Key
 from maialab.hardware.system import OVERRIDE, System
@@ -249,10 +249,24 @@ def _fit(table: object) -> Fit:
         if not isinstance(table, dict):
             raise InputError("expected a table.")
         entries.check_fields(table, ("command", "sources", *_LISTS))
-        sources, lists = table.get("sources", {}), [table.get(name, []) for name in _LISTS]
+        sources = table.get("sources", {})
+        lists = [table.get(name, []) for name in _LISTS]
         if not isinstance(sources, dict):
             raise InputError("sources: expected a table of citations.")
         if not all(isinstance(items, list) and all(isinstance(i, str) for i in items) for items in lists):
             raise InputError("vendors, chips and executions must each be a list of names.")
         cited = {label: entries.text_of(sources, label) for label in sources}
         return Fit(entries.text_of(table, "command"), cited, *map(tuple, lists))
+
+
+@cache
+def vendor_profiles() -> tuple[Software, ...]:
+    """The profiles in maialab that were each fitted to one vendor's chips."""
+    shipped = map(load_software, software_names())
+    return tuple(profile for profile in shipped if profile.fit and len(profile.fit.vendors) == 1)
+
+
+def profile_for(system: System) -> Software:
+    """The profile of a system's vendor; "typical" if that vendor has none."""
+    own = (p for p in vendor_profiles() if p.fit and names.find(system.vendor, p.fit.vendors))
+    return next(own, None) or load_software("typical")

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Array, Real, anywhere, where
-from maialab.errors import InputError, quoted
-from maialab.files import naming
+from maialab._support.arrays import Array, Real, anywhere, where
+from maialab._support.errors import InputError, quoted
+from maialab._support.files import naming
+from maialab._support.tables import Table
 from maialab.formats import Format, get_format
 from maialab.hardware.figure import Figure, Source
 from maialab.hardware.resolve import resolve
 from maialab.hardware.schema import KEYS, key_named
-from maialab.tables import Table
 from maialab.units import as_count
 
 OVERRIDE = Source("An override")

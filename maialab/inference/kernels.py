@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maialab.arrays import Array, Real, maximum
+from maialab._support.arrays import Array, Real, maximum
 from maialab.fabric.collectives import CLOSED_FORMS
 from maialab.formats import Format
 from maialab.hardware import Software, System

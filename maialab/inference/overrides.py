@@ -8,7 +8,7 @@ import numpy as np
 
 from maialab.hardware import rules
 from maialab.hardware.system import OVERRIDE
-from maialab.inference.setup import Setup
+from maialab.inference.setup import StepSetup
 
 # The figures that no step reads, as shell patterns, by the model that they belong to.
 OTHER_MODELS: Mapping[str, str] = {
@@ -47,7 +47,7 @@ class _Watched(dict[str, Any]):
         return super().get(key, default)
 
 
-def unused_overrides(setup: Setup) -> dict[str, str]:
+def unused_overrides(setup: StepSetup) -> dict[str, str]:
     """A sentence for each overridden figure that the step does not read."""
     figures = setup.system.figures
     overridden = [key for key, figure in figures.items() if figure.source is OVERRIDE]

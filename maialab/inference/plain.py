@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from maialab.errors import InputError
+from maialab._support.errors import InputError
 from maialab.fabric import Links, collectives
 from maialab.formats import FORMATS, Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
@@ -100,8 +100,10 @@ class Chip:
 
     def product(self, inputs: float, outputs: float, stored: Format, rows: float, experts: float = 0.0) -> Work:
         """Rows times a matrix: each weight is read once, and takes two FLOPs for each row."""
-        system, narrow = self.system, self.precision.inputs(stored)
-        path, unit_rows = datapath(stored, narrow, system.values), system["tensor.rows"]
+        system = self.system
+        narrow = self.precision.inputs(stored)
+        path = datapath(stored, narrow, system.values)
+        unit_rows = system["tensor.rows"]
         weights = max(experts, 1) * inputs * outputs
         weight_bytes = weights * stored.bits_per_value / 8
         # Each expert pads its own rows: to a whole block if they are few, by half a block if they are many.
@@ -110,13 +112,16 @@ class Chip:
         )
         in_dma = system["compute.converts_in_dma"]
         input_size = narrow.bits_per_value / 8 if in_dma else ACTIVATION_BYTES
-        input_bytes, result_bytes = rows * inputs * input_size, rows * outputs * ACTIVATION_BYTES
+        input_bytes = rows * inputs * input_size
+        result_bytes = rows * outputs * ACTIVATION_BYTES
         # Activations that do not fit in the SRAM go through the memory, and then operands are read more than once.
         # A square block of b × b sums, at 6 bytes each in half of the SRAM, takes a panel of each operand.
         side = math.sqrt(system["sram.capacity"] / 12)
         panel = side * inputs * math.sqrt(input_size * stored.bits_per_value / 8)
-        own_inputs, own_weights = input_bytes / max(experts, 1), weight_bytes / max(experts, 1)
-        weight_reads, input_reads = reads(own_weights, own_inputs, panel), reads(own_inputs, own_weights, panel)
+        own_inputs = input_bytes / max(experts, 1)
+        own_weights = weight_bytes / max(experts, 1)
+        weight_reads = reads(own_weights, own_inputs, panel)
+        input_reads = reads(own_inputs, own_weights, panel)
         extra = weight_bytes * (weight_reads - 1) + input_bytes * input_reads + result_bytes
         return Work(
             nbytes=weight_bytes + extra * self.spilled(input_bytes + result_bytes),
@@ -132,8 +137,11 @@ class Chip:
 
     def attention(self, caches: float, queries: float, tokens: float, key: int, value: int, entry: int) -> Work:
         """Each cache is read once, and only its own queries can share the tensor unit's rows."""
-        system, kv, arithmetic = self.system, self.precision.kv, self.precision.attention
-        depth, read = datapath(kv, arithmetic, system.values).depth, self.batch * caches * tokens
+        system = self.system
+        kv = self.precision.kv
+        arithmetic = self.precision.attention
+        depth = datapath(kv, arithmetic, system.values).depth
+        read = self.batch * caches * tokens
         widths = pad(key, float(depth)) + pad(value, system["tensor.columns"])
         return Work(
             nbytes=read * entry * kv.bits_per_value / 8,
@@ -162,21 +170,24 @@ class Chip:
             yield Work(wire_time=float(cost.time(size)), sent_bytes=float(size * cost.sent))
 
     def dense(
-        self, block: blocks.Block, matrices: tuple[blocks.Matrix, ...], rows: float, experts: float = 0.0
+        self, block: blocks.ModelBlock, matrices: tuple[blocks.Matrix, ...], rows: float, experts: float = 0.0
     ) -> Iterator[Work]:
         """The products with some matrices, each cut over the chips. Those that share an input are one product."""
         for inputs, outputs, _, stored in block.slices(self.precision, matrices, float(self.tp)):
             yield self.product(float(inputs), float(outputs), stored, rows, experts)
 
-    def operators(self, block: blocks.Block, *, shares_all_reduce: bool) -> Iterator[Work]:
+    def operators(self, block: blocks.ModelBlock, *, shares_all_reduce: bool) -> Iterator[Work]:
         """All that the chip does for one block."""
-        batch, tp, hidden = self.batch, self.tp, block.hidden
+        batch = self.batch
+        tp = self.tp
+        hidden = block.hidden
         match block:
             case blocks.Embedding():
                 yield Work(batch * hidden / tp * self.precision.stored("embedding").bits_per_value / 8)
             case blocks.Attention(heads=heads, head_size=size):
                 # A chip holds at least one whole KV head.
-                caches, tokens = math.ceil(block.kv_heads / tp), min(self.context, block.window or self.context)
+                caches = math.ceil(block.kv_heads / tp)
+                tokens = min(self.context, block.window or self.context)
                 yield self.elementwise(hidden, heads / tp * 2 * size, 2, cached=caches * 2 * size)
                 yield self.attention(caches, heads / tp / caches, tokens, size, size, 2 * size)
             case blocks.LatentAttention(heads=heads, latent=latent, cached_values=entry):
@@ -209,7 +220,8 @@ class Chip:
 
 def roofline(reading: float, computing: float, knee: float) -> float:
     """The longer of the two. Real software loses a little more near the ridge, where they are equal."""
-    longer, shorter = max(reading, computing), min(reading, computing)
+    longer = max(reading, computing)
+    shorter = min(reading, computing)
     return longer + knee * shorter**2 / longer if longer else 0.0
 
 
@@ -225,7 +237,9 @@ def step(
     software: Software | Name = "typical",
 ) -> PlainStep:
     """The time and energy of one more token for each request. The arguments are those of `decode_step`, unchecked."""
-    model, system, profile = load_model(model), load_system(system), load_software(software)
+    model = load_model(model)
+    system = load_system(system)
+    profile = load_software(software)
     execution = profile.execution_on(system)
     scheduled = execution == SCHEDULED_AHEAD
     software = SimpleNamespace(**{name: float(getattr(profile.when(execution), name)) for name in CONSTANTS})

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from maialab import names
-from maialab.errors import InputError
+from maialab._support import names
+from maialab._support.errors import InputError
 from maialab.hardware import System
 from maialab.inference.result import Step
 from maialab.inference.step import MAX_BATCH, MAX_DEGREE, Name, decode_step, prefill
@@ -89,7 +89,8 @@ def request_times(
     options.pop("draft", None)
     prompt = prefill(decode.model, decode.system, together, inputs - cached, context=cached, **options)
     if mode == "static_batch":
-        ttft, tpot = prompt.time + 0 * decode.time, decode.tpot + 0 * prompt.time
+        ttft = prompt.time + 0 * decode.time
+        tpot = decode.tpot + 0 * prompt.time
     else:
         # The step that a prompt joins reads the weights and starts the kernels anyway.
         bare = decode_step(decode.model, decode.system, 1, 0, **options).time

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array, Real, plain
+from maialab._support.arrays import Array, Real, plain
+from maialab._support.tables import Table, data_frame
 from maialab.hardware import Software, System
 from maialab.inference import scope
 from maialab.inference.execution import accounts
 from maialab.inference.execution.evaluation import REASONS, Evaluation
 from maialab.inference.formats import Formats
 from maialab.inference.overrides import unused_overrides
-from maialab.inference.setup import COUNTED, Measure, Setup
-from maialab.tables import Table, data_frame
+from maialab.inference.setup import COUNTED, Measure, StepSetup
 from maialab.workloads.operators import OPERATIONS
 
 
@@ -92,7 +92,7 @@ class Step:
         "tpot",
     )
 
-    def __init__(self, setup: Setup, run: Callable[[Measure], dict[str, Array]] | None = None) -> None:
+    def __init__(self, setup: StepSetup, run: Callable[[Measure], dict[str, Array]] | None = None) -> None:
         self.model = setup.model
         self.system = setup.system
         self.profile = setup.profile
@@ -115,7 +115,8 @@ class Step:
 
     def taking(self, time: Real) -> "Step":
         """This step if it took another time. Its parts stretch alike, and it draws idle power for the difference."""
-        stretch, tdp = time / self.time, self._inputs["power.tdp"] * self.chips
+        stretch = time / self.time
+        tdp = self._inputs["power.tdp"] * self.chips
         energy = np.minimum(self.energy + (time - self.time) * tdp * self._inputs["power.idle_share"], time * tdp)
         headline = {"time": self.time * stretch, "energy": energy, "reason": self._reason}
         run = partial(_stretched, self._run, stretch, headline)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maialab.arrays import Mask, Real
+from maialab._support.arrays import Mask, Real
 from maialab.hardware import Software, System, load_software
 from maialab.hardware.schema import EXECUTIONS, KERNEL_BY_KERNEL
 from maialab.hardware.system import OVERRIDE

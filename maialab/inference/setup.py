@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from maialab.arrays import Array, Real, common_shape
-from maialab.errors import InputError, quoted
+from maialab._support.arrays import Array, Real, common_shape
+from maialab._support.errors import InputError, quoted
 from maialab.fabric import Placement
 from maialab.hardware import Software, System
 from maialab.inference.execution.evaluation import Evaluation
@@ -39,7 +39,7 @@ def checked_shape(inputs: dict[str, Any]) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
+class StepSetup:
     """All that a step is evaluated from.
 
     Attributes:
@@ -74,7 +74,8 @@ class Setup:
     @cached_property
     def precision(self) -> Precision:
         """The formats of this checkpoint on this chip."""
-        asked, native = self.asked, self.system.figures["compute.formats"].value
+        asked = self.asked
+        native = self.system.figures["compute.formats"].value
         return Precision(self.model.checkpoint, asked.weights, asked.activations, asked.kv, native)
 
     @cached_property

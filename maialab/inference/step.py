@@ -4,13 +4,13 @@ import math
 import os
 from typing import TypeAlias
 
-from maialab.arrays import Real
+from maialab._support.arrays import Real
+from maialab._support.files import naming
 from maialab.fabric import Placement
-from maialab.files import naming
 from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference.result import Step
-from maialab.inference.setup import Setup, checked_shape
+from maialab.inference.setup import StepSetup, checked_shape
 from maialab.inference.speculation import Speculation, as_speculation
 from maialab.units import as_count, as_quantity
 from maialab.workloads import Model, load_model
@@ -80,7 +80,7 @@ def decode_step(
             cost too. The result's `tpot` and rates count the accepted ones.
     """
     degrees = {"tp": tp, "pp": pp, "ep": ep, "attention_dp": attention_dp, "cp": cp}
-    setup = Setup(
+    setup = StepSetup(
         load_model(model),
         load_system(system),
         load_software(software),
@@ -125,7 +125,7 @@ def prefill(
     (True, 'compute')
     """
     degrees = {"tp": tp, "pp": pp, "ep": ep, "attention_dp": attention_dp, "cp": cp}
-    setup = Setup(
+    setup = StepSetup(
         load_model(model),
         load_system(system),
         load_software(software),

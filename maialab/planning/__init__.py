@@ -5,7 +5,7 @@ trace from its `peaks`.
 `blueprints` are variants of Maia 300, and `contest` scores and searches them.
 """
 
-from maialab.planning.blueprints import Blueprint
+from maialab.planning.capstone.blueprints import Blueprint
 from maialab.planning.fleets import Fleet
 from maialab.planning.layouts import Plan, plan
 from maialab.planning.search import Choice

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.hardware import System
 from maialab.inference import Step
 from maialab.workloads import Model
@@ -49,11 +49,13 @@ def units_of(table: Array) -> Array:
 
 def largest_batches(evaluate: Evaluate, table: Array, low: Array, high: Array, limit: float) -> Array:
     """For each layout, the largest batch from `low`, which is within the time limit, to `high`. It bisects."""
-    low, high = low.copy(), high.copy()
+    low = low.copy()
+    high = high.copy()
     while (open_ := np.flatnonzero(low < high)).size:
         middle = np.ceil((low[open_] + high[open_]) / 2)
         within = evaluate(middle, table[open_]).tpot <= limit
-        low[open_], high[open_] = np.where(within, middle, low[open_]), np.where(within, high[open_], middle - 1)
+        low[open_] = np.where(within, middle, low[open_])
+        high[open_] = np.where(within, high[open_], middle - 1)
     return low
 
 

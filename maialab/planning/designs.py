@@ -7,19 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.fabric import Links
 from maialab.planning import candidates
 from maialab.serving import Pool, Service, Shape, Steady, Target, steady
-from maialab.serving.steady import BATCHES
+from maialab.serving.closed_form import BATCHES
 from maialab.workloads.layout import DEGREES
 
 _RUNGS = np.unique(np.round(1.3 ** np.arange(28)))
 # A prompt also waits in a queue, so reading it may take only this share of the target.
 _READING = 0.7
 # Replicas with small batches gain from sharing one queue, so a cell has enough of them for this many requests.
-_CROWD, _MOST_IN_CELL = 32, 4
+_CROWD = 32
+_MOST_IN_CELL = 4
 # A prefill pool for a small demand can read this many times that demand.
 _HEADROOM = 1.5
 
@@ -68,7 +69,8 @@ def designs(
     table = candidates.layouts(base.model, base.machine, chips)  # type: ignore[arg-type]
     degrees = dict(zip(DEGREES, table.T[:, :, None], strict=True))
     batches = np.hstack([np.ones((len(table), 1)), candidates.units_of(table)[:, None] * _RUNGS])
-    widths, strict = table[:, 0] * table[:, 1], unqueued(target, shape)
+    widths = table[:, 0] * table[:, 1]
+    strict = unqueued(target, shape)
     together = steady(base, shape, batches, degrees=degrees)
     rates = np.where(together.meets(strict), together.tokens_per_s, 0.0).max(axis=1)
     rows = [int((rates * (widths == width)).argmax()) for width in np.unique(widths[rates > 0])]
@@ -122,19 +124,20 @@ def _sized(service: Service, shape: Shape, demand: float, target: Target, in_cel
     if not (within := point.meets(target)).any():
         return None
     best = int(np.where(within, point.tokens_per_s_per_chip, 0.0).argmax())
-    rate, width = float(point.tokens_per_s[best]), service.pool.chips
+    rate = float(point.tokens_per_s[best])
+    width = service.pool.chips
     needed = math.ceil(demand / rate)
-    count, reader, chips = (
-        min(needed, math.ceil(_CROWD / BATCHES[best]), _MOST_IN_CELL),
-        service.prefill,
-        needed * width,
-    )
+    count = min(needed, math.ceil(_CROWD / BATCHES[best]), _MOST_IN_CELL)
+    reader = service.prefill
+    chips = needed * width
     batch = float(BATCHES[best])
     if reader:
         ratio = float(point.chips[best] - width) / reader.chips
         if in_cells and (used := math.ceil(_HEADROOM * ratio * demand / rate) / ratio) < 1:
             # The demand leaves even one decoding replica partly idle, so that needs fewer to feed it.
-            ratio, rate, batch = used * ratio, used * rate, used * batch
+            ratio = used * ratio
+            rate = used * rate
+            batch = used * batch
         # The smallest cell in which rounding up the prefill replicas wastes under 4% of the chips, or else the least.
         counts = np.arange(count, min(needed, 2 * _MOST_IN_CELL) + 1)
         waste = (np.ceil(ratio * counts - 1e-9) - ratio * counts) * reader.chips / (counts * point.chips[best])

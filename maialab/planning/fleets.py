@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from maialab import names, units
+from maialab import units
+from maialab._support import names
+from maialab._support.tables import Table
 from maialab.hardware import System
+from maialab.inference.conditions import COST, SPARES, Conditions
 from maialab.rack import Cooling, Cost, Power, availability, tokens_per_mw
 from maialab.serving import Pool, Report, Service, Shape, Target, Workload
-from maialab.serving.conditions import COST, SPARES, Conditions
-from maialab.tables import Table
 from maialab.workloads import load_model
 
 
@@ -50,7 +51,7 @@ class Fleet:
     @cached_property
     def conditions(self) -> Conditions:
         """The profile, the execution and the formats of its steps."""
-        return Conditions.of_service(self.cell, (*COST, *SPARES))
+        return self.cell.conditions((*COST, *SPARES))
 
     @property
     def pools(self) -> dict[str, tuple[int, Pool]]:
@@ -92,7 +93,8 @@ class Fleet:
     @property
     def package_power(self) -> float:
         """The mean watts in a package, over all the chips and the whole day."""
-        report, tdp = self.report, self.system["power.tdp"]
+        report = self.report
+        tdp = self.system["power.tdp"]
         idle = self.system.idle_power
         per_token = (report.energy - idle * report.chips * report.duration) / report.output_tokens
         return float(min(idle + per_token * self.demand * self.utilisation / self.chips, tdp))

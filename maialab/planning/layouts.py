@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from maialab import units
-from maialab.arrays import refuse_arrays
-from maialab.errors import InputError
+from maialab._support.arrays import refuse_arrays
+from maialab._support.errors import InputError
+from maialab._support.names import printable
+from maialab._support.tables import Table, data_frame
 from maialab.formats import get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference import Step
+from maialab.inference.conditions import Conditions
 from maialab.inference.step import Name
-from maialab.names import printable
 from maialab.planning.search import Choice, Search
-from maialab.serving.conditions import Conditions
-from maialab.tables import Table, data_frame
 from maialab.workloads import Model, load_model
 from maialab.workloads.layout import DEGREES
 from maialab.workloads.model import MAX_TOKENS
@@ -143,7 +143,9 @@ def plan(
         chips: The most chips in a replica. By default two domains, but from 64 to 256.
         options: The formats, routing, `memory` and `draft` tokens, as `decode_step` takes them.
     """
-    model, system, software = load_model(model), load_system(system), load_software(software)
+    model = load_model(model)
+    system = load_system(system)
+    software = load_software(software)
     if searched := [name for name in (*DEGREES, "batch", "placement") if name in options]:
         raise InputError(f"plan chooses {searched[0]} itself. To price one layout, use decode_step.")
     refuse_arrays({**system.values, **software.arrays}, "plan searches one machine")

@@ -4,19 +4,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.inference import decode_step, prefill
 from maialab.serving import Service, Shape, Target, Traffic
 
 # A stretch lasts this many lifetimes of a request, since a shorter burst is spread over the requests' own length. It
 # has this many requests, since the busiest few of any trace are only chance.
-_LIFETIMES, _REQUESTS = 3, 500
+_LIFETIMES = 3
+_REQUESTS = 500
 # Fewer requests than this have no rate of their own.
 _FEWEST = 100
 # A length of over this many times the 99th percentile is an outlier, and stands for nothing but itself.
 _OUTLIER = 4
 # The batch and the prompt at which the two kinds of token are weighed against each other.
-_BATCH, _PROMPT = 64, 2048
+_BATCH = 64
+_PROMPT = 2048
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,17 @@ class Peak:
         offsets = usual.offsets(target.tpot / 2)
         arrival = usual.arrival[usual.starts][usual.opener] + offsets
         order = np.argsort(arrival, kind="stable")
-        times, count = arrival[order], len(order)
-        lifetime, span = target.tpot * usual.output.mean(), np.ptp(times)
+        times = arrival[order]
+        count = len(order)
+        lifetime = target.tpot * usual.output.mean()
+        span = np.ptp(times)
         session = offsets[usual.following < 0].mean()
         shortest = max(_LIFETIMES * lifetime, min(session, span / 10))
         # Each stretch runs from one request up to a later one.
         ends = np.maximum(np.searchsorted(times, times + shortest, "right"), np.arange(count) + _REQUESTS)
         ends = ends[ends < count]
-        first, last = 0, count
+        first = 0
+        last = count
         span = span if count >= _FEWEST and span > target.ttft else max(span, lifetime + target.ttft)
         mean = usual.output.sum() / span
         if ends.size:
@@ -63,7 +68,8 @@ class Peak:
             span = times[last] - times[first]
         busiest = np.zeros(count, bool)
         busiest[order[first:last]] = True
-        sessions, begin = usual.sessions(np.unique(usual.opener[busiest])), float(times[first])
+        sessions = usual.sessions(np.unique(usual.opener[busiest]))
+        begin = float(times[first])
         demand = float(usual.output[busiest].sum() / span)
         return cls(trace, sessions, begin, begin + float(span), demand, float(mean), busiest)
 
@@ -87,7 +93,8 @@ def _without_outliers(trace: Traffic) -> Traffic:
 
 def _work(trace: Traffic, service: Service) -> Array:
     """Roughly the seconds of one chip that each request takes."""
-    shape, options = Shape.of(trace, service), service.options_without_limit
+    shape = Shape.of(trace, service)
+    options = service.options_without_limit
     reading = prefill(service.model, service.machine, 1, _PROMPT, context=round(shape.behind), **options)
     decoding = decode_step(service.model, service.machine, _BATCH, round(shape.context), **options)
     fresh = (trace.prompt - trace.prefix * service.prefix_caching).clip(1)

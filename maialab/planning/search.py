@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.hardware import System
 from maialab.inference import Step, decode_step
 from maialab.planning import candidates
@@ -15,7 +15,9 @@ from maialab.workloads import Model
 from maialab.workloads.layout import DEGREES, describe
 
 # The first pass tries batches this far apart. The layouts that come this near its frontier get a finer second pass.
-_COARSE, _FINE, _NEAR = 4.0, 2**0.125, 0.9
+_COARSE = 4.0
+_FINE = 2**0.125
+_NEAR = 0.9
 _MOST_REFINED = 400
 
 
@@ -83,13 +85,15 @@ class Search:
         batches, rows = self.ladder(table, tops, _COARSE)
         promise = self._promise(self.evaluate(batches, table[rows]), rows, len(table))
         kept = np.argsort(-promise, kind="stable")[: min(int((promise >= _NEAR).sum()), _MOST_REFINED)]
-        table, tops = table[kept], tops[kept]
+        table = table[kept]
+        tops = tops[kept]
         tops = candidates.largest_batches(self.evaluate, table, np.ones(len(table)), tops, self.limit)
         batches, rows = self.ladder(table, tops, _FINE)
         step = self.evaluate(batches, table[rows])
         times = np.where(step.tpot <= self.limit, step.tpot, np.nan)
         best = candidates.frontier(times, step.tokens_per_s_per_chip, step.chips)
-        table, batches = table[rows[best]], batches[best]
+        table = table[rows[best]]
+        batches = batches[best]
         step = self.evaluate(batches, table)
         whole = np.column_stack([table, batches, step.chips]).astype(int).tolist()
         rates = (step.tpot, 1 / step.tpot, step.tokens_per_s_per_chip, step.tokens_per_s_per_mw)
@@ -98,15 +102,20 @@ class Search:
 
     def _promise(self, step: Step, rows: Array, count: int) -> Array:
         """For each layout, how near it comes to the best throughput at the same time per step, within the limit."""
-        times, rates = step.tpot, step.tokens_per_s_per_chip
+        times = step.tpot
+        rates = step.tokens_per_s_per_chip
         # Times between two rungs are read off the straight line that joins them, as a step's time nearly follows one.
         along = np.linspace(0, 1, 7)[:-1, None]
         after = np.arange(len(rows)) + (np.diff(rows, append=-1) == 0)
         work = rates * times
         times, work = (column + along * (column[after] - column) for column in (times, work))
-        owners, times, rates = np.broadcast_to(rows, times.shape).ravel(), times.ravel(), (work / times).ravel()
+        owners = np.broadcast_to(rows, times.shape).ravel()
+        rates = (work / times).ravel()
+        times = times.ravel()
         within = times <= self.limit
-        owners, times, rates = owners[within], times[within], rates[within]
+        owners = owners[within]
+        times = times[within]
+        rates = rates[within]
         best = candidates.frontier(times, rates, np.ones(len(times)))
         level = rates[best][np.maximum(np.searchsorted(times[best], times, "right") - 1, 0)]
         promise = np.zeros(count)

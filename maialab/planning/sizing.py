@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from maialab import names, units
-from maialab.errors import InputError
+from maialab import units
+from maialab._support import names
+from maialab._support.errors import InputError
 from maialab.hardware import System
 from maialab.inference.step import Name
 from maialab.planning.designs import Design, designs
@@ -15,16 +16,17 @@ from maialab.planning.layouts import MAX_CHIPS
 from maialab.planning.peaks import Peak
 from maialab.rack import PLANTS, spares_for
 from maialab.serving import Report, Service, Shape, Target, Traffic, Workload
+from maialab.serving.load_tests.rate_search import RateSearch
+from maialab.serving.load_tests.stability import FEWEST, Limit, stable_rate
+from maialab.serving.load_tests.steady_state import LIFETIMES
 from maialab.serving.service import MAX_REPLICAS
-from maialab.serving.settling import LIFETIMES
-from maialab.serving.simulator import Progress
-from maialab.serving.stability import FEWEST, Limit, stable_rate
-from maialab.serving.trials import Trials
-from maialab.serving.workloads import load_workload
+from maialab.serving.simulation.simulator import Progress
+from maialab.serving.traffic.workloads import load_workload
 from maialab.workloads import Model
 
 # A further design is tried if the closed form says that it could do with this share of the chips.
-_MOST_TRIED, _WORTH = 4, 0.9
+_MOST_TRIED = 4
+_WORTH = 0.9
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,9 @@ def fleet(
     most = min(
         usual if chips is None else units.as_whole("chips", chips, 1, MAX_CHIPS), int(machine["fabric.max_chips"])
     )
-    wanted, plant = units.as_quantity("availability", availability, "", 0, 1), names.choose("plant", plant, PLANTS)
-    trials = Trials(target or Target(), units.as_quantity("share", share, "", 0.01, 1), progress)
+    wanted = units.as_quantity("availability", availability, "", 0, 1)
+    plant = names.choose("plant", plant, PLANTS)
+    trials = RateSearch(target or Target(), units.as_quantity("share", share, "", 0.01, 1), progress)
     load = _load(base, workload, demand, rate, trials.target)
     own = load.peak.mean / load.peak.demand if load.peak and load.speed and load.peak.mean < load.peak.demand else 1.0
     used = own if utilisation is None else units.as_quantity("utilisation", utilisation, "", 0.001, 1)
@@ -143,7 +146,7 @@ def _times(service: Service, factor: float) -> Service:
     return service.replace(pool=pool, prefill=prefill)
 
 
-def _certified(design: Design, load: _Load, trials: Trials, bar: float) -> Fleet | None:
+def _certified(design: Design, load: _Load, trials: RateSearch, bar: float) -> Fleet | None:
     """The fleet of one design; None unless it holds a `bar` of the closed form's rate."""
     workload = load.workload
     turns = workload.turns_played
@@ -165,7 +168,7 @@ def _certified(design: Design, load: _Load, trials: Trials, bar: float) -> Fleet
     return Fleet(workload, load.shape, load.demand, trials.target, cell, report, rate, decoders, readers, notes=notes)
 
 
-def _replayed(found: Fleet, load: _Load, trials: Trials) -> Fleet | None:
+def _replayed(found: Fleet, load: _Load, trials: RateSearch) -> Fleet | None:
     """A fleet, with any more replicas that a trace's own bursts need; None if no number of them is enough."""
     if (peak := load.peak) is None or not load.speed:
         return found
@@ -190,7 +193,8 @@ def _replayed(found: Fleet, load: _Load, trials: Trials) -> Fleet | None:
         remarks[replicas] = _remarks(report, trials.target)
         return report.meets(trials.target)[peak.busiest].mean() >= strict.share
 
-    low, high = widest - 1, widest
+    low = widest - 1
+    high = widest
     while not holds(high):
         if high == MAX_REPLICAS:
             return None

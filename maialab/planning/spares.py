@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from maialab import units
-from maialab.errors import InputError
+from maialab._support.errors import InputError
 from maialab.fabric import Placement, handoff
 from maialab.inference import REASONS, Step, decode_step, prefill
 from maialab.inference.step import MAX_BATCH, Name
@@ -57,17 +57,16 @@ def failover(
     True
     """
     topology = placement.topology
-    batch, context = (
-        units.as_whole("batch", batch, 1, MAX_BATCH),
-        units.as_whole("context", context, 1, MAX_TOKENS),
-    )
+    batch = units.as_whole("batch", batch, 1, MAX_BATCH)
+    context = units.as_whole("context", context, 1, MAX_TOKENS)
     mended = placement.with_spare(rank, spare, taken)
     before, after = (
         decode_step(model, topology.system, batch, context, placement=p, **options) for p in (placement, mended)
     )
     if not before.fits:
         raise InputError(f"The job does not fit: {REASONS[before.reason]}.")
-    moved, weights = placement.chips != mended.chips, float(before.weight_bytes_per_chip)
+    moved = placement.chips != mended.chips
+    weights = float(before.weight_bytes_per_chip)
     # A replica beside the old one sends the weights, so its chips are as far from the spare as the old tray was.
     reload = {
         "fabric": handoff(topology, placement.chips[moved], mended.chips[moved], weights),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.hardware import System, load_system
 from maialab.inference.step import Name
 from maialab.rack.ratings import CLOCKS
@@ -30,7 +30,7 @@ class Row:
         object.__setattr__(self, "power", units.as_quantity("power", given, "W", 1e3, 1e12))
 
 
-class Choice(NamedTuple):
+class Allocation(NamedTuple):
     """For each row its position in `CLOCKS`, and the chips that it gives to each kind of traffic."""
 
     points: tuple[int, ...]
@@ -51,7 +51,7 @@ class Controller:
     watts: Array
     costs: Array
 
-    def choose(self, wanted: Sequence[float], chips: Array, headroom: Array, shared: float, trim: Array) -> Choice:
+    def choose(self, wanted: Sequence[float], chips: Array, headroom: Array, shared: float, trim: Array) -> Allocation:
         """Run at the full clock if that serves everything. Otherwise slow any row whose slowing serves more.
 
         Args:
@@ -77,23 +77,25 @@ class Controller:
         headroom: Array,
         shared: float,
         trim: Array,
-    ) -> Choice:
-        free, room, given, unserved = chips.copy(), headroom.copy(), np.zeros(self.costs.shape), []
+    ) -> Allocation:
+        free = chips.copy()
+        room = headroom.copy()
+        given = np.zeros(self.costs.shape)
+        unserved = []
         rows = np.arange(len(chips))
         for kind, left in enumerate(wanted):
-            rates, watts = self.rates[kind, rows, points], np.maximum(self.watts[kind, rows, points] * trim, 1e-9)
+            rates = self.rates[kind, rows, points]
+            watts = np.maximum(self.watts[kind, rows, points] * trim, 1e-9)
             for cost in sorted(set(self.costs[kind].tolist())):
                 # Rows that cost the same share the work in proportion to what each could take.
                 most = np.minimum(free, room / watts).clip(0) * ((self.costs[kind] == cost) & (rates > 0))
                 if not most.any():
                     continue
                 taken = most * max(min(1.0, left / (most @ rates), shared / (most @ watts)), 0.0)
-                free, room, shared, left = (
-                    free - taken,
-                    room - taken * watts,
-                    shared - taken @ watts,
-                    left - taken @ rates,
-                )
+                free = free - taken
+                room = room - taken * watts
+                shared = shared - taken @ watts
+                left = left - taken @ rates
                 given[kind] += taken
             unserved.append(round(max(left, 0.0) / max(wanted[kind], 1e-9), 6))
-        return Choice(points, given, tuple(unserved))
+        return Allocation(points, given, tuple(unserved))

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from maialab import names, units
-from maialab.arrays import Real
+from maialab import units
+from maialab._support import names
+from maialab._support.arrays import Real
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.step import Name
@@ -14,7 +15,8 @@ PLANTS: Mapping[str, str] = {
     "exchanger": "the liquid gives its heat to the hall's air, in a heat exchanger beside the rack",
 }
 # Joules that warm a cubic metre by one kelvin, near 30 °C. The coolant is water with a quarter of propylene glycol.
-COOLANT, AIR = 4.0e6, 1.17e3
+COOLANT = 4.0e6
+AIR = 1.17e3
 
 
 @dataclass(frozen=True)

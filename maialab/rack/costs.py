@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Real
-from maialab.files import naming
+from maialab._support.arrays import Real
+from maialab._support.files import naming
 from maialab.hardware import System
 from maialab.inference.step import Name
 from maialab.rack.cooling import Cooling
@@ -30,7 +30,8 @@ class Cost:
     @classmethod
     def of(cls, system: System | Name, chips: object, package: object, plant: str = "water") -> "Cost":
         """For some chips with this mean power in a package. The prices are the system's `price.*` figures."""
-        rack, count = Power.of(system), units.as_count("chips", chips, 1, 1e12)
+        rack = Power.of(system)
+        count = units.as_count("chips", chips, 1, 1e12)
         values = rack.system.values
         equipment = {name: values[key] for name, key in _EQUIPMENT.items()}
         draw = rack.draw(package)

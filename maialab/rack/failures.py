@@ -9,8 +9,8 @@ from bisect import bisect_left
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.step import Name
@@ -27,10 +27,13 @@ def availability(system: System | Name, chips: object, *, replica: object = 1, s
     True
     """
     system = completed(load_system(system))
-    size, working = system.tray_chips, units.as_whole("chips", chips, 1, MAX_CHIPS)
-    trays, own = math.ceil(working / size), math.ceil(units.as_whole("replica", replica, 1, working) / size)
+    size = system.tray_chips
+    working = units.as_whole("chips", chips, 1, MAX_CHIPS)
+    trays = math.ceil(working / size)
+    own = math.ceil(units.as_whole("replica", replica, 1, working) / size)
     extra = units.as_whole("spares", spares, 0, MAX_CHIPS)
-    life, repair = system["rack.time_to_failure"] / size, system["rack.repair_time"]
+    life = system["rack.time_to_failure"] / size
+    repair = system["rack.repair_time"]
     if np.ndim(life + repair + system["rack.failover_time"]):
         raise InputError("Availability is for one machine, and not for an array of them.")
     down = repair / (life + repair)
@@ -60,7 +63,8 @@ def spares_for(system: System | Name, chips: object, *, replica: object = 1, tar
     >>> spares_for("maia300", 12288, replica=8) > spares_for("maia300", 96, replica=8)
     True
     """
-    wanted, most = units.as_quantity("availability", target, "", 0, 1), 1
+    wanted = units.as_quantity("availability", target, "", 0, 1)
+    most = 1
 
     def reached(spares: int) -> float:
         return availability(system, chips, replica=replica, spares=spares)

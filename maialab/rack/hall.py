@@ -11,13 +11,13 @@ import numpy as np
 import simpy
 
 from maialab import units
-from maialab.arrays import Array
-from maialab.errors import InputError, quoted
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError, quoted
 from maialab.hardware import load_system
 from maialab.rack.control import Controller, Row
 from maialab.rack.power import Power
 from maialab.rack.ratings import CLOCKS, Demand, Rating
-from maialab.serving.simulator import Process
+from maialab.serving.simulation.simulator import Process
 
 TICK = 300.0
 MAX_ROWS = 64
@@ -103,7 +103,8 @@ class Day:
     @property
     def shares(self) -> dict[str, float]:
         """The share of each kind of traffic that was served by the day's end."""
-        served, wanted = self.served.sum(axis=(0, 2)), self.wanted.sum(axis=0)
+        served = self.served.sum(axis=(0, 2))
+        wanted = self.wanted.sum(axis=0)
         return dict(
             zip(self.names, np.divide(served, wanted, np.ones(len(wanted)), where=wanted > 0).tolist(), strict=True)
         )
@@ -169,7 +170,8 @@ def _controller(racks: Sequence[Power], demands: Sequence[Demand]) -> Controller
 
     It is rated on the row's own system, with any operating point and prices that this has.
     """
-    rates, costs = np.zeros((len(demands), len(racks), len(CLOCKS))), np.full((len(demands), len(racks)), np.inf)
+    rates = np.zeros((len(demands), len(racks), len(CLOCKS)))
+    costs = np.full((len(demands), len(racks)), np.inf)
     watts = rates.copy()
     for kind, demand in enumerate(demands):
         services = {service.machine.name: service for service in demand.services}
@@ -177,7 +179,8 @@ def _controller(racks: Sequence[Power], demands: Sequence[Demand]) -> Controller
             if service := services.get(rack.system.name):
                 rating = Rating.of(service.replace(system=rack.system), demand.workload, demand.target)
                 idle = rack.system.idle_power
-                rates[kind, row], costs[kind, row] = rating.tokens_per_s, rating.cost
+                rates[kind, row] = rating.tokens_per_s
+                costs[kind, row] = rating.cost
                 watts[kind, row] = (rating.watts - idle) * rack.slope
         if not rates[kind].any():
             raise InputError(
@@ -190,9 +193,12 @@ class _Run:
     def __init__(
         self, hall: Hall, demands: Sequence[Demand], events: Sequence[FeedLoss | Update], steered: bool, seed: int
     ) -> None:
-        self.clock, self.demands, self.steered = simpy.Environment(), demands, steered
+        self.clock = simpy.Environment()
+        self.demands = demands
+        self.steered = steered
         self.racks = racks = [Power.of(load_system(row.system)) for row in hall.rows]
-        self.controller, self.limit = _controller(racks, demands), min(float(hall.power), float(hall.cooling))
+        self.controller = _controller(racks, demands)
+        self.limit = min(float(hall.power), float(hall.cooling))
         self.row_of = np.repeat(np.arange(len(racks)), [row.racks for row in hall.rows])
         self.budgets = np.array([row.power for row in hall.rows], float)
         self.losses: list[FeedLoss] = []
@@ -211,7 +217,9 @@ class _Run:
     def _failures(self, rack: int) -> Process:
         """A rack's trays fail one by one. It starts with as many down as on any other day."""
         system = self.racks[self.row_of[rack]].system
-        size, life, repair = system.tray_chips, system["rack.time_to_failure"], system["rack.repair_time"]
+        size = system.tray_chips
+        life = system["rack.time_to_failure"]
+        repair = system["rack.repair_time"]
         for _ in range(self.generator.binomial(int(self.alive[rack] // size), repair / (life / size + repair))):
             self.clock.process(self._repair(rack, size, repair))
         while True:
@@ -241,8 +249,10 @@ class _Run:
         return np.bincount(self.row_of, amounts)
 
     def _steer(self) -> Process:
-        rows, controller = np.arange(len(self.racks)), self.controller
-        trim, waiting = np.ones(len(rows)), np.zeros(len(self.demands))
+        rows = np.arange(len(self.racks))
+        controller = self.controller
+        trim = np.ones(len(rows))
+        waiting = np.zeros(len(self.demands))
         keeps = np.array([demand.can_wait for demand in self.demands])
         # Each interval is judged at its middle.
         yield self.clock.timeout(TICK / 2)
@@ -252,16 +262,22 @@ class _Run:
             for loss in self.losses:
                 limits[loss.row] *= loss.share * (self.racks[loss.row].system["rack.feeds"] > 1)
             lit = (limits > 0)[self.row_of]
-            chips, resting = self.alive * (self.updating == 0) * lit, self.idle * lit
-            usable, idle = self._by_row(chips), self._by_row(resting)
-            headroom, shared = (limits - idle).clip(0), max(self.limit - idle.sum(), 0.0)
+            chips = self.alive * (self.updating == 0) * lit
+            resting = self.idle * lit
+            usable = self._by_row(chips)
+            idle = self._by_row(resting)
+            headroom = (limits - idle).clip(0)
+            shared = max(self.limit - idle.sum(), 0.0)
             if not self.steered:
-                headroom, shared = np.full(len(rows), np.inf), math.inf
+                headroom = np.full(len(rows), np.inf)
+                shared = math.inf
             choice = controller.choose((wanted + waiting / TICK).tolist(), usable, headroom, shared, trim)
-            rates, watts = controller.rates[:, rows, choice.points], controller.watts[:, rows, choice.points]
+            rates = controller.rates[:, rows, choice.points]
+            watts = controller.watts[:, rows, choice.points]
             predicted = (choice.chips * watts).sum(axis=0)
             working = (predicted / np.maximum(usable, 1))[self.row_of] * chips * self.appetite
-            actual, planned = self._by_row(working), predicted * trim
+            actual = self._by_row(working)
+            planned = predicted * trim
             # The hall's unused power is shared out too. A row that reaches its cap slows down, whatever was planned.
             caps = np.minimum(headroom, planned + max(shared - planned.sum(), 0.0) / len(rows))
             pace = np.minimum(caps / np.maximum(actual, 1e-9), 1.0)

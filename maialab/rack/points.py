@@ -3,8 +3,8 @@
 import numpy as np
 
 from maialab import units
-from maialab.errors import InputError
-from maialab.files import naming
+from maialab._support.errors import InputError
+from maialab._support.files import naming
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.hardware.rules import rules_for
@@ -25,7 +25,8 @@ def at_point(system: System | Name, *, clock: object = 1.0, cap: object = None) 
     (700.0, True)
     """
     system = load_system(system)
-    values, computed = completed(system).values, rules_for(system.figures)
+    values = completed(system).values
+    computed = rules_for(system.figures)
     speed = units.as_quantities("clock", clock, "", 0.1, 1)
     changes: dict[str, object] = {}
     if np.any(speed != 1) or np.ndim(speed):

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Real
-from maialab.errors import InputError
+from maialab._support.arrays import Real
+from maialab._support.errors import InputError
+from maialab._support.tables import Table
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.step import Name
-from maialab.tables import Table
 
 PARTS: Mapping[str, str] = {
     "accelerators": "Accelerators",
@@ -57,12 +57,15 @@ class Power:
         """A system's rack. Its figures may be arrays."""
         system = completed(load_system(system))
         values = system.values
-        chips, total = values["rack.chips"], values["rack.power"]
+        chips = values["rack.chips"]
+        total = values["rack.power"]
         packages = np.minimum(chips * values["power.tdp"], total)
         loads = {"hosts": chips * values["host.power"], **_network(values)}
-        steady, regulated = sum(loads.values()), 1 / values["rack.regulator_efficiency"]
+        steady = sum(loads.values())
+        regulated = 1 / values["rack.regulator_efficiency"]
         fans = values["rack.fan_share"] * (1 - values["rack.liquid_share"])
-        markup, load = (1 + fans) / values["rack.shelf_efficiency"], packages * regulated + steady
+        markup = (1 + fans) / values["rack.shelf_efficiency"]
+        load = packages * regulated + steady
         assumed = {"regulators": packages * (regulated - 1), **loads, "fans": fans * load}
         assumed["shelves"] = load * (markup - 1 - fans)
         squeeze = np.minimum((total - packages) / np.maximum(sum(assumed.values()), 1e-9), 1.0)
@@ -125,10 +128,12 @@ class Power:
 
 def _network(values: Mapping[str, Any]) -> dict[str, Real]:
     """Every port at its full rate. A second tier or a scale-out network stands outside the rack, and is left out."""
-    chips, leaving = values["rack.chips"], values["fabric.cross_bandwidth"]
+    chips = values["rack.chips"]
+    leaving = values["fabric.cross_bandwidth"]
     switched = values["fabric.switched_bandwidth"] * (values["fabric.torus_dimensions"] == 0)
     if "fabric.oversubscription" in values:
-        switched, edge = switched + leaving, values["energy.optics"]
+        switched = switched + leaving
+        edge = values["energy.optics"]
     else:
         edge = values["energy.optics"] + 2 * values["energy.adapter"]
     return {"switches": chips * switched * values["energy.switch"], "uplinks": chips * leaving * edge}

@@ -6,12 +6,12 @@ from dataclasses import KW_ONLY, dataclass, field
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array
-from maialab.errors import InputError, quoted
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError, quoted
 from maialab.rack.costs import Cost
 from maialab.rack.points import at_point
 from maialab.serving import Service, Shape, Target, Workload, steady
-from maialab.serving.steady import BATCHES
+from maialab.serving.closed_form import BATCHES
 
 CLOCKS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
 
@@ -37,7 +37,8 @@ class Rating:
         point = steady(service, Shape.of(workload, service), BATCHES, system=system)
         rates = point.on_target(target)
         best = np.arange(len(CLOCKS)), rates.argmax(axis=1)
-        idle, tdp = system.idle_power, system["power.tdp"]
+        idle = system.idle_power
+        tdp = system["power.tdp"]
         watts = np.where(rates > 0, np.minimum(point.watts / point.chips, tdp), idle)[best]
         cost = Cost.of(service.machine, 1, watts[0]).per_million(rates[best][0]) if rates[0].any() else np.inf
         return cls(rates[best], watts, float(cost))

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any, NoReturn
 
-from maialab import files
-from maialab.errors import InputError
+from maialab._support import files
+from maialab._support.errors import InputError
 from maialab.reference.checkpoint import Network, extra
 
 
@@ -27,7 +27,8 @@ def _refuse(message: str) -> NoReturn:
 
 def chat_prompt(network: Network, message: str) -> str:
     """A user's message in the checkpoint's own template, which is filled in within Jinja's sandbox."""
-    settings, own = _settings(network, "tokenizer_config.json"), network.folder / "chat_template.jinja"
+    settings = _settings(network, "tokenizer_config.json")
+    own = network.folder / "chat_template.jinja"
     template = files.read_text(own) if own.is_file() else settings.get("chat_template")
     if not isinstance(template, str):
         raise InputError(f"{network.model.name} has no chat template. Give it a plain prompt to continue.")

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from maialab import files
-from maialab.arrays import Array
-from maialab.errors import InputError, UnsupportedModelError, quoted
+from maialab._support import files
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError, UnsupportedModelError, quoted
 from maialab.reference.rotary import frequencies
 from maialab.workloads import Model, load_model
 from maialab.workloads.blocks import Attention
@@ -59,7 +59,8 @@ class Network:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        path, tokenizers = self.folder / "tokenizer.json", extra("tokenizers")
+        path = self.folder / "tokenizer.json"
+        tokenizers = extra("tokenizers")
         if not path.is_file():
             raise InputError(f"{self.folder} has no tokenizer.json.")
         try:
@@ -85,7 +86,8 @@ def load_network(model: str | os.PathLike[str]) -> Network:
     with files.naming(model):
         config = Config(files.read_json(folder / "config.json"))
         attention = _supported(shapes, config)
-        epsilon, turns = config.real("rms_norm_eps", 1e-6), frequencies(config, attention.head_size)
+        epsilon = config.real("rms_norm_eps", 1e-6)
+        turns = frequencies(config, attention.head_size)
     if not local:
         folder = _download(str(model), "config.json", "tokenizer.json", "model*.safetensors", *_FOR_CHAT)
         shapes = replace(shapes, name=str(model))
@@ -149,7 +151,8 @@ def _expected(model: Model) -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def _weights(folder: Path, model: Model) -> dict[str, Array]:
-    safetensors, expected = extra("safetensors"), dict(_expected(model))
+    safetensors = extra("safetensors")
+    expected = dict(_expected(model))
     weights: dict[str, Array] = {}
     if not (paths := sorted(folder.glob("model*.safetensors"))):
         raise InputError(f"{folder} has no model.safetensors. Pickled weights are not read, since that can run code.")

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.reference.checkpoint import Network
 from maialab.reference.rotary import rotate
 from maialab.workloads.blocks import Attention
@@ -75,7 +75,8 @@ def residual_stream(
     kv: Rounder = unchanged,
 ) -> Iterator[Array]:
     """The tokens' vectors after each layer in turn: shape (tokens, hidden)."""
-    ids, vocabulary = np.asarray(tokens), network.model.head.vocabulary
+    ids = np.asarray(tokens)
+    vocabulary = network.model.head.vocabulary
     if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= vocabulary:
         raise InputError(f"tokens must be a list of one or more whole numbers from 0 to {vocabulary - 1:,}.")
     cache = Cache() if cache is None else cache

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from maialab import files, names
-from maialab.arrays import Array
-from maialab.errors import InputError
+from maialab._support import files, names
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
 from maialab.formats import SCALE_RULES, Format, fake_quantize, get_format
 from maialab.reference.checkpoint import Network
 from maialab.reference.forward import logits, residual_stream, unchanged
@@ -89,12 +89,14 @@ def measure_quality(
     width = min(WINDOW, model.max_context or WINDOW)
     # Windows overlap by a token, so that every token but the first is predicted once.
     windows = [ids[start : start + width + 1] for start in range(0, len(ids) - 1, width)]
-    layers, steps = len(model.layers), iter(range(1, len(model.layers) * (1 + len(windows)) + 1))
+    layers = len(model.layers)
+    steps = iter(range(1, len(model.layers) * (1 + len(windows)) + 1))
 
     def advance() -> None:
         progress(next(steps) / (layers * (1 + len(windows))))
 
-    narrow, weight_error = dict(network.weights), []
+    narrow = dict(network.weights)
+    weight_error = []
     for matrices in _matrices_by_layer(network):
         narrow |= {name: round_weights(matrix) for name, matrix in matrices.items()}
         wrong = sum(_energy(narrow[name] - matrix).sum() for name, matrix in matrices.items())
@@ -153,7 +155,9 @@ def _log_softmax(scores: Array) -> Array:
 
 def _compare(exact: Array, rough: Array, targets: Array) -> dict[str, Array]:
     """Each position's losses, divergence and agreement, from two sets of scores."""
-    log_p, log_q, rows = _log_softmax(exact), _log_softmax(rough), np.arange(len(targets))
+    log_p = _log_softmax(exact)
+    log_q = _log_softmax(rough)
+    rows = np.arange(len(targets))
     return {
         "original_loss": -log_p[rows, targets],
         "loss": -log_q[rows, targets],

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from maialab.arrays import Array
-from maialab.errors import UnsupportedModelError, quoted
+from maialab._support.arrays import Array
+from maialab._support.errors import UnsupportedModelError, quoted
 from maialab.workloads.config import Config
 
 
@@ -30,6 +30,7 @@ def frequencies(config: Config, head_size: int) -> Array:
 def rotate(x: Array, positions: Array, frequencies: Array) -> Array:
     """Heads of shape (heads, tokens, size), turned. Number i is paired with number i + size / 2."""
     angles = positions[:, None] * frequencies
-    cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+    cos = np.cos(angles).astype(np.float32)
+    sin = np.sin(angles).astype(np.float32)
     first, second = np.split(x, 2, axis=-1)
     return np.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)

@@ -15,17 +15,17 @@
 """
 
 from maialab.inference.speculation import Speculation
+from maialab.serving.closed_form import Shape, Steady, steady
+from maialab.serving.load_tests.rate_search import capacity
+from maialab.serving.load_tests.steady_state import steady_state
+from maialab.serving.load_tests.studies import Split, splits, study
 from maialab.serving.report import Report, Target
 from maialab.serving.service import Pool, Service
-from maialab.serving.settling import steady_state
-from maialab.serving.simulator import serve
-from maialab.serving.steady import Shape, Steady, steady
-from maialab.serving.studies import Split, splits, study
-from maialab.serving.traces import load_trace
-from maialab.serving.traffic import Traffic
-from maialab.serving.trials import capacity
+from maialab.serving.simulation.simulator import serve
+from maialab.serving.traffic.requests import Traffic
+from maialab.serving.traffic.traces import load_trace
+from maialab.serving.traffic.workloads import WORKLOADS, Workload
 from maialab.serving.workflows import Workflow, workflow
-from maialab.serving.workloads import WORKLOADS, Workload
 
 __all__ = [
     "WORKLOADS",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 
 # Fewer requests than this show no trend.
 FEWEST = 20

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maialab import names, units
-from maialab.arrays import Array, plain
+from maialab import units
+from maialab._support import names
+from maialab._support.arrays import Array, plain
+from maialab._support.tables import Table, data_frame
+from maialab.inference.conditions import Conditions
 from maialab.serving import queues
-from maialab.serving.conditions import Conditions
 from maialab.serving.service import Service
-from maialab.serving.traffic import Traffic
-from maialab.tables import Table, data_frame
+from maialab.serving.traffic.requests import Traffic
 from maialab.workloads import load_model
 
 TIMES: Mapping[str, str] = {
@@ -25,7 +26,8 @@ TIMES: Mapping[str, str] = {
 }
 PERCENTILES = (50, 90, 99)
 # In the lifetimes that nine sessions in ten stay within: how long a service takes to fill, and a run to settle.
-_WARM_UP, LONG_ENOUGH = 2.0, 5.0
+_WARM_UP = 2.0
+LONG_ENOUGH = 5.0
 # A trace is long if it lasts this many of its requests.
 _LONG_TRACE = 20
 
@@ -94,7 +96,7 @@ class Report:
     @cached_property
     def conditions(self) -> Conditions:
         """The profile, the execution and the formats of the first service's steps."""
-        return Conditions.of_service(self.services[0])
+        return self.services[0].conditions()
 
     @cached_property
     def served(self) -> Array:
@@ -310,10 +312,8 @@ class Report:
                 "traffic may fare worse."
             )
         if len(self.services) == 1:
-            model, lengths = (
-                load_model(self.services[0].model),
-                (self.traffic.prompt + self.traffic.output)[self.served],
-            )
+            model = load_model(self.services[0].model)
+            lengths = (self.traffic.prompt + self.traffic.output)[self.served]
             if len(self.traffic.models) > 1:
                 notes.append(
                     f"The traffic names {len(self.traffic.models):,} models, and {model.name} serves them all."
@@ -340,7 +340,8 @@ class Report:
 
     def to_dict(self, target: Target | None = None) -> dict[str, Any]:
         """The results for JSON, in base units, with None for NaN."""
-        target, service = target or Target(), self.services[0]
+        target = target or Target()
+        service = self.services[0]
         counts = (
             "completed",
             "rejected",

@@ -1,15 +1,18 @@
 """What serves some traffic: a model on pools of replicas, and the policies of their schedulers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-from maialab import names, units
-from maialab.arrays import refuse_arrays
-from maialab.errors import InputError, quoted
+from maialab import units
+from maialab._support import names
+from maialab._support.arrays import refuse_arrays
+from maialab._support.errors import InputError, quoted
 from maialab.formats import Format
 from maialab.hardware import Software, System, load_software, load_system
+from maialab.hardware.system import OVERRIDE
+from maialab.inference.conditions import HOST, Conditions
 from maialab.inference.speculation import Speculation
 from maialab.inference.step import MAX_DEGREE, Name, memory_share
 from maialab.workloads import Model, load_model
@@ -158,6 +161,15 @@ class Service:
     def options_without_limit(self) -> dict[str, Any]:
         """The same with no limit on the memory, for those who watch that themselves."""
         return self.options | {"memory": math.inf}
+
+    def conditions(self, uses: Iterable[str] = ()) -> Conditions:
+        """How its steps are run, in a result that also `uses` the figures that match some patterns."""
+        found = Conditions.of_any_layout(self.model, self.machine, self.options, (*HOST, *uses))
+        if self.pause == "host":
+            return found
+        keys = (key for key in HOST if key in self.machine and self.machine.figure(key).source is OVERRIDE)
+        waiting = (f"{key} matters only if paused caches move to the host, which here they do not." for key in keys)
+        return replace(found, notes=(*found.notes, *waiting))
 
     def replace(self, **changes: Any) -> "Service":
         """This service with some settings changed."""

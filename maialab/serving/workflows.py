@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from maialab import units
-from maialab.errors import InputError
+from maialab._support.errors import InputError
 from maialab.fabric import Links
 from maialab.inference import REASONS, decode_step, prefill
 from maialab.serving.service import Service
@@ -69,11 +69,14 @@ def workflow(
         raise InputError(f"A workflow has from 1 to {MAX_MODELS:,} models.")
     if any(service.prefill or service.speculation for service in services):
         raise InputError("A workflow gives each model one layout for both pools, and does not model speculation.")
-    prompt, output = units.as_whole("prompt", prompt, 1, MAX_TOKENS), units.as_whole("output", output, 1, MAX_TOKENS)
-    batch, system = units.as_whole("batch", batch, 1, 2**20), services[0].machine
+    prompt = units.as_whole("prompt", prompt, 1, MAX_TOKENS)
+    output = units.as_whole("output", output, 1, MAX_TOKENS)
+    batch = units.as_whole("batch", batch, 1, 2**20)
+    system = services[0].machine
     if domain is not None:
         system = system.replace({"fabric.domain": units.as_whole("domain", domain, 1, 10**9)})
-    size, links = int(system["fabric.domain"]), Links.of(system.values)
+    size = int(system["fabric.domain"])
+    links = Links.of(system.values)
     widths = [service.pool.width for service in services]
     if not links.reaches(2.0 * sum(widths)):
         raise InputError(f"The fabric of {system.title} cannot join {2 * sum(widths):,} chips.")
@@ -84,7 +87,8 @@ def workflow(
             _place(free, size, width)
     priced: dict[Service, tuple[float, float, float]] = {}
     for service in dict.fromkeys(services):
-        options, slow = service.options | service.pool.degrees, service.slowdown
+        options = service.options | service.pool.degrees
+        slow = service.slowdown
         reading = prefill(service.model, system, 1, prompt, **options)
         step = decode_step(service.model, system, batch, prompt + output // 2, **options)
         if not (reading.fits and step.fits):
@@ -109,7 +113,8 @@ def workflow(
 
 def _place(free: list[int], size: int, chips: int) -> int:
     """Take some chips, evenly from as few domains as hold them, and return the last of those."""
-    parts, used = math.ceil(chips / size), -1
+    parts = math.ceil(chips / size)
+    used = -1
     for part in range(parts):
         share = (chips + part) // parts
         used = next((n for n in range(used + 1, len(free)) if free[n] >= share), len(free))

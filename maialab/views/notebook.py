@@ -10,11 +10,11 @@ from typing import Any
 from IPython.display import display
 from matplotlib.figure import Figure
 
+from maialab._support.names import printable_lines
+from maialab.charts.data import Chart
+from maialab.charts.plots import draw, png
 from maialab.course import exercises
-from maialab.course.charts import Chart
-from maialab.names import printable_lines
 from maialab.views.diagrams import Diagram
-from maialab.views.plots import draw, png
 
 BOOK_MIME = "application/vnd.maialab+json"
 SHOWN_WIDTH = 720  # pixels

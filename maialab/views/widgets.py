@@ -5,10 +5,10 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from maialab.course.explorer import Control, Explorer, View
+from maialab.charts.plots import draw, png
+from maialab.course.explorer import Control, Explorer, ExplorerView
 from maialab.course.explorers import get_explorer
 from maialab.views.notebook import SHOWN_WIDTH, bundle
-from maialab.views.plots import draw, png
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 
@@ -30,7 +30,7 @@ class ExplorerWidget:
             widget.observe(self._redraw, names="value")
         self._redraw()
 
-    def _view(self) -> View:
+    def _view(self) -> ExplorerView:
         return self.explorer.view(**{name: widget.value for name, widget in self.controls.items()})
 
     def _redraw(self, change: object = None) -> None:

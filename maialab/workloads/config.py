@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from maialab.errors import InputError, quoted
+from maialab._support.errors import InputError, quoted
 
 MAX_LAYERS = 4096
 MAX_SIZE = 2**26

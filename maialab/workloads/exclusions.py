@@ -11,19 +11,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from maialab.errors import InputError, UnsupportedModelError, quoted
-from maialab.workloads.blocks import Block
+from maialab._support.errors import InputError, UnsupportedModelError, quoted
+from maialab.workloads.blocks import ModelBlock
 
 # Every pattern is tried on every module, and a regular expression may be slow.
 MAX_PATTERNS_TIMES_LAYERS = 50_000
-MAX_PATTERNS, MAX_EXPRESSIONS = 2000, 32
+MAX_PATTERNS = 2000
+MAX_EXPRESSIONS = 32
 _MOST_TRIES = 5_000_000
 _PATH_LENGTH = 60
 
 # Multimodal checkpoints nest the text model in one of these ways.
 _NESTINGS = ("model.", "language_model.model.", "model.language_model.")
 
-B = TypeVar("B", bound=Block)
+B = TypeVar("B", bound=ModelBlock)
 
 
 class Exclusions:
@@ -84,7 +85,8 @@ def _expression(pattern: str) -> re.Pattern[str]:
     text = pattern.removeprefix("re:")
     # Repeated groups, or many repeats and choices, can keep the matcher busy for ever.
     inner = text.removesuffix("$").removesuffix(".*")
-    repeats, choices = len(re.findall(r"[*+{]", inner)), len(re.findall(r"[(?]", inner))
+    repeats = len(re.findall(r"[*+{]", inner))
+    choices = len(re.findall(r"[(?]", inner))
     if re.search(r"\)[*+{]", text) or repeats > 3 or choices > 8:
         raise _intricate(pattern)
     try:
@@ -103,6 +105,7 @@ def _tries(text: str) -> float:
         return sum(map(_tries, text.split("|")))
     text = text.removesuffix(".*")
     numbers = len(re.findall(r"(?:\\d|\[0-9\])[*+{]", text))
-    repeats, groups = len(re.findall(r"[*+{]", text)) - numbers, max(text.count("("), 1)
+    repeats = len(re.findall(r"[*+{]", text)) - numbers
+    groups = max(text.count("("), 1)
     choices = (1 + text.count("|") / groups) ** groups * 2 ** len(re.findall(r"(?<![(*+])\?", text))
     return math.comb(_PATH_LENGTH + repeats, repeats) * 2**numbers * choices

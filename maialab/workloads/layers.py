@@ -3,24 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from maialab.errors import InputError, UnsupportedModelError, quoted
+from maialab._support.errors import InputError, UnsupportedModelError, quoted
 from maialab.workloads.blocks import (
     Attention,
-    Block,
     Experts,
     FeedForward,
     LatentAttention,
     Layer,
     LinearAttention,
+    ModelBlock,
 )
 from maialab.workloads.config import Config
 
-FULL, SLIDING, CHUNKED, LINEAR = (
-    "full_attention",
-    "sliding_attention",
-    "chunked_attention",
-    "linear_attention",
-)
+FULL = "full_attention"
+SLIDING = "sliding_attention"
+CHUNKED = "chunked_attention"
+LINEAR = "linear_attention"
 
 
 def _attention(c: Config, *, qk_norm: bool = False, kv_heads: int = 0) -> Attention:
@@ -45,13 +43,13 @@ def _attention(c: Config, *, qk_norm: bool = False, kv_heads: int = 0) -> Attent
 
 def _mixers(
     c: Config, full: Attention, pattern: Callable[[int], str], linear: LinearAttention | None = None
-) -> list[Block]:
+) -> list[ModelBlock]:
     """Each layer's mixer, by the config's `layer_types` or else the family's pattern."""
     kinds = c.per_layer("layer_types", str) or [pattern(index) for index in range(c.layers)]
     window = c.optional("sliding_window")
     if 0 < c.optional("max_position_embeddings") < window:
         window = 0
-    mixers: dict[str, Block] = {
+    mixers: dict[str, ModelBlock] = {
         FULL: full,
         SLIDING: replace(full, window=window),
         CHUNKED: replace(full, window=c.optional("attention_chunk_size"), chunked=True),
@@ -96,17 +94,18 @@ def llama4(c: Config) -> list[Layer]:
     return [(m, experts if i in sparse else _dense(c, "intermediate_size_mlp")) for i, m in enumerate(mixers)]
 
 
-def _qwen_mixers(c: Config, full: Attention) -> list[Block]:
+def _qwen_mixers(c: Config, full: Attention) -> list[ModelBlock]:
     if not c.flag("use_sliding_window"):
         return _mixers(Config({**c.table, "sliding_window": None}, c.defaults), full, lambda _: FULL)
     first = c.size("max_window_layers", 28, least=0)
     return _mixers(c, full, lambda i: SLIDING if i >= first else FULL)
 
 
-def _qwen_sparse(c: Config, mixers: list[Block]) -> list[Layer]:
+def _qwen_sparse(c: Config, mixers: list[ModelBlock]) -> list[Layer]:
     shared = c.optional("shared_expert_intermediate_size")
     experts = replace(_experts(c, "moe_intermediate_size"), shared_width=shared, shared_gate=bool(shared))
-    dense, step = set(c.items("mlp_only_layers", int) or ()), c.size("decoder_sparse_step", 1)
+    dense = set(c.items("mlp_only_layers", int) or ())
+    step = c.size("decoder_sparse_step", 1)
     return [(m, _dense(c) if i in dense or (i + 1) % step else experts) for i, m in enumerate(mixers)]
 
 
@@ -130,7 +129,8 @@ def qwen3_moe(c: Config) -> list[Layer]:
 
 
 def qwen3_next(c: Config) -> list[Layer]:
-    heads, size = c.size("linear_num_value_heads"), c.size("linear_value_head_dim")
+    heads = c.size("linear_num_value_heads")
+    size = c.size("linear_value_head_dim")
     linear = LinearAttention(
         hidden=c.hidden,
         key_heads=c.size("linear_num_key_heads"),
@@ -160,17 +160,19 @@ def gpt_oss(c: Config) -> list[Layer]:
     return [(mixer, experts) for mixer in _mixers(c, full, lambda i: FULL if i % 2 else SLIDING)]
 
 
-def _dense_then_sparse(c: Config, mixers: Sequence[Block]) -> list[Layer]:
+def _dense_then_sparse(c: Config, mixers: Sequence[ModelBlock]) -> list[Layer]:
     if not c.optional("num_experts"):
         return [(mixer, _dense(c)) for mixer in mixers]
     experts = _experts(c, "moe_intermediate_size")
     experts = replace(experts, shared_width=experts.width * c.optional("n_shared_experts"))
-    first, step = c.optional("first_k_dense_replace"), c.size("moe_layer_freq", 1)
+    first = c.optional("first_k_dense_replace")
+    step = c.size("moe_layer_freq", 1)
     return [(m, _dense(c) if i < first or i % step else experts) for i, m in enumerate(mixers)]
 
 
 def deepseek(c: Config) -> list[Layer]:
-    latent, query_latent = c.size("kv_lora_rank"), c.optional("q_lora_rank")
+    latent = c.size("kv_lora_rank")
+    query_latent = c.optional("q_lora_rank")
     mixer = LatentAttention(
         hidden=c.hidden,
         heads=c.heads,
@@ -197,7 +199,8 @@ def _classic(c: Config, mixer: Attention, *, norms: int, bias: bool) -> list[Lay
 
 
 def falcon(c: Config) -> list[Layer]:
-    kv_heads, norms = 1 if c.flag("multi_query") else c.heads, 1 if c.flag("parallel_attn") else 2
+    kv_heads = 1 if c.flag("multi_query") else c.heads
+    norms = 1 if c.flag("parallel_attn") else 2
     if c.flag("new_decoder_architecture"):
         kv_heads = c.size("num_kv_heads", c.heads)
         norms = c.size("num_ln_in_parallel_attn", 2, most=2)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from maialab.arrays import Mask, Real, anywhere, ceil_div, floor, maximum, minimum
+from maialab._support.arrays import Mask, Real, anywhere, ceil_div, floor, maximum, minimum
 from maialab.workloads.precision import Precision
 from maialab.workloads.routing import Routing
 

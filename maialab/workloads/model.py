@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Mask
+from maialab._support.arrays import Mask
 from maialab.formats import Format, get_format
 from maialab.units import as_count
-from maialab.workloads.blocks import Block, Embedding, Head, Layer, Matrix
+from maialab.workloads.blocks import Embedding, Head, Layer, Matrix, ModelBlock
 from maialab.workloads.layout import Layout, Sharding
 from maialab.workloads.precision import Checkpoint, Precision, Weights, part_formats
 
@@ -52,7 +52,7 @@ class Model:
     files: tuple[Path, ...] = ()
 
     @cached_property
-    def blocks(self) -> Mapping[Block, int]:
+    def blocks(self) -> Mapping[ModelBlock, int]:
         """Each distinct block, and how many of it there are. The model is evaluated once for each."""
         return Counter([self.embedding, *(block for layer in self.layers for block in layer), self.head])
 
@@ -91,16 +91,16 @@ class Model:
             "layers": layout.pp > len(self.layers),
         }
 
-    def format_of(self, block: Block, name: str, weights: Weights) -> Format:
+    def format_of(self, block: ModelBlock, name: str, weights: Weights) -> Format:
         """The format of one of a block's matrices, or for any other name of its norms, when `weights` is asked for."""
         parts = {matrix.name: matrix.part for matrix in (*block.matrices, *block.expert_matrices)}
         return self._precision(weights).stored(parts.get(name, "norms"), excluded=name in block.wide)
 
-    def matrix_bytes(self, block: Block, matrix: Matrix, weights: Weights) -> float:
+    def matrix_bytes(self, block: ModelBlock, matrix: Matrix, weights: Weights) -> float:
         """Bytes in one whole matrix with its scales and bias."""
         return float(block.slices(self._precision(weights), (replace(matrix, fused=False),), 1.0)[0].nbytes)
 
-    def vector_bytes(self, block: Block, values: int, weights: Weights) -> float:
+    def vector_bytes(self, block: ModelBlock, values: int, weights: Weights) -> float:
         """Bytes in this many of a block's norm or bias values."""
         return values * self.format_of(block, "norms", weights).bits_per_value / 8
 

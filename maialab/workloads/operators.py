@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from maialab.arrays import Real
+from maialab._support.arrays import Real
 from maialab.formats import Format
 
 # Between products, activations are kept and sent in BF16.

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from maialab import names
-from maialab.errors import InputError, quoted
+from maialab._support import names
+from maialab._support.errors import InputError, quoted
 from maialab.formats import FORMATS, Format, get_format
 
 PARTS: Mapping[str, str] = {
@@ -104,7 +104,8 @@ class Precision:
 
     def stored(self, part: str, *, excluded: bool = False) -> Format:
         """The format of a matrix in one of `PARTS`, which the config may have `excluded` from quantization."""
-        asked, checkpoint = dict(self.weights), self.checkpoint
+        asked = dict(self.weights)
+        checkpoint = self.checkpoint
         if part in asked:
             return asked[part]
         layers = asked.get("layers")

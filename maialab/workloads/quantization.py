@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from maialab.errors import InputError, UnsupportedModelError, quoted
+from maialab._support.errors import InputError, UnsupportedModelError, quoted
 from maialab.formats import FORMATS, Format
 from maialab.workloads.config import MAX_SIZE, Config
 
@@ -89,7 +89,8 @@ def _from_groups(groups: Config) -> Format:
             raise InputError(f"config_groups: {quoted(name)} has no weights.")
         if (targets := group.items("targets", str)) not in (None, ["Linear"]):
             raise UnsupportedModelError(f"config_groups that target {quoted(targets)} are not modelled.")
-        bits, size = weights.size("num_bits", most=8), weights.size("group_size", 0, least=-1)
+        bits = weights.size("num_bits", most=8)
+        size = weights.size("group_size", 0, least=-1)
         if weights.get("type") != "float":
             found.add(_integer(bits, size, zero_point=weights.get("symmetric") is False))
         elif (bits, size) in _FLOAT_GROUPS:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from maialab import names
-from maialab.errors import InputError, UnsupportedModelError, quoted
-from maialab.files import naming
+from maialab._support import names
+from maialab._support.errors import InputError, UnsupportedModelError, quoted
+from maialab._support.files import naming
 from maialab.formats import get_format
 from maialab.workloads import quantization
 from maialab.workloads.blocks import Embedding, Experts, Head, LatentAttention
@@ -67,7 +67,8 @@ def _family(model_type: object) -> tuple[str, Family]:
 
 
 def _shapes(config: Config, family: Family, kind: str, name: str) -> Model:
-    hidden, vocabulary = config.hidden, config.size("vocab_size")
+    hidden = config.hidden
+    vocabulary = config.size("vocab_size")
     positions = config.size("max_position_embeddings") if family.learned_positions else 0
     dtype = config.get("torch_dtype")
     with naming("torch_dtype"):
@@ -98,7 +99,8 @@ def _quantized(model: Model, scheme: Config, family: Family) -> Model:
     if not patterns:
         return replace(model, checkpoint=checkpoint)
     exclusions = Exclusions(patterns, family.renames, len(model.layers))
-    embedding, output = exclusions.mark(model.embedding, "model."), exclusions.mark(model.head, "")
+    embedding = exclusions.mark(model.embedding, "model.")
+    output = exclusions.mark(model.head, "")
     layers = tuple(
         (exclusions.mark(mixer, f"model.layers.{index}."), exclusions.mark(ffn, f"model.layers.{index}."))
         for index, (mixer, ffn) in enumerate(model.layers)

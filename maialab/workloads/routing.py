@@ -11,9 +11,9 @@ from functools import lru_cache
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array, Real, anywhere, ceil_div, exp, maximum, minimum, sqrt
-from maialab.errors import InputError
-from maialab.files import naming
+from maialab._support.arrays import Array, Real, anywhere, ceil_div, exp, maximum, minimum, sqrt
+from maialab._support.errors import InputError
+from maialab._support.files import naming
 
 # Experts of like popularity are treated as one class, so that a sweep pays for at most this many exponentials.
 _CLASSES = 32
@@ -120,7 +120,8 @@ class Spread:
     """
 
     def __init__(self, chances: Popularity, groups: Real) -> None:
-        self._chances, self._groups = chances, groups
+        self._chances = chances
+        self._groups = groups
         self.held = ceil_div(float(chances.slots), groups)
         # The largest of n standard normal values, by Blom's rule and Tukey's approximation of the quantile.
         quantile = (groups - 0.375) / (groups + 0.25)
@@ -133,13 +134,15 @@ class Spread:
 
     def counts(self, tokens: Real) -> tuple[Real, Real, Real, Real]:
         """Experts touched and visits made in the fullest group, and the mean group's relative to each."""
-        chances, held = self._chances, self.held
+        chances = self._chances
+        held = self.held
         touched_share = chances.touched_share(tokens)
         visits = tokens * chances.chosen
         if not anywhere(self._groups > 1):
             return held * touched_share, visits, 1.0, 1.0
         part = held / chances.slots
-        missed, mean = 1 - touched_share, held * touched_share
+        missed = 1 - touched_share
+        mean = held * touched_share
         touched = minimum(mean + self._lead * sqrt(mean * missed) + self._excess(mean) * missed, held)
         variance = visits * (part * (1 - part)) + tokens**2 * (held * chances.variance * (1 - part))
         others = (chances.chosen - chances.hottest) / max(chances.slots - 1, 1)

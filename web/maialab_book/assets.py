@@ -73,7 +73,8 @@ NPM_PACKAGES = (
 )
 
 # The only numpy on PyPI for this Pyodide is a release candidate.
-NUMPY_VERSION, NUMPY_PLATFORM = "2.6.0rc1", "pyemscripten_2026_0_wasm32"
+NUMPY_VERSION = "2.6.0rc1"
+NUMPY_PLATFORM = "pyemscripten_2026_0_wasm32"
 NUMPY_FILE = f"numpy-{NUMPY_VERSION}-cp314-cp314-{NUMPY_PLATFORM}.whl"
 NUMPY_SHA256 = "e716de8a724cf127b8a0accf200d13cc1f985021dfa99894085ea60c16755da8"
 

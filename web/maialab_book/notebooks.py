@@ -50,7 +50,8 @@ def _markdown(text: str) -> Cell:
 
 
 def _converted(cell: Cell, live: bool) -> Cell:
-    tags, source = _tags(cell), "".join(cell["source"])
+    tags = _tags(cell)
+    source = "".join(cell["source"])
     if cell["cell_type"] == "markdown":
         if "caption" in tags:
             source = f"<figcaption>\n\n{source}\n\n</figcaption>"

@@ -44,7 +44,8 @@ def api() -> str:
 
 def _markdown(item: object) -> str:
     """A docstring, with its examples as code and its arguments as a list."""
-    parts, home = [], inspect.getmodule(getattr(item, "fget", None) or getattr(item, "func", None) or item)
+    parts = []
+    home = inspect.getmodule(getattr(item, "fget", None) or getattr(item, "func", None) or item)
     for paragraph in (inspect.getdoc(item) or "").split("\n\n"):
         if paragraph.startswith((">>>", " ")):
             parts.append(f"```{'pycon' if paragraph[0] == '>' else 'text'}\n{paragraph}\n```")

@@ -1,4 +1,4 @@
-// Draws the chart data of maialab.course.charts with Observable Plot.
+// Draws the chart data of maialab.charts.data with Observable Plot.
 (() => {
   const DASHES = { dashed: "7 4", dotted: "2 4" };
 

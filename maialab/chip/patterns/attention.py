@@ -9,35 +9,34 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from maialab.chip.buffers import Home, View
-from maialab.chip.faults import ProgramError
-from maialab.chip.patterns.splitting import STAGED_PIECES, Batch, Schedule, Team, parts_of, schedule
+from maialab.chip.errors import ProgramError
+from maialab.chip.isa.buffers import Home, View
+from maialab.chip.isa.numa import split
+from maialab.chip.patterns.splitting import STAGED_PIECES, AttentionSchedule, Batch, Team, parts_of, schedule
 from maialab.chip.patterns.tiling import operand_formats
-from maialab.chip.placement import split
-from maialab.chip.places import MAX_INSTRUCTIONS, Cluster, Tile
-from maialab.chip.program import Program, without_collection
-from maialab.chip.rings import Ring, handover, made
+from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
+from maialab.chip.programs.program import Program, without_collection
+from maialab.chip.programs.ring_buffers import Ring, handover, made
+from maialab.chip.programs.units import Cluster, Tile
 from maialab.formats import Format, get_format
 from maialab.hardware import System
 from maialab.inference.step import Name
 from maialab.units import as_whole
 
 
-class _TileWork:
+class _TileAttention:
     """One tile's buffers, and its work on one cache or a part of one."""
 
     def __init__(self, tile: Tile, group: int, size: int, piece: int, formats: Sequence[Format]) -> None:
         queries, cache, result = formats
-        self.tile, self.chip = tile, tile.program
-        self.keys, self.values = Ring(tile, "keys", (piece, size), cache), Ring(tile, "values", (size, piece), cache)
-        self.queries, self.result = (
-            tile.alloc("queries", (group, size), queries),
-            tile.alloc("result", (group, size), result),
-        )
-        self.scores, self.shares = (
-            Ring(tile, "scores", (group, piece), "fp32"),
-            tile.alloc("shares", (group, piece), queries),
-        )
+        self.tile = tile
+        self.chip = tile.program
+        self.keys = Ring(tile, "keys", (piece, size), cache)
+        self.values = Ring(tile, "values", (size, piece), cache)
+        self.queries = tile.alloc("queries", (group, size), queries)
+        self.result = tile.alloc("result", (group, size), result)
+        self.scores = Ring(tile, "scores", (group, piece), "fp32")
+        self.shares = tile.alloc("shares", (group, piece), queries)
         self._given: View | None = None
         self._pending: tuple[View, View, bool] | None = None
         self.part, self.sums = (tile.alloc(name, (group, size)) for name in ("part", "sums"))
@@ -46,7 +45,9 @@ class _TileWork:
 
     def start(self, staged_queries: View) -> None:
         """Fetch the queries. If the DMA cannot convert them, the vector unit does."""
-        tile, chip, format = self.tile, self.chip, staged_queries.format
+        tile = self.tile
+        chip = self.chip
+        format = staged_queries.format
         if format is self.queries.format or chip.machine.values["compute.converts_in_dma"]:
             tile.copy(self.queries, staged_queries, **handover(chip, self.queries, staged_queries))
             return
@@ -56,9 +57,13 @@ class _TileWork:
 
     def step(self, staged_keys: View, staged_values: View, first: bool) -> None:
         """Fold one piece of the cache into the sums."""
-        tile, chip, (tokens, size) = self.tile, self.chip, staged_keys.shape
-        keys, values = self.keys.next()[:tokens], self.values.next()[:, :tokens]
-        scores, shares = self.scores.next()[:, :tokens], self.shares[:, :tokens]
+        tile = self.tile
+        chip = self.chip
+        tokens, size = staged_keys.shape
+        keys = self.keys.next()[:tokens]
+        values = self.values.next()[:, :tokens]
+        scores = self.scores.next()[:, :tokens]
+        shares = self.shares[:, :tokens]
         tile.copy(keys, staged_keys, **handover(chip, keys, staged_keys))
         tile.matmul(scores, self.queries, keys, **handover(chip, scores, (self.queries, keys)))
         # The last piece's values come only now, so that the tensor unit never waits for a softmax.
@@ -69,7 +74,10 @@ class _TileWork:
 
     def _weigh(self) -> None:
         if self._pending:
-            (shares, values, first), tile, chip, self._pending = self._pending, self.tile, self.chip, None
+            shares, values, first = self._pending
+            tile = self.tile
+            chip = self.chip
+            self._pending = None
             tile.matmul(self.part, shares, values, **handover(chip, self.part, (shares, values)))
             operands = (self.part,) if first else (self.sums, self.state[:, 2:], self.part)
             tile.vector("cast" if first else "multiply_add", self.sums, *operands, **handover(chip, uses=self.part))
@@ -83,7 +91,9 @@ class _TileWork:
     def hand_in(self, partial: View) -> None:
         """Send a part's result to CSRAM. A query's row has its weighted values, sum of shares and largest score."""
         self._weigh()
-        tile, chip, size = self.tile, self.chip, self.sums.shape[1]
+        tile = self.tile
+        chip = self.chip
+        size = self.sums.shape[1]
         tile.vector("cast", self.last_state[:, :1], self.state[:, 1:2], **handover(chip, self.last_state))
         tile.vector("cast", self.last_state[:, 1:], self.state[:, :1], **handover(chip, self.last_state))
         tile.vector("cast", self.part, self.sums, **handover(chip, self.part))
@@ -92,12 +102,19 @@ class _TileWork:
 
     def merge(self, out: View, partials: View) -> None:
         """Make `out`, [queries, size], from `partials`, [parts, queries, size + 2]. Both are in CSRAM."""
-        tile, chip, (parts, count, width), (group, size) = self.tile, self.chip, partials.shape, self.sums.shape
+        tile = self.tile
+        chip = self.chip
+        parts, count, width = partials.shape
+        group, size = self.sums.shape
         most = min(count, max(group // parts, 1))
-        inbox, tops = tile.alloc("partials", (parts, most, width)), tile.alloc("largest", (parts, most, 1))
+        inbox = tile.alloc("partials", (parts, most, width))
+        tops = tile.alloc("largest", (parts, most, 1))
         for some in split(count, math.ceil(count / most)):
-            rows, largest, result = inbox[:, : len(some)], tops[:, : len(some)], self.result[: len(some)]
-            sums, weights = rows[:, :, : size + 1], rows[:, :, size + 1 :]
+            rows = inbox[:, : len(some)]
+            largest = tops[:, : len(some)]
+            result = self.result[: len(some)]
+            sums = rows[:, :, : size + 1]
+            weights = rows[:, :, size + 1 :]
             tile.copy(rows, partials[:, some], **handover(chip, inbox, partials))
             tile.vector("cast", largest, weights, wait=handover(chip, uses=inbox)["wait"])
             # A part's sums shrink by exp(its largest score − the largest of all), as within the online softmax.
@@ -151,7 +168,8 @@ def attend(
     shapes = [view.shape for view in (out, queries, keys, values)]
     if [len(shape) for shape in shapes] != [2, 2, 3, 3]:
         raise ProgramError(f"Attention takes two matrices and two caches of three axes, not {shapes}.")
-    (requests, width), (caches, context, size) = queries.shape, keys.shape
+    requests, width = queries.shape
+    caches, context, size = keys.shape
     if (
         out.shape != queries.shape
         or values.shape != (caches, size, context)
@@ -165,7 +183,7 @@ def attend(
     if (needed := 6 * caches * (math.ceil(context / plan.piece) + 1)) > MAX_INSTRUCTIONS:
         raise ProgramError(f"This takes about {needed:,} instructions, and the limit is {MAX_INSTRUCTIONS:,}.")
     work = {
-        number: _ClusterWork(cluster, plan, own, formats, out, queries, keys, values)
+        number: _ClusterAttention(cluster, plan, own, formats, out, queries, keys, values)
         for number, cluster in enumerate(chip.clusters)
         if (own := [batch for batch in plan.batches if batch.cluster == number])
     }
@@ -185,19 +203,26 @@ def attend(
                 work[batch.cluster].merge(team, partials, rows)
 
 
-class _ClusterWork:
+class _ClusterAttention:
     """One cluster's copies to and from HBM, and the work that it gives its tiles."""
 
     def __init__(
-        self, cluster: Cluster, plan: Schedule, batches: Sequence[Batch], formats: Sequence[Format], *arrays: View
+        self,
+        cluster: Cluster,
+        plan: AttentionSchedule,
+        batches: Sequence[Batch],
+        formats: Sequence[Format],
+        *arrays: View,
     ) -> None:
-        self.cluster, self.chip, self.plan = cluster, cluster.program, plan
+        self.cluster = cluster
+        self.chip = cluster.program
+        self.plan = plan
         self.out, self.queries, self.keys, self.values = arrays
         caches, _, self.size = self.keys.shape
         self.group = self.out.size // (caches * self.size)
         piece = max(len(plan.rounds(batch)[0][0]) for batch in batches)
         busy = cluster.tiles[: max(len(batch.caches) * batch.parts for batch in batches)]
-        self.tiles = [_TileWork(tile, self.group, self.size, piece, formats) for tile in busy]
+        self.tiles = [_TileAttention(tile, self.group, self.size, piece, formats) for tile in busy]
 
     def _heads(self, cache: int, first: int, count: int) -> tuple[int, range]:
         """The index in `queries` and `out` of some of a cache's query heads."""
@@ -207,7 +232,8 @@ class _ClusterWork:
     def _runs(self, caches: range) -> Iterator[tuple[slice, tuple[range, range]]]:
         """Some caches as the fewest rectangles of `queries` and `out`: the caches in each, and its index."""
         width = self.group * self.size
-        per_request, first = self.out.shape[1] // width, 0
+        per_request = self.out.shape[1] // width
+        first = 0
         while first < len(caches):
             request, head = divmod(caches[first], per_request)
             neighbours = len(caches) - first if caches.step == 1 else 1
@@ -222,10 +248,15 @@ class _ClusterWork:
 
         The results go to HBM, or to `partials`, [parts, caches × group, size + 2], if they are to be merged.
         """
-        cluster, chip, group, size, format = self.cluster, self.chip, self.group, self.size, self.keys.format
+        cluster = self.cluster
+        chip = self.chip
+        group = self.group
+        size = self.size
+        format = self.keys.format
         waves = split(len(batch.caches), math.ceil(len(batch.caches) / (len(self.tiles) // batch.parts)))
         rounds = self.plan.rounds(batch)
-        most, longest = len(waves[0]), sum(map(len, rounds[0]))
+        most = len(waves[0])
+        longest = sum(map(len, rounds[0]))
         key_ring = Ring(cluster, "staged keys", (most, longest, size), format, STAGED_PIECES)
         value_ring = Ring(cluster, "staged values", (most, size, longest), format, STAGED_PIECES)
         # A wave's queries come while the wave before it is still at work.
@@ -263,7 +294,10 @@ class _ClusterWork:
 
     def merge(self, team: Team, partials: Sequence[View], rows: range) -> None:
         """Merge some rows of the partial results of a team's clusters, and send them to HBM."""
-        cluster, chip, group, parts = self.cluster, self.chip, self.group, team[0].parts
+        cluster = self.cluster
+        chip = self.chip
+        group = self.group
+        parts = team[0].parts
         gathered = partials[0]
         if len(team) > 1:
             gathered = cluster.alloc("gathered partials", (parts_of(team), len(rows), self.size + 2))
@@ -308,7 +342,9 @@ def attention(
     requests, context, heads, kv_heads, size = (as_whole(name, count, 1, 2**24) for name, count in counts.items())
     if heads % kv_heads:
         raise ProgramError(f"{heads} query heads do not divide among {kv_heads} KV heads.")
-    kv, bf16, shape = get_format(kv), get_format("bf16"), (requests * kv_heads, context, size)
+    kv = get_format(kv)
+    bf16 = get_format("bf16")
+    shape = (requests * kv_heads, context, size)
     if activations is None:
         activations = kv if kv.element_bits == 8 and chip.machine.system.computes_in(kv) else bf16
     formats = (*operand_formats(chip.machine, kv, get_format(activations)), bf16, kv)
@@ -319,9 +355,7 @@ def attention(
     value_homes: list[Home] = [(cluster, (caches, range(size), tokens)) for cluster, (caches, tokens) in key_homes]
     keys = chip.dealt_input("keys", shape, kv, placement, key_homes)
     values = chip.dealt_input("values", (requests * kv_heads, size, context), kv, placement, value_homes)
-    queries, out = (
-        chip.input("queries", (requests, heads * size), "bf16"),
-        chip.output("out", (requests, heads * size), "bf16"),
-    )
+    queries = chip.input("queries", (requests, heads * size), "bf16")
+    out = chip.output("out", (requests, heads * size), "bf16")
     attend(chip, out, queries, keys, values, activations=activations)
     return chip

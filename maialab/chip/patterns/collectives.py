@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maialab.chip.buffers import View
-from maialab.chip.faults import ProgramError
-from maialab.chip.instructions import Semaphore, Step
-from maialab.chip.placement import split
-from maialab.chip.pod import Member, Pod
-from maialab.chip.rings import Ring, handover
+from maialab.chip.errors import ProgramError
+from maialab.chip.isa.buffers import View
+from maialab.chip.isa.numa import split
+from maialab.chip.isa.semaphores import Semaphore, SignalCount
+from maialab.chip.programs.pod import Member, Pod
+from maialab.chip.programs.ring_buffers import Ring, handover
 from maialab.fabric import Schedule, schedule
 from maialab.hardware import System
 from maialab.inference.step import Name
@@ -24,7 +24,7 @@ class _Held(NamedTuple):
     """A block's present value, and what to wait for before reading it."""
 
     view: View
-    ready: list[Step]
+    ready: list[SignalCount]
 
 
 def collective(
@@ -41,7 +41,8 @@ def collective(
     """
     pod = Pod(system, chips)
     plan = schedule(op, algorithm, pod.topology, pod.places).pipelined(chunks)
-    length, pieces = as_whole("length", length, 1, 2**31 - 1), plan.blocks * plan.chunks
+    length = as_whole("length", length, 1, 2**31 - 1)
+    pieces = plan.blocks * plan.chunks
     if length % pieces:
         raise ProgramError(f"This schedule cuts a buffer into {pieces:,} pieces, which do not divide {length:,}.")
     ranks = [_Rank(chip, plan, length) for chip in pod.chips]
@@ -50,7 +51,8 @@ def collective(
         last[stage.target, stage.slot] = number
     for turn, active in enumerate(plan.rounds()):
         for number in active:
-            stage, chunk = plan.stages[number], turn - number
+            stage = plan.stages[number]
+            chunk = turn - number
             arrivals: dict[tuple[int, int, bool], list[_Held]] = defaultdict(list)
             places = (stage.block * plan.chunks + chunk, stage.slot * plan.chunks + chunk)
             columns = (stage.source, stage.target, *places, last[stage.target, stage.slot] == number)
@@ -69,7 +71,8 @@ class _Rank:
     """One chip's part of a collective. `held` has the pieces of the buffer that it has a value for."""
 
     def __init__(self, chip: Member, plan: Schedule, length: int) -> None:
-        self.chip, self.cluster = chip, chip.clusters[0]
+        self.chip = chip
+        self.cluster = chip.clusters[0]
         pieces = plan.blocks * plan.chunks
         self.size = length // pieces
         own = range(chip.rank * pieces // plan.ranks, (chip.rank + 1) * pieces // plan.ranks)
@@ -101,13 +104,16 @@ class _Rank:
 
     def add(self, piece: int, arrived: Sequence[_Held], *, final: bool) -> _Held:
         """Add some arrivals to a piece in FP32, each tile taking a part."""
-        chip, tiles, terms = self.chip, self.cluster.tiles, [self.held[piece], *arrived]
+        chip = self.chip
+        tiles = self.cluster.tiles
+        terms = [self.held[piece], *arrived]
         total, summed = self.new(f"sum {piece}", piece, final=final)
         parts = split(self.size, len(tiles) * -(-self.size // (len(tiles) * self._piece)), 64)
         for number, part in enumerate(filter(None, parts)):
             tile = tiles[number % len(tiles)]
             ring, sums, result = self._buffers[tile]
-            so_far, rounded = sums[: len(part)], result[: len(part)]
+            so_far = sums[: len(part)]
+            rounded = result[: len(part)]
             for held in terms:
                 term = ring.next()[: len(part)]
                 order = handover(chip, term)

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, TypeAlias
 
-from maialab import names
-from maialab.chip.buffers import Buffer, View
-from maialab.chip.faults import ProgramError
+from maialab._support import names
+from maialab.chip.errors import ProgramError
+from maialab.chip.isa.buffers import Buffer, View
 from maialab.chip.patterns import tiling
-from maialab.chip.places import MAX_INSTRUCTIONS, Tile
-from maialab.chip.program import Program, without_collection
-from maialab.chip.rings import Ring, handover, made, together
+from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
+from maialab.chip.programs.program import Program, without_collection
+from maialab.chip.programs.ring_buffers import Ring, handover, made, together
+from maialab.chip.programs.units import Tile
 from maialab.formats import Format, get_format
 from maialab.hardware import System
 from maialab.inference.resources.tiling import STEPS
@@ -29,22 +30,24 @@ def _within(piece: range, whole: range) -> range:
     return range(piece.start - whole.start, piece.stop - whole.start)
 
 
-class _TileWork:
+class _TileProduct:
     """One tile's buffers, and its part of each step."""
 
     def __init__(self, tile: Tile, block: tuple[int, int, int], formats: Sequence[Format], depth: int) -> None:
         rows, columns, terms = block
-        self.tile, self.chip = tile, tile.program
-        self.x, self.w = (
-            Ring(tile, "x", (rows, terms), formats[0], depth),
-            Ring(tile, "w", (columns, terms), formats[1], depth),
-        )
-        self.sums, self.y = tile.alloc("sums", (rows, columns)), tile.alloc("y", (rows, columns), formats[2])
+        self.tile = tile
+        self.chip = tile.program
+        self.x = Ring(tile, "x", (rows, terms), formats[0], depth)
+        self.w = Ring(tile, "w", (columns, terms), formats[1], depth)
+        self.sums = tile.alloc("sums", (rows, columns))
+        self.y = tile.alloc("y", (rows, columns), formats[2])
 
     def step(self, x: View, w: View, first: bool) -> None:
         """Load two blocks from CSRAM, and add their product to the sums."""
-        tile, chip = self.tile, self.chip
-        a, b = self.x.next()[: x.shape[0], : x.shape[1]], self.w.next()[: w.shape[0], : w.shape[1]]
+        tile = self.tile
+        chip = self.chip
+        a = self.x.next()[: x.shape[0], : x.shape[1]]
+        b = self.w.next()[: w.shape[0], : w.shape[1]]
         tile.copy(b, w, **handover(chip, b, w))
         tile.copy(a, x, **handover(chip, a, x))
         sums = self.sums[: x.shape[0], : w.shape[0]]
@@ -72,7 +75,7 @@ def multiply(
     block: int | None = None,
     steps: int = STEPS,
     room: float = 1.0,
-) -> tiling.Tiling:
+) -> tiling.ProductTiling:
     """Add `y = activation(x @ w.T)` to a program, and say how it was cut. It waits for whatever fills `x`.
 
     Args:
@@ -93,7 +96,8 @@ def multiply(
     >>> float(program.run(x=np.ones(x.shape), w=np.ones(w.shape))["y"].min())
     32.0
     """
-    clusters, depth = chip.clusters, as_whole("buffers", buffers, 1, 16)
+    clusters = chip.clusters
+    depth = as_whole("buffers", buffers, 1, 16)
     first_x, first_y = (matrix if isinstance(matrix, View) else matrix[0] for matrix in (x, y))
     if (
         len(first_x.shape) != 2
@@ -121,14 +125,16 @@ def multiply(
     if (needed := 3 * len(plan.rows) * len(plan.columns[0]) * (len(plan.steps) + 1) * busy) > MAX_INSTRUCTIONS:
         raise ProgramError(f"This product takes about {needed:,} instructions, and the limit is {MAX_INSTRUCTIONS:,}.")
 
-    tall, wide, terms = len(_span(plan.rows[0])), len(_span(plan.columns[0][0])), plan.block[2]
+    tall = len(_span(plan.rows[0]))
+    wide = len(_span(plan.columns[0][0]))
+    terms = plan.block[2]
     staged = tiling.staged(depth)
     x_rings = [Ring(c, "staged x", (tall, terms), stored[0], staged) for c in clusters if isinstance(x, View)]
     for alike in zip(*(ring.buffers for ring in x_rings), strict=True) if multicast else ():
         together(chip, alike)
     w_rings = [Ring(c, "staged w", (wide, terms), stored[1], staged) for c in clusters]
     results = [c.alloc("staged y", (tall, wide), first_y.format) for c in clusters]
-    work = [[_TileWork(t, plan.block, (*operands, first_y.format), depth) for t in c.tiles] for c in clusters]
+    work = [[_TileProduct(t, plan.block, (*operands, first_y.format), depth) for t in c.tiles] for c in clusters]
 
     for rows, turn in product(plan.rows, range(len(plan.columns[0]))):
         band = _span(rows)
@@ -197,7 +203,8 @@ def gemm(
     >>> gemm("maia300", 4, 64, 32).run(x=np.ones((4, 32)), w=np.ones((64, 32)))["y"][0, :2].tolist()
     [32.0, 32.0]
     """
-    chip, weights = system if isinstance(system, Program) else Program(system), get_format(format)
+    chip = system if isinstance(system, Program) else Program(system)
+    weights = get_format(format)
     m, n, k = (as_whole(name, size, 1, 2**24) for name, size in zip("mnk", (m, n, k), strict=True))
     inputs = get_format(activations or tiling.operand_formats(chip.machine, weights, None)[0])
     swap = divides_rows(chip.machine.system, m, n, weights, inputs)
@@ -227,10 +234,12 @@ def chain(
     >>> kept.bytes["hbm"] < spilled.bytes["hbm"]
     True
     """
-    chip, weights = Program(system), get_format(format)
+    chip = Program(system)
+    weights = get_format(format)
     inputs = tiling.operand_formats(chip.machine, weights, None)[0]
     x = chip.input("x", (m, width), inputs)
-    up, down = chip.input("up", (inner, width), weights, "local"), chip.input("down", (width, inner), weights, "local")
+    up = chip.input("up", (inner, width), weights, "local")
+    down = chip.input("down", (width, inner), weights, "local")
     hidden: Buffer | list[Buffer]
     if names.choose("memory", through, ("csram", "hbm")) == "csram":
         hidden = together(chip, [cluster.alloc("hidden", (m, inner), "bf16") for cluster in chip.clusters])

@@ -2,9 +2,9 @@
 
 import math
 
-from maialab.chip.placement import split
-from maialab.chip.program import Program
-from maialab.chip.rings import Ring, handover
+from maialab.chip.isa.numa import split
+from maialab.chip.programs.program import Program
+from maialab.chip.programs.ring_buffers import Ring, handover
 from maialab.hardware import System
 from maialab.inference.step import Name
 from maialab.units import as_whole
@@ -22,10 +22,13 @@ def reduction(system: System | Name, peers: int, length: int) -> Program:
     [4.0, 4.0]
     """
     chip = Program(system)
-    peers, length = as_whole("peers", peers, 1, 2**16), as_whole("length", length, 1, 2**31 - 1)
-    own, total = chip.input("own", length, "bf16"), chip.output("total", length, "bf16")
+    peers = as_whole("peers", peers, 1, 2**16)
+    length = as_whole("length", length, 1, 2**31 - 1)
+    own = chip.input("own", length, "bf16")
+    total = chip.output("total", length, "bf16")
     theirs = chip.remote("theirs", (peers, length), "bf16", incoming=True)
-    values, tiles = chip.machine.values, len(chip.clusters[0].tiles)
+    values = chip.machine.values
+    tiles = len(chip.clusters[0].tiles)
     piece = int(min(_LONGEST_PIECE, values["tile.sram"] // 10, values["cluster.sram"] // (10 * tiles)))
     rounds = math.ceil(length / (piece * len(chip.tiles)))
     inboxes = [Ring(cluster, "inbox", piece * tiles, "bf16", 4) for cluster in chip.clusters]
@@ -37,7 +40,9 @@ def reduction(system: System | Name, peers: int, length: int) -> Program:
 
     for number, share in enumerate(filter(None, split(length, rounds * len(chip.clusters)))):
         turn = number % len(chip.clusters)
-        cluster, inbox, outbox = chip.clusters[turn], inboxes[turn], outboxes[turn]
+        cluster = chip.clusters[turn]
+        inbox = inboxes[turn]
+        outbox = outboxes[turn]
         parts = [(tile, part) for tile, part in zip(cluster.tiles, split(len(share), tiles), strict=True) if part]
         for peer in range(-1, peers):
             arrived = inbox.next()[: len(share)]
@@ -45,7 +50,8 @@ def reduction(system: System | Name, peers: int, length: int) -> Program:
             mover.copy(arrived, source, **handover(chip, arrived))
             for tile, part in parts:
                 terms, sums, _ = buffers[tile]
-                term, so_far = terms.next()[: len(part)], sums[: len(part)]
+                term = terms.next()[: len(part)]
+                so_far = sums[: len(part)]
                 tile.copy(term, arrived[part], **handover(chip, term, arrived))
                 tile.vector("add", so_far, 0.0 if peer < 0 else so_far, term, **handover(chip, uses=term))
         for tile, part in parts:

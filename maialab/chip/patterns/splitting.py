@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from maialab.chip.faults import OverflowedError
-from maialab.chip.machine import Machine
-from maialab.chip.placement import split
+from maialab.chip.architecture.machine import Machine
+from maialab.chip.errors import OverflowedError
+from maialab.chip.isa.numa import split
 from maialab.formats import Format
 from maialab.inference.resources.tiling import PIECE_BYTES, PIECE_TOKENS
 
@@ -42,7 +42,7 @@ def parts_of(team: Team) -> int:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class AttentionSchedule:
     """Who reads what. A tile takes a `piece` of this many tokens at a time, and every cut is on a whole `unit`."""
 
     teams: Sequence[Team]
@@ -67,7 +67,9 @@ def deal(machine: Machine, caches: int, context: int, unit: int, merging: float)
     >>> deal(Machine("maia300"), 52, 8192, 64, 16)[1]  # the first cluster's thirteenth, for all of its twelve tiles
     [Batch(cluster=0, caches=range(12, 13), tokens=range(0, 8192), parts=12)]
     """
-    clusters, tiles, least = len(machine.clusters), len(machine.tiles[0]), max(_LEAST_PART_TOKENS, unit)
+    clusters = len(machine.clusters)
+    tiles = len(machine.tiles[0])
+    least = max(_LEAST_PART_TOKENS, unit)
     mean = caches * context / (clusters * tiles)
 
     def load(batch: Batch) -> float:
@@ -91,12 +93,14 @@ def deal(machine: Machine, caches: int, context: int, unit: int, merging: float)
     def busiest(teams: Sequence[Team]) -> float:
         return sum(load(batch) for team in teams for batch in team if batch.cluster == 0)
 
-    dealt, (each, extra) = _whole(machine, caches, context), divmod(caches, clusters)
+    dealt = _whole(machine, caches, context)
+    each, extra = divmod(caches, clusters)
     apart = [team for batch in dealt for team in on_tiles(batch)]
     if not extra or each + 1 <= _EVEN * caches / clusters or context < least * clusters:
         return apart
     # Each cluster that was dealt one cache more than the others shares its last with them all.
-    left, spans = range(each, extra * (each + 1), each + 1), split(context, clusters, unit)
+    left = range(each, extra * (each + 1), each + 1)
+    spans = split(context, clusters, unit)
     parts = best_cut(Batch(clusters - 1, left, spans[-1])).parts
     shared = [team for batch in dealt for team in on_tiles(replace(batch, caches=batch.caches[:each]))]
     shared.append([Batch(cluster, left, tokens, parts) for cluster, tokens in enumerate(spans)])
@@ -107,18 +111,23 @@ def _whole(machine: Machine, caches: int, context: int) -> list[Batch]:
     return [Batch(c, own, range(context)) for c, own in enumerate(split(caches, len(machine.clusters))) if own]
 
 
-def schedule(machine: Machine, shape: Sequence[int], group: int, formats: Sequence[Format], room: float) -> Schedule:
+def schedule(
+    machine: Machine, shape: Sequence[int], group: int, formats: Sequence[Format], room: float
+) -> AttentionSchedule:
     """The even deal of keys of a `shape`, or whole caches if the SRAM has no room for merging.
 
     `formats` are those of the queries and the cache in the tensor unit, of the result, and of the cache in HBM.
     """
-    (caches, context, size), tiles = shape, len(machine.tiles[0])
+    caches, context, size = shape
+    tiles = len(machine.tiles[0])
     queries, cache, result, stored = (format.bits_per_value / 8 for format in formats)
-    unit, entry = math.lcm(64, *(format.block or 1 for format in formats)), 2 * size * max(cache, stored)
+    unit = math.lcm(64, *(format.block or 1 for format in formats))
+    entry = 2 * size * max(cache, stored)
 
     def tokens_that_fit(teams: Sequence[Team]) -> float:
         """On a cluster that is in these teams."""
-        merged, row = [team for team in teams if parts_of(team) > 1], 4 * (size + 3)
+        merged = [team for team in teams if parts_of(team) > 1]
+        row = 4 * (size + 3)
         # A row has room to spare for scales, and for the queries in a second format.
         in_tile = group * (size + 8) * (10 + queries + result) + row * sum(max(group, parts_of(t)) for t in merged)
         in_cluster = 12 * group * size * tiles * len(teams) + 3 * row * sum(
@@ -134,5 +143,7 @@ def schedule(machine: Machine, shape: Sequence[int], group: int, formats: Sequen
         busy = {batch.cluster for team in teams for batch in team}
         fits = min(tokens_that_fit([team for team in teams if any(b.cluster == c for b in team)]) for c in busy)
         if fits >= unit:
-            return Schedule(teams, int(min(fits, max(PIECE_TOKENS, PIECE_BYTES / entry, unit))) // unit * unit, unit)
+            return AttentionSchedule(
+                teams, int(min(fits, max(PIECE_TOKENS, PIECE_BYTES / entry, unit))) // unit * unit, unit
+            )
     raise OverflowedError(f"{unit} tokens of a cache, with {group} queries, do not fit in the SRAM.")

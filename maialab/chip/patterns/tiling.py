@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from maialab.chip.faults import OverflowedError, ProgramError
-from maialab.chip.machine import Machine
-from maialab.chip.placement import split
+from maialab.chip.architecture.machine import Machine
+from maialab.chip.errors import OverflowedError, ProgramError
+from maialab.chip.isa.numa import split
 from maialab.formats import FORMATS, Format
 from maialab.hardware import load_software
 from maialab.inference.resources import tiling
@@ -31,7 +31,7 @@ def operand_formats(machine: Machine, weights: Format, activations: Format | Non
 
 
 @dataclass(frozen=True)
-class Tiling:
+class ProductTiling:
     """How `y = x @ w.T` is cut. Clusters divide the rows of `w`, and a cluster's tiles form a grid.
 
     Attributes:
@@ -55,16 +55,17 @@ def _passes(whole: range, passes: int, width: int, unit: int) -> list[list[range
     return [pieces[start : start + width] for start in range(0, len(pieces), width)]
 
 
-def _grids(machine: Machine, m: int, n: int, area: int, side: int | None) -> Iterator[Tiling]:
+def _grids(machine: Machine, m: int, n: int, area: int, side: int | None) -> Iterator[ProductTiling]:
     """A tiling for each shape of grid, with the largest blocks that hold at most `area` sums."""
-    tiles, shares = len(machine.tiles[0]), split(n, len(machine.clusters))
+    tiles = len(machine.tiles[0])
+    shares = split(n, len(machine.clusters))
     unit_m, unit_n = (int(machine.values[f"tensor.{name}"]) for name in ("rows", "columns"))
     for height in (h for h in range(1, tiles + 1) if tiles % h == 0):
         tallest = max((side or math.isqrt(area)) // unit_m, 1) * unit_m
         rows = _passes(range(m), math.ceil(m / (height * tallest)), height, unit_m)
         widest = max((side or min(area // len(rows[0][0]), 2 * math.isqrt(area))) // unit_n, 1) * unit_n
         passes = math.ceil(len(shares[0]) / (tiles // height * widest))
-        yield Tiling(rows, [_passes(share, passes, tiles // height, unit_n) for share in shares], [])
+        yield ProductTiling(rows, [_passes(share, passes, tiles // height, unit_n) for share in shares], [])
 
 
 def choose(
@@ -78,21 +79,25 @@ def choose(
     room: float,
     side: int | None,
     steps: int,
-) -> Tiling:
+) -> ProductTiling:
     """The grid with the least estimated time, within a share `room` of each SRAM. `side` fixes the blocks' size."""
-    (m, n, k), values = shape, machine.values
+    m, n, k = shape
+    values = machine.values
     sizes = [max(a.bits_per_value, b.bits_per_value) / 8 for a, b in zip(stored, operands, strict=True)]
     path = datapath(operands[1], operands[0], values)
     rates = Resources(values, load_software("ideal")).seconds
     tile_peak = path.peak / values["chip.tiles"]
-    tsram, csram = room * values["tile.sram"], room * values["cluster.sram"]
+    tsram = room * values["tile.sram"]
+    csram = room * values["cluster.sram"]
 
-    def estimate(grid: Tiling) -> float:
+    def estimate(grid: ProductTiling) -> float:
         """Seconds for one term of the sums: the slowest resource, and a little of the others to settle ties."""
         tall = sum(-(-len(p[0]) // values["tensor.rows"]) * values["tensor.rows"] for p in grid.rows)
         wide = sum(-(-len(p[0]) // values["tensor.columns"]) * values["tensor.columns"] for p in grid.columns[0])
-        down, across = len(grid.rows), len(grid.columns[0])
-        shared, divided = across * m * sizes[0], down * n * sizes[1]
+        down = len(grid.rows)
+        across = len(grid.columns[0])
+        shared = across * m * sizes[0]
+        divided = down * n * sizes[1]
         into_clusters = divided + shared * len(machine.clusters)
         to_tiles = (across * tall * sizes[0] + down * wide * sizes[1]) * values["chip.tiles"]
         amounts = dict.fromkeys(("memory", "die_links"), shared + divided) | dict.fromkeys(
@@ -102,11 +107,14 @@ def choose(
         seconds = [2 * tall * wide / tile_peak, *(amount * rates.get(name, 0.0) for name, amount in amounts.items())]
         return float(max(seconds) + sum(seconds) / 50)
 
-    def terms_that_fit(grid: Tiling) -> tuple[float, float]:
+    def terms_that_fit(grid: ProductTiling) -> tuple[float, float]:
         """How many terms a step has room for, and the bytes of one in a tile. Each tensor may have a scale too."""
-        height, width = len(grid.rows[0][0]), len(grid.columns[0][0][0])
-        tall, wide = sum(map(len, grid.rows[0])), sum(map(len, grid.columns[0][0]))
-        per_term, scales = height * sizes[0] + width * sizes[1], 32 * buffers
+        height = len(grid.rows[0][0])
+        width = len(grid.columns[0][0][0])
+        tall = sum(map(len, grid.rows[0]))
+        wide = sum(map(len, grid.columns[0][0]))
+        per_term = height * sizes[0] + width * sizes[1]
+        scales = 32 * buffers
         in_tile = (tsram - height * width * (tiling.SUM_BYTES + result_bytes) - scales) / (buffers * per_term)
         in_cluster = (csram - tall * wide * result_bytes - scales) / (
             staged(buffers) * (tall * sizes[0] + wide * sizes[1])
@@ -131,4 +139,4 @@ def choose(
         k * len(grid.rows) * len(grid.columns[0]) / steps,
     )
     depth = max(int(min(fits, wanted)) // unit, 1) * unit
-    return Tiling(grid.rows, grid.columns, split(k, math.ceil(k / depth), unit))
+    return ProductTiling(grid.rows, grid.columns, split(k, math.ceil(k / depth), unit))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from maialab.chip import Buffer, OverflowedError
-from maialab.chip.buffers import Memory
-from maialab.compiler.ops import Op
+from maialab.chip.isa.buffers import Memory
+from maialab.compiler.ir.ops import Op
 
 # Dead buffers that a memory keeps at most.
 _KEPT = 24

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maialab.chip import Buffer, Cluster, Program, Tile, View, split
-from maialab.compiler.ops import CompileError, Op
+from maialab.compiler.ir.ops import CompileError, Op
 
 # The stores of one launch that are compared with all the others.
 _CHECKED = 2000
@@ -46,10 +46,8 @@ def check_independent(programs: Sequence[Sequence[Op]]) -> None:
     owners = {tensor: np.array([number for number, _ in own]) for tensor, own in touches.items()}
     edges = {t: np.array([[(r[0], r[-1]) for r in view.ranges] for _, view in own]) for t, own in touches.items()}
     for number, view in islice(((n, op.outs[0]) for n, op in plain if op.kind == "store"), _CHECKED):
-        (firsts, lasts), (first, last) = (
-            edges[view.buffer].T,
-            np.array([(r[0], r[-1]) for r in view.ranges]).T[..., None],
-        )
+        firsts, lasts = edges[view.buffer].T
+        first, last = np.array([(r[0], r[-1]) for r in view.ranges]).T[..., None]
         for near in np.flatnonzero(((firsts <= last) & (first <= lasts)).all(axis=0) & (owners[view.buffer] != number)):
             other = touches[view.buffer][near][1]
             if all(not set(a).isdisjoint(b) for a, b in zip(view.ranges, other.ranges, strict=True)):
@@ -63,7 +61,8 @@ def assign(programs: Sequence[Sequence[Op]], chip: Program, pinned: Set[Buffer])
     loads = [[op.source for op in ops if op.kind == "load" and op.source.buffer not in pinned] for ops in programs]
     largest = max((view.buffer for view in loads[0]), key=lambda tensor: tensor.nbytes, default=None)
     starts = [next((view.ranges[0].start for view in views if view.buffer is largest), 0) for views in loads]
-    order, count = sorted(range(len(programs)), key=starts.__getitem__), len(chip.clusters)
+    order = sorted(range(len(programs)), key=starts.__getitem__)
+    count = len(chip.clusters)
     waves: list[dict[Cluster, list[tuple[Tile, Sequence[Op]]]]] = []
     near: dict[Buffer, float] = {}
     for number, (cluster, share) in enumerate(zip(chip.clusters, split(len(order), count), strict=True)):
@@ -73,7 +72,8 @@ def assign(programs: Sequence[Sequence[Op]], chip: Program, pinned: Set[Buffer])
             waves[wave].setdefault(cluster, []).append((cluster.tiles[slot], programs[order[position]]))
             # The bytes that it would read from its own region, less those from others.
             for view in loads[order[position]]:
-                rows, length = view.ranges[0], view.buffer.shape[0]
+                rows = view.ranges[0]
+                length = view.buffer.shape[0]
                 own = len(rows) * count <= 2 * length and (rows[0] + rows[-1]) * count // (2 * length) == number
                 near[view.buffer] = near.get(view.buffer, 0.0) + view.nbytes * (1 if own else -1)
     return Assignment(waves, {tensor for tensor, balance in near.items() if balance > 0})

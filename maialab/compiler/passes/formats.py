@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from maialab.chip import Buffer, Machine, View
 from maialab.chip.patterns.tiling import operand_formats
-from maialab.compiler.ops import CompileError, Op, block
+from maialab.compiler.ir.ops import CompileError, Op, block
 from maialab.formats import FORMATS, Format
 
 
@@ -26,7 +26,8 @@ def _operands(machine: Machine, stored: Format, inputs: Format | None) -> tuple[
 
 
 def _needed(ops: Sequence[Op]) -> list[Op]:
-    kept, wanted = [], set[Buffer]()
+    kept = []
+    wanted = set[Buffer]()
     for op in reversed(ops):
         if op.kind == "store" or any(view.buffer in wanted for view in op.outs):
             kept.append(op)
@@ -36,7 +37,8 @@ def _needed(ops: Sequence[Op]) -> list[Op]:
 
 def convert(traced: Sequence[Op], machine: Machine, *, reshaper: bool) -> list[Op]:
     """One program's operations, with every format settled."""
-    ops, reshaper = _needed(traced), reshaper and machine.values["compute.converts_in_dma"]
+    ops = _needed(traced)
+    reshaper = reshaper and machine.values["compute.converts_in_dma"]
     uses = Counter(view.buffer for op in ops for view in op.reads)
     made: dict[Buffer, Op] = {}
     casts: dict[tuple[Buffer, tuple[range, ...], Format], Buffer] = {}
@@ -47,7 +49,8 @@ def convert(traced: Sequence[Op], machine: Machine, *, reshaper: bool) -> list[O
             return view
         if (key := (view.buffer, view.ranges, format)) in casts:
             return casts[key]
-        new, maker = block(view.buffer.name, view.shape, format), made.get(view.buffer)
+        new = block(view.buffer.name, view.shape, format)
+        maker = made.get(view.buffer)
         free = maker and maker.kind not in ("dot", "cast") and (reshaper or maker.kind != "load")
         if maker and free and view is maker.outs[0] and uses[view.buffer] == 1:
             maker.outs = [new, *maker.outs[1:]]
@@ -61,7 +64,8 @@ def convert(traced: Sequence[Op], machine: Machine, *, reshaper: bool) -> list[O
         if op.kind == "dot":
             a, b, *sums = op.reads
             formats = _operands(machine, b.format, op.options["inputs"])
-            op.operands, op.options = [in_format(a, formats[0]), in_format(b, formats[1]), *sums], {}
+            op.operands = [in_format(a, formats[0]), in_format(b, formats[1]), *sums]
+            op.options = {}
         elif op.kind == "store" and not reshaper:
             op.operands = [in_format(op.source, op.outs[0].format)]
         for view in op.outs:

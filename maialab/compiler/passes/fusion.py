@@ -6,8 +6,9 @@ from functools import partial
 
 from maialab.chip import Buffer, View
 from maialab.compiler import language as tl
-from maialab.compiler.module import Exchange, Launch, Module, elementwise, part, value_by_value
-from maialab.compiler.tracing import Trace
+from maialab.compiler.ir.launches import Exchange, Launch
+from maialab.compiler.ir.tracing import KernelTrace
+from maialab.compiler.module import Module, elementwise, part, value_by_value
 
 
 def touched(launch: Launch | Exchange) -> set[Buffer]:
@@ -40,7 +41,7 @@ def _link(producer: Launch, consumer: Launch, private: set[Buffer]) -> Buffer | 
     if consumer.kernel is not elementwise:
         return None
     out, *operands = consumer.arguments
-    traces = [Trace(producer, {}, point) for point in Trace(producer, {}).points()]
+    traces = [KernelTrace(producer, {}, point) for point in KernelTrace(producer, {}).points()]
     made = [view for view in operands if any(view.buffer in trace.tensors("store") for trace in traces)]
     link = made[0].buffer if made else None
     if link not in private or any(view is not link for view in made) or link.shape != out.shape:

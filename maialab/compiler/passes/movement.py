@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 
 from maialab.chip import Buffer, Cluster, Program, Tile, View
-from maialab.compiler.module import Exchange
-from maialab.compiler.ops import BLOCKS, Op, moved
+from maialab.compiler.ir.launches import Exchange
+from maialab.compiler.ir.ops import BLOCKS, Op, moved
 from maialab.compiler.passes.assignment import Assignment
 
 Box = tuple[range, ...]
@@ -28,7 +28,8 @@ def merged(boxes: Iterable[Box]) -> dict[Box, Box]:
     for axis in reversed(range(len(next(iter(groups))) * (len(groups) > 1))):
         lines: dict[Box, list[Box]] = defaultdict(list)
         for box in sorted(groups, key=lambda box: box[axis].start):
-            line, span = lines[box[:axis] + box[axis + 1 :]], box[axis]
+            line = lines[box[:axis] + box[axis + 1 :]]
+            span = box[axis]
             if line and line[-1][axis].step == span.step == 1 and line[-1][axis].stop == span.start:
                 before = line.pop()
                 joined = (*box[:axis], range(before[axis].start, span.stop), *box[axis + 1 :])
@@ -60,7 +61,9 @@ class Mover:
     def __init__(
         self, chip: Program, homes: Mapping[Buffer, Buffer], pinned: Iterable[Buffer], multicast: bool
     ) -> None:
-        self.chip, self.homes, self.multicast = chip, homes, multicast
+        self.chip = chip
+        self.homes = homes
+        self.multicast = multicast
         self.copies = {t: {c: Buffer(t.name, c.memory, t.shape, t.format) for c in chip.clusters} for t in pinned}
         self.ops: list[Op] = []
 
@@ -114,7 +117,8 @@ class Mover:
         for box, targets in staged.items():
             for group in [list(targets)] if self.multicast else [[cluster] for cluster in targets]:
                 # The clusters take turns, and a copy that several wait for goes ahead of one cluster's own.
-                loader, source = group[len(self.ops) % len(group)], _whole(self.homes[tensor], box)
+                loader = group[len(self.ops) % len(group)]
+                source = _whole(self.homes[tensor], box)
                 self._copy(loader, [targets[cluster] for cluster in group], source, urgent=len(group) > 1)
         for cluster, loads in wanted.items():
             for tile, op in loads:
@@ -124,10 +128,12 @@ class Mover:
     def _store(self, tensor: Buffer, wanted: Wanted) -> None:
         for cluster, stores in wanted.items():
             boxes = merged(op.outs[0].ranges for _, op in stores)
-            pinned, distinct = self.copies.get(tensor), dict.fromkeys(boxes.values())
+            pinned = self.copies.get(tensor)
+            distinct = dict.fromkeys(boxes.values())
             staged = {} if pinned else {box: self._staged(cluster, tensor, map(len, box)) for box in distinct}
             for tile, op in stores:
-                view, box = op.outs[0], boxes[op.outs[0].ranges]
+                view = op.outs[0]
+                box = boxes[op.outs[0].ranges]
                 target = self._nearest(view, cluster) if pinned else _within(view, box, staged[box])
                 self._copy(tile, [target], op.source, reshape=True, urgent=True)
             for box in distinct:
@@ -145,7 +151,8 @@ class Mover:
     def _indexed(self, cluster: Cluster, tile: Tile, op: Op) -> None:
         """A gather or a scatter. The cluster's DMA reads the row numbers from its own CSRAM."""
         assert op.rows is not None
-        rows, view = self._nearest(op.rows, cluster), op.source if op.kind == "load" else op.outs[0]
+        rows = self._nearest(op.rows, cluster)
+        view = op.source if op.kind == "load" else op.outs[0]
         if op.rows.buffer not in self.copies:
             rows = self._copy(cluster, [self._staged(cluster, op.rows.buffer, rows.shape)], rows).outs[0]
         staged = self._staged(cluster, view.buffer, (rows.size, *view.shape[1:]))
@@ -161,7 +168,8 @@ class Mover:
 
     def exchange(self, exchange: Exchange) -> None:
         """Add the network's copies."""
-        clusters, sinks = self.chip.clusters, [self.homes[sink] for sink, _ in exchange.sent]
+        clusters = self.chip.clusters
+        sinks = [self.homes[sink] for sink, _ in exchange.sent]
         for sink, (_, view) in zip(sinks, exchange.sent, strict=True):
             self._copy(self.chip, [sink], self._nearest(view, clusters[0]), urgent=True)
         targets = [

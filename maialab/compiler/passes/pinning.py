@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from maialab.chip import Buffer, Machine
-from maialab.compiler.module import Exchange, Launch, Module
+from maialab.compiler.ir.launches import Exchange, Launch
+from maialab.compiler.module import Module
 from maialab.compiler.passes.fusion import touched
 
 # The share of a CSRAM that the pinned tensors may fill at any one time.
@@ -18,7 +19,8 @@ def pin(module: Module, launches: Sequence[Launch | Exchange], machine: Machine)
         for tensor in touched(launch):
             if module.roles[tensor] == "temporary" and tensor not in removed:
                 lives.setdefault(tensor, [number, number])[1] = number
-    pinned, used = set(), [0] * len(launches)
+    pinned = set()
+    used = [0] * len(launches)
     for tensor in (tensor for tensor in module.roles if tensor in lives):
         first, last = lives[tensor]
         if max(used[first : last + 1]) + tensor.nbytes <= SHARE * machine.values["cluster.sram"]:

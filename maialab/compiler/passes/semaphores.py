@@ -15,15 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Array
-from maialab.chip import Buffer, Program, Semaphore, View, dma
-from maialab.chip.instructions import Queue, Step
-from maialab.chip.places import Order
-from maialab.compiler.ops import Op, overlap
+from maialab._support.arrays import Array
+from maialab.chip import Buffer, Program, Semaphore, View
+from maialab.chip.engines import dma
+from maialab.chip.isa.instructions import Queue
+from maialab.chip.isa.semaphores import SignalCount
+from maialab.chip.programs.units import Order
+from maialab.compiler.ir.ops import Op, overlap
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class QueuedOp:
     """An operation in its queue.
 
     Attributes:
@@ -36,7 +38,7 @@ class Node:
     queue: Queue
     lane: int
     clock: Array
-    waits: list["Node"]
+    waits: list["QueuedOp"]
     count: int = 0
 
 
@@ -46,9 +48,9 @@ class _Accesses:
     __slots__ = ("latest", "reads", "writes")
 
     def __init__(self) -> None:
-        self.reads: list[tuple[View, Node]] = []
-        self.writes: list[tuple[View, Node]] = []
-        self.latest: dict[int, Node] = {}
+        self.reads: list[tuple[View, QueuedOp]] = []
+        self.writes: list[tuple[View, QueuedOp]] = []
+        self.latest: dict[int, QueuedOp] = {}
 
 
 def _queue(op: Op) -> Queue:
@@ -58,7 +60,7 @@ def _queue(op: Op) -> Queue:
     return op.unit.queues["tensor" if op.kind == "dot" else "vector"]
 
 
-def _hazards(op: Op, accesses: dict[Buffer, _Accesses]) -> Iterator[Node]:
+def _hazards(op: Op, accesses: dict[Buffer, _Accesses]) -> Iterator[QueuedOp]:
     for view in (*op.reads, *op.after):
         yield from (node for other, node in accesses[view.buffer].writes if overlap(view, other))
     for view in op.outs:
@@ -68,7 +70,7 @@ def _hazards(op: Op, accesses: dict[Buffer, _Accesses]) -> Iterator[Node]:
             yield from accesses[old].latest.values()
 
 
-def order(ops: Sequence[Op], chip: Program, *, pruning: bool) -> list[Node]:
+def order(ops: Sequence[Op], chip: Program, *, pruning: bool) -> list[QueuedOp]:
     """Each operation with the ones that it must wait for."""
     lanes = {queue: lane for lane, queue in enumerate(q for unit in chip.units for q in unit.queues.values())}
     clocks = [np.full(len(lanes), -1, np.int32)] * len(lanes)
@@ -76,15 +78,17 @@ def order(ops: Sequence[Op], chip: Program, *, pruning: bool) -> list[Node]:
     accesses: dict[Buffer, _Accesses] = defaultdict(_Accesses)
     nodes = []
     for number, op in enumerate(ops):
-        lane, waits = lanes[queue := _queue(op)], []
+        lane = lanes[queue := _queue(op)]
+        waits = []
         clock = clocks[lane]
         for earlier in sorted(set(_hazards(op, accesses)), key=lambda node: -node.number):
             if earlier.lane != lane and clock.item(earlier.lane) < earlier.number:
                 clock = np.maximum(clock, earlier.clock) if pruning else clock.copy()
-                clock[earlier.lane], earlier.count = earlier.number, 1
+                clock[earlier.lane] = earlier.number
+                earlier.count = 1
                 waits.append(earlier)
         clocks[lane] = clock
-        nodes.append(node := Node(op, number, queue, lane, clock, waits))
+        nodes.append(node := QueuedOp(op, number, queue, lane, clock, waits))
         for view in op.reads:
             if view.buffer in written:
                 accesses[view.buffer].reads.append((view, node))
@@ -92,21 +96,24 @@ def order(ops: Sequence[Op], chip: Program, *, pruning: bool) -> list[Node]:
         for view in op.outs:
             known = accesses[view.buffer]
             if view.shape == view.buffer.shape:
-                known.reads, known.writes, known.latest = [], [], {}
+                known.reads = []
+                known.writes = []
+                known.latest = {}
             known.writes.append((view, node))
             known.latest[lane] = node
     return nodes
 
 
-def emit(nodes: Sequence[Node], chip: Program) -> None:
+def emit(nodes: Sequence[QueuedOp], chip: Program) -> None:
     """Write the operations into the program, with their waits and signals."""
     semaphores: dict[Queue, Semaphore] = {}
     for node in nodes:
-        steps: Order = {"wait": [Step(semaphores[earlier.queue], earlier.count, True) for earlier in node.waits]}
+        steps: Order = {"wait": [SignalCount(semaphores[earlier.queue], earlier.count, True) for earlier in node.waits]}
         if node.count:
             if node.queue not in semaphores:
                 semaphores[node.queue] = chip.semaphore(node.queue.name)
-            steps["signal"], node.count = semaphores[node.queue], semaphores[node.queue].planned + 1
+            steps["signal"] = semaphores[node.queue]
+            node.count = semaphores[node.queue].planned + 1
         _write(node.op, steps)
 
 

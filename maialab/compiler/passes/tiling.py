@@ -10,13 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import product
 
-from maialab import names, units
+from maialab import units
+from maialab._support import names
 from maialab.chip import Buffer, Program
-from maialab.chip.engines import VECTOR_OPS
-from maialab.compiler.module import Launch
-from maialab.compiler.ops import BLOCKS, CompileError, Op
+from maialab.chip.engines.compute import VECTOR_OPS
+from maialab.compiler.ir.launches import Launch
+from maialab.compiler.ir.ops import BLOCKS, CompileError, Op
+from maialab.compiler.ir.tracing import GridAxis, KernelTrace
 from maialab.compiler.passes.formats import convert
-from maialab.compiler.tracing import Axis, Trace
 
 MAX_PROGRAMS = 200_000
 _TRACED = 60
@@ -31,7 +32,7 @@ class DoesNotFitError(CompileError):
 
 
 @dataclass(frozen=True)
-class Tiling:
+class KernelTiling:
     """Block sizes by axis, the programs that they make, the bytes that one needs at once, and the estimated seconds."""
 
     sizes: Mapping[str, int]
@@ -54,7 +55,8 @@ def peak_bytes(ops: Sequence[Op]) -> int:
     for number, op in enumerate(ops):
         used = {view.buffer for view in op.views() if view.buffer in last}
         held += sum(buffer.nbytes for buffer in used - live)
-        live, peak = live | used, max(peak, held)
+        live = live | used
+        peak = max(peak, held)
         for buffer in used:
             if last[buffer] == number:
                 held -= buffer.nbytes
@@ -63,7 +65,8 @@ def peak_bytes(ops: Sequence[Op]) -> int:
 
 
 def _estimate(chip: Program, ops: Sequence[Op], programs: int, pinned: Set[Buffer]) -> tuple[float, str]:
-    machine, tiles = chip.machine, len(chip.tiles)
+    machine = chip.machine
+    tiles = len(chip.tiles)
     engines: dict[str, float] = defaultdict(float)
     fetched: dict[Buffer, float] = defaultdict(float)
     first = last = moved = 0.0
@@ -71,22 +74,24 @@ def _estimate(chip: Program, ops: Sequence[Op], programs: int, pinned: Set[Buffe
         if op.kind in ("load", "store"):
             tensor, own = (op.source, op.outs[0]) if op.kind == "load" else (op.outs[0], op.source)
             nbytes = tensor.nbytes * own.size / tensor.size
-            engine, seconds, moved = "DMA " + op.kind, nbytes / machine.rate("tile.dma_width"), moved + nbytes
+            engine = "DMA " + op.kind
+            seconds = nbytes / machine.rate("tile.dma_width")
+            moved = moved + nbytes
             fetched[tensor.buffer] += nbytes * (tensor.buffer not in pinned)
             first += nbytes * (not engines.get("tensor unit") and not engines.get("vector unit"))
         elif op.kind == "dot":
             a, b = op.reads[:2]
-            engine, seconds = (
-                "tensor unit",
-                chip.tensor_unit.price(a.format, b.format, *op.outs[0].shape, a.shape[1])[0],
-            )
+            engine = "tensor unit"
+            seconds = chip.tensor_unit.price(a.format, b.format, *op.outs[0].shape, a.shape[1])[0]
         else:
             each = machine.values["compute.softmax_ops"] if op.kind == "softmax" else VECTOR_OPS[op.kind].ops
             work = each * max(view.size for view in op.views())
-            engine, seconds = "vector unit", work / machine.values["tile.vector_ops"] * machine.cycle
+            engine = "vector unit"
+            seconds = work / machine.values["tile.vector_ops"] * machine.cycle
         engines[engine] += seconds
         last = max(last, seconds * engine.endswith("unit"))
-    waves, busy = math.ceil(programs / tiles), math.ceil(min(programs, tiles) / len(chip.clusters))
+    waves = math.ceil(programs / tiles)
+    busy = math.ceil(min(programs, tiles) / len(chip.clusters))
     engines["control"] = len(ops) * chip.issue_seconds
     engines["CSRAM"] = busy * moved / machine.rate("cluster.sram_width")
     limits = {name: waves * seconds for name, seconds in engines.items()}
@@ -99,11 +104,11 @@ def _estimate(chip: Program, ops: Sequence[Op], programs: int, pinned: Set[Buffe
     return limits[limit] + first / machine.rate("tile.dma_width") + last + rest, limit
 
 
-def _sizes(axis: Axis, parts: Sequence[int]) -> list[int]:
+def _sizes(axis: GridAxis, parts: Sequence[int]) -> list[int]:
     return sorted({min(axis.size(count), axis.length) for count in parts}, reverse=True)
 
 
-def _choices(whole: Trace, given: Mapping[str, int], tiles: int) -> Iterator[dict[str, int]]:
+def _choices(whole: KernelTrace, given: Mapping[str, int], tiles: int) -> Iterator[dict[str, int]]:
     """Sizes for the grid: those that just fill the tiles first, and then ever smaller blocks."""
     doublings = [2**n for n in range(24)]
     parts = sorted({*doublings, *(n for n in range(1, tiles + 1) if tiles % n == 0), *(tiles * n for n in doublings)})
@@ -119,9 +124,10 @@ def _choices(whole: Trace, given: Mapping[str, int], tiles: int) -> Iterator[dic
         yield dict(zip(axes, sizes, strict=True))
 
 
-def tilings(launch: Launch, chip: Program, pinned: Set[Buffer], room: float, *, reshaper: bool) -> list[Tiling]:
+def tilings(launch: Launch, chip: Program, pinned: Set[Buffer], room: float, *, reshaper: bool) -> list[KernelTiling]:
     """The tilings that were tried and fit in this share of a TSRAM, with the fastest by the cost model first."""
-    whole, values = Trace(launch, {}), chip.machine.values
+    whole = KernelTrace(launch, {})
+    values = chip.machine.values
     axes = whole.grid_axes | whole.step_axes
     for name in launch.blocks:
         if name not in axes or axes[name].fixed:
@@ -129,29 +135,37 @@ def tilings(launch: Launch, chip: Program, pinned: Set[Buffer], room: float, *, 
     # A cluster stages a block for each of its tiles, so a small CSRAM is a limit too.
     budget = room * min(values["tile.sram"], values["cluster.sram"] / len(chip.clusters[0].tiles))
     loops = {name: axis for name, axis in whole.step_axes.items() if not axis.fixed and name not in launch.blocks}
-    found: list[Tiling] = []
-    least, traced = math.inf, 0
+    found: list[KernelTiling] = []
+    least = math.inf
+    traced = 0
     for grid in _choices(whole, launch.blocks, len(chip.tiles)):
         if found and traced >= _TRACED:
             break
-        best, previous, before = math.inf, math.inf, None
+        best = math.inf
+        previous = math.inf
+        before = None
         for parts in (2**n for n in range(24)):
             sizes = {**grid, **launch.blocks, **{name: min(a.size(parts), a.length) for name, a in loops.items()}}
             if sizes == before:
                 break
-            trace, before, traced = Trace(launch, sizes), sizes, traced + 1
-            ops, programs = convert(trace.ops, chip.machine, reshaper=reshaper), math.prod(trace.counts)
+            trace = KernelTrace(launch, sizes)
+            before = sizes
+            traced = traced + 1
+            ops = convert(trace.ops, chip.machine, reshaper=reshaper)
+            programs = math.prod(trace.counts)
             nbytes = peak_bytes(ops)
             # Shorter steps are tried while they shrink the blocks that do not fit, or speed up those that do.
             if nbytes > budget or programs > MAX_PROGRAMS:
                 if nbytes > 0.9 * previous:
                     break
-                least, previous = min(least, nbytes), nbytes
+                least = min(least, nbytes)
+                previous = nbytes
                 continue
-            found.append(Tiling(sizes, programs, nbytes, *_estimate(chip, ops, programs, pinned)))
+            found.append(KernelTiling(sizes, programs, nbytes, *_estimate(chip, ops, programs, pinned)))
             if found[-1].seconds > 0.97 * best:
                 break
-            best, previous = found[-1].seconds, nbytes
+            best = found[-1].seconds
+            previous = nbytes
     if not found:
         cure = "Give smaller blocks" if launch.blocks else "Cut its largest block with an axis of `grid` or `steps`"
         raise DoesNotFitError(

@@ -1,6 +1,7 @@
 """Checkers for the book's exercises, one module per chapter."""
 
-from maialab import names
+from maialab._support import names
+from maialab._support.errors import InputError
 from maialab.course.exercises import (
     accuracy,
     capstone,
@@ -19,7 +20,6 @@ from maialab.course.exercises import (
     token_cost,
 )
 from maialab.course.exercises.verdict import Verdict
-from maialab.errors import InputError
 
 CHECKERS = {
     number: checker

@@ -6,19 +6,25 @@ from numbers import Integral
 import numpy as np
 
 from maialab import evidence
-from maialab.course.accuracy import parity
+from maialab._support.errors import InputError, quoted
+from maialab.charts.accuracy import parity
 from maialab.course.exercises.verdict import Verdict, as_number, judge_function, judge_number
-from maialab.errors import InputError, quoted
 from maialab.evidence import Measurements
 from maialab.hardware import load_software
 from maialab.inference import Step, decode_step
 from maialab.units import show
 
 # The briefs.
-STEP, STALL, USERS, OUTPUTS = 0.012, 0.18, 16, 200
-CONTEXT, BATCH = 8192, 32
-RUNS, TAIL = 3, 0.32
-LIMIT, CONFIDENCE = 0.02, 0.9
+STEP = 0.012
+STALL = 0.18
+USERS = 16
+OUTPUTS = 200
+CONTEXT = 8192
+BATCH = 32
+RUNS = 3
+TAIL = 0.32
+LIMIT = 0.02
+CONFIDENCE = 0.9
 
 
 def llama(system: str, batch: object = BATCH, chips: int = 4, **options: object) -> Step:
@@ -28,7 +34,8 @@ def llama(system: str, batch: object = BATCH, chips: int = 4, **options: object)
 
 def stalls(answer: object) -> Verdict:
     """Milliseconds per token in a closed loop."""
-    step, stall = STEP * 1e3, STALL * 1e3
+    step = STEP * 1e3
+    stall = STALL * 1e3
     slips = {
         "That is the bare step. Other users' prompts hold it up.": step,
         "That counts one stall in a request's lifetime. Every other user is replaced once.": step + stall / OUTPUTS,
@@ -41,7 +48,8 @@ def stalls(answer: object) -> Verdict:
 
 def faster_reads(answer: object) -> Verdict:
     """The speed-up of a step on two Maia 300s, at the memory efficiency of Google's TPUs."""
-    typical, share = load_software("typical"), load_software("google").memory_efficiency
+    typical = load_software("typical")
+    share = load_software("google").memory_efficiency
     usual = llama("maia300", chips=2)
     factor = usual.time / llama("maia300", chips=2, software=typical.replace({"memory_efficiency": share})).time
     slips = {

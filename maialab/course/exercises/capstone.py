@@ -3,17 +3,25 @@
 from collections.abc import Callable
 from os import PathLike
 
+from maialab._support.errors import InputError
 from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
-from maialab.errors import InputError
 from maialab.evidence import judge
 from maialab.hardware import System
 from maialab.planning import Blueprint, contest
+from maialab.planning.capstone import scoring
 
 # The briefs.
-PACKAGE, HBM, CHIPS = 9000, 5400, 96
-FAST, SLOW, SPEED_UP = 900_000, 100_000, 3
-SPARE, LEAN = 0.75, 0.9
-GAIN, SURE, KEPT = 1.1, 0.75, 0.95
+PACKAGE = 9000
+HBM = 5400
+CHIPS = 96
+FAST = 900_000
+SLOW = 100_000
+SPEED_UP = 3
+SPARE = 0.75
+LEAN = 0.9
+GAIN = 1.1
+SURE = 0.75
+KEPT = 0.95
 
 
 def halved(answer: object) -> Verdict:
@@ -56,12 +64,13 @@ def own_design(answer: object) -> Verdict:
     if not isinstance(answer, Blueprint | System | str | PathLike):
         raise InputError("Expected a Blueprint, or the path of a TOML file.")
     found = judge(answer, {"summarisation": 1}, draws=200)
-    ours, said = found.blueprint, f"It makes {found.ratio:.2f} times the tokens, and wins {found.wins:.0%} of draws."
+    ours = found.blueprint
+    said = f"It makes {found.ratio:.2f} times the tokens, and wins {found.wins:.0%} of draws."
     if found.ratio < GAIN or found.wins < SURE:
         unspent = f"It spends only {ours.silicon:.0%} of the budget, and `.filled()` would buy more chips."
         hint = unspent if ours.silicon < 0.95 else "Prompts need arithmetic, and enough memory and power to feed it."
         return Verdict(False, f"{said} That is too few. {hint}")
-    others = {kind: contest.rates(ours, kind)[0] / contest.benchmark()[kind] for kind in contest.JOBS}
+    others = {kind: scoring.rates(ours, kind)[0] / scoring.benchmark()[kind] for kind in contest.JOBS}
     if others[worst := min(others, key=others.__getitem__)] < KEPT:
         return Verdict(False, f"{said} But it is a specialist: on {worst} it makes {others[worst]:.2f} times.")
     return Verdict(True, f"{said} Now say what it gives up.")

@@ -3,20 +3,23 @@
 import math
 from collections.abc import Callable, Mapping
 
+from maialab._support.errors import InputError, quoted
+from maialab.charts.timelines import timeline
 from maialab.chip import Program, Run, dies, split
 from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
-from maialab.course.timelines import timeline
-from maialab.errors import InputError, quoted
 from maialab.hardware import load_system
 from maialab.units import show
 
 # The briefs.
-AREA, DEFECTS = 600, 0.2
-SLOW_REMOTE, SLOWDOWN = 0.25, 1.1
+AREA = 600
+DEFECTS = 0.2
+SLOW_REMOTE = 0.25
+SLOWDOWN = 1.1
 # Each cache's size in MB, and the clusters that read it.
 CACHES = {"A": (36, (0,)), "B": (12, (0,)), "C": (20, (1,)), "D": (16, (1,)), "E": (24, (2,)), "F": (12, (3,))}
 CACHES |= {"prefix": (24, (0, 1, 2, 3))}  # type: ignore[dict-item]
-ROOM, DEADLINE = 64e6, 20e-6
+ROOM = 64e6
+DEADLINE = 20e-6
 
 
 def simple_yield(answer: object) -> Verdict:
@@ -89,7 +92,8 @@ def quartered(answer: object) -> Verdict:
     """The cost of Maia 200's area as four chiplets, as a percentage of its cost as one die with spare tiles."""
     area = load_system("maia200")["chip.area"]
     four = 100 * dies.package_cost(dies.chiplets(area, 4, "n3"))
-    plain, spared = dies.Die(area, "n3"), spared_die()
+    plain = dies.Die(area, "n3")
+    spared = spared_die()
     slips = {
         "That compares with a die that has no spare tiles. Maia 200 has them.": four / dies.package_cost([plain]),
         "That is the ratio of the yields alone, for dies with no spares.": plain.working
@@ -103,7 +107,8 @@ def quartered(answer: object) -> Verdict:
 def spared_die(spares: int = 1, defects: float | None = None) -> dies.Die:
     """Maia 200's die, if some of each cluster's tiles may be bad."""
     maia = load_system("maia200")
-    clusters, tiles = int(maia["chip.clusters"]), int(maia["cluster.built_tiles"])
+    clusters = int(maia["chip.clusters"])
+    tiles = int(maia["cluster.built_tiles"])
     return dies.Die(maia["chip.area"], "n3", clusters, tiles, spares, dies.figure("die.tile_share").value, defects)
 
 

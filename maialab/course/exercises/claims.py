@@ -5,21 +5,26 @@ from collections.abc import Callable
 
 import numpy as np
 
+from maialab._support.errors import InputError
 from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
-from maialab.errors import InputError
-from maialab.evidence.claims import entries
-from maialab.evidence.generations import rack_ratios
+from maialab.evidence.comparisons.claims import entries
+from maialab.evidence.comparisons.generations import rack_ratios
 from maialab.hardware import load_system
 from maialab.units import as_quantity, as_whole
 
 # The briefs.
-NEW_SPARSE, NEW_CHIPS, OLD_DENSE, OLD_CHIPS = 1512e15, 72, 240e15, 48
-MORE, HEADLINE = 0.6, 10
+NEW_SPARSE = 1512e15
+NEW_CHIPS = 72
+OLD_DENSE = 240e15
+OLD_CHIPS = 48
+MORE = 0.6
+HEADLINE = 10
 
 
 def like_for_like(answer: object) -> Verdict:
     """Dense arithmetic per chip, new over old."""
-    quoted, chips = NEW_SPARSE / OLD_DENSE, NEW_CHIPS / OLD_CHIPS
+    quoted = NEW_SPARSE / OLD_DENSE
+    chips = NEW_CHIPS / OLD_CHIPS
     slips = {
         "That is the claim, rack for rack.": quoted,
         "That still sets a sparse figure against a dense one.": quoted / chips,
@@ -57,10 +62,8 @@ def own_headline(answer: object) -> Verdict:
     """A workload on which the newer rack looks as good as can be."""
     if not isinstance(settings := answer, dict) or set(settings) != {"context", "tpot"}:
         raise InputError("Expected a dictionary with the keys context and tpot.")
-    context, tpot = (
-        as_whole("context", settings["context"], 1, 2**17),
-        as_quantity("tpot", settings["tpot"], "s", 1e-4, 1),
-    )
+    context = as_whole("context", settings["context"], 1, 2**17)
+    tpot = as_quantity("tpot", settings["tpot"], "s", 1e-4, 1)
     ratio = float(rack_ratios(load_system("maia300"), load_system("maia200"), "deepseek-v3", context, np.array(tpot)))
     if not 0 < ratio < math.inf:
         return Verdict(False, "Both racks must meet the limit, and Maia 200 does not.")
@@ -70,7 +73,9 @@ def own_headline(answer: object) -> Verdict:
 
 def what_is_left(answer: object) -> Verdict:
     """The tokens for each byte per second of HBM, new over old, that the claim implies."""
-    new, old, claimed = load_system("maia300"), load_system("maia200"), entries()["rack-throughput"]["claimed"]
+    new = load_system("maia300")
+    old = load_system("maia200")
+    claimed = entries()["rack-throughput"]["claimed"]
     chips, bandwidth, watts = (new[key] / old[key] for key in ("rack.chips", "hbm.bandwidth", "rack.power"))
     slips = {
         "That is the claim.": claimed,

@@ -4,25 +4,29 @@ from collections.abc import Callable
 
 import numpy as np
 
+from maialab._support.errors import InputError
+from maialab.charts.timelines import timeline
 from maialab.compiler import CompileError, Module, compile
 from maialab.compiler.passes.tiling import DoesNotFitError
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_number
 from maialab.course.explorers.compiling import OUTPUTS, TERMS, TOKENS, example
-from maialab.course.timelines import timeline
-from maialab.errors import InputError
 from maialab.formats import FORMATS
 from maialab.hardware import load_system
 from maialab.units import show
 
 # The briefs.
-N, K = 128, 1024
-ROWS, WIDTH = 203, 4000
-DEADLINE, MOST_INSTRUCTIONS = 5.2e-6, 600
+N = 128
+K = 1024
+ROWS = 203
+WIDTH = 4000
+DEADLINE = 5.2e-6
+MOST_INSTRUCTIONS = 600
 
 
 def room(answer: object) -> Verdict:
     """The bytes that a program needs in its tile."""
-    operands, sums = FORMATS["mxfp8"].nbytes((TOKENS + N, K)), 4 * TOKENS * N
+    operands = FORMATS["mxfp8"].nbytes((TOKENS + N, K))
+    sums = 4 * TOKENS * N
     slips = {
         "That has one buffer for each operand, and not two.": operands + sums,
         "That leaves out the sums.": 2 * operands,
@@ -34,7 +38,8 @@ def room(answer: object) -> Verdict:
 
 def waves(answer: object) -> Verdict:
     """The percentage of Maia 200's tile-turns that have a program."""
-    tiles, programs = load_system("maia200")["chip.tiles"], OUTPUTS // N
+    tiles = load_system("maia200")["chip.tiles"]
+    programs = OUTPUTS // N
     slips = {
         "That is for Maia 300.": 100,
         "That is the last wave alone.": 100 * (programs - tiles) / tiles,
@@ -48,7 +53,8 @@ def own_kernel(answer: object) -> Verdict:
     """A kernel for the softmax of each row, which is compiled and run."""
     if not callable(answer):
         raise InputError("Pass the kernel itself, without calling it.")
-    module, scores = Module(), np.random.default_rng(0).normal(0, 3, (ROWS, WIDTH)).astype(np.float32)
+    module = Module()
+    scores = np.random.default_rng(0).normal(0, 3, (ROWS, WIDTH)).astype(np.float32)
     scores[-1] += 200
     x = module.input("x", scores.shape, "fp32")
     module.launch(answer, module.output("out", x.shape, "fp32"), x)
@@ -76,7 +82,8 @@ def own_blocks(answer: object) -> Verdict:
         run = compile(example(**as_settings(answer, ("n", "k"))), "maia200").run()
     except CompileError as error:
         return Verdict(False, str(error))
-    slow, long = run.time > DEADLINE, len(run.instructions) > MOST_INSTRUCTIONS
+    slow = run.time > DEADLINE
+    long = len(run.instructions) > MOST_INSTRUCTIONS
     faults = " That is too slow." * slow + " That is too long a schedule." * long
     message = f"It takes {show(run.time, 's')}, in {len(run.instructions):,} instructions.{faults}"
     return Verdict(not faults, message, timeline(run))
@@ -84,7 +91,8 @@ def own_blocks(answer: object) -> Verdict:
 
 def headroom(answer: object) -> Verdict:
     """The most by which any schedule could beat the compiler's."""
-    maia, time = load_system("maia300"), compile(example(), "maia300").run().time
+    maia = load_system("maia300")
+    time = compile(example(), "maia300").run().time
     floor = FORMATS["mxfp8"].nbytes((OUTPUTS, TERMS)) / maia["hbm.bandwidth"]
     slips = {
         "That is the share of the time that the weights take. Turn it over.": floor / time,

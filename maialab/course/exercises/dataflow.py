@@ -4,30 +4,38 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
+from maialab.charts.timelines import timeline
 from maialab.chip import Buffer, Program, Run, Tile
 from maialab.course.exercises.verdict import Verdict, as_number, judge_number
-from maialab.course.timelines import timeline
-from maialab.errors import InputError
 from maialab.formats import fake_quantize
 from maialab.hardware import load_system
 from maialab.units import as_whole, show
 
 # The briefs.
-PIECES, COPY, WORK = 8, 250e-9, 150e-9
+PIECES = 8
+COPY = 250e-9
+WORK = 150e-9
 SLOW_HBM = 500e-9
-BATCH, OUTPUTS, TERMS = 64, 2048, 1024
-DEADLINE, BUFFER_BYTES = 2.8e-6, 280_000
+BATCH = 64
+OUTPUTS = 2048
+TERMS = 1024
+DEADLINE = 2.8e-6
+BUFFER_BYTES = 280_000
 TABLE = (1024, 2048)
 
 # Reported from Microsoft's Maia 200 paper (arXiv:2608.24664): the benchmarks' clock, the operands above which a
 # BF16 product passed half of the HBM's bandwidth, and the work above which one passed 90% of the peak.
-PAPER_CLOCK, PAPER_BYTES, PAPER_OPS = 2e9, 113.5e6, 58e12
+PAPER_CLOCK = 2e9
+PAPER_BYTES = 113.5e6
+PAPER_OPS = 58e12
 
 
 def pipeline(answer: object) -> Verdict:
     """Nanoseconds for a double-buffered stream."""
-    copy, work = COPY * 1e9, WORK * 1e9
+    copy = COPY * 1e9
+    work = WORK * 1e9
     slips = {
         "That is with one buffer. With two, copies and products overlap.": PIECES * (copy + work),
         "That is when the last copy ends. Its piece has still to be multiplied.": PIECES * copy,
@@ -94,7 +102,8 @@ def exchange(answer: object) -> Verdict:
 def workshop() -> tuple[Program, Tile, Buffer, Buffer, Buffer]:
     """The start of exercise 6.4: a program, a tile, `x` and `y` in that tile, and `w` in its cluster's CSRAM."""
     program = Program("maia200")
-    tile, w = program.tiles[0], program.clusters[0].input("w", (OUTPUTS, TERMS), "mxfp8")
+    tile = program.tiles[0]
+    w = program.clusters[0].input("w", (OUTPUTS, TERMS), "mxfp8")
     return program, tile, tile.input("x", (BATCH, TERMS), "mxfp8"), w, tile.output("y", (BATCH, OUTPUTS))
 
 
@@ -137,9 +146,12 @@ def once(answer: object) -> Verdict:
 def lucky(dma_width: int) -> bool:
     """Whether the program of exercise 6.6, which lacks a wait, gives the right answer with a DMA of this width."""
     program = Program(load_system("maia200").replace({"tile.dma_width": dma_width}))
-    tile, w = program.tiles[0], program.clusters[0].input("w", (96, TERMS), "bf16")
-    x, earlier = tile.input("x", (32, TERMS), "bf16"), tile.alloc("earlier", (32, 32))
-    buffer, y = tile.alloc("buffer", w.shape, "bf16"), tile.output("y", (32, 32))
+    tile = program.tiles[0]
+    w = program.clusters[0].input("w", (96, TERMS), "bf16")
+    x = tile.input("x", (32, TERMS), "bf16")
+    earlier = tile.alloc("earlier", (32, 32))
+    buffer = tile.alloc("buffer", w.shape, "bf16")
+    y = tile.output("y", (32, 32))
     tile.copy(buffer, w)
     for _ in range(2):
         tile.matmul(earlier, x, x)

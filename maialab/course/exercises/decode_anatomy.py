@@ -12,20 +12,26 @@ from maialab.hardware import load_system
 from maialab.inference import REASONS, Step, decode_step
 from maialab.units import show
 from maialab.workloads import load_model
-from maialab.workloads.blocks import Attention, Block, Experts
+from maialab.workloads.blocks import Attention, Experts, ModelBlock
 
 # The briefs of exercises 2.2, 2.3, 2.5 and 2.6.
-CONTEXT, COVERAGE, CLAIM_BATCH = 8192, 0.9, 64
-PLAN_CHIPS, PLAN_BATCH, PLAN_CONTEXT, MARGIN = 16, 16, 131072, 0.1
+CONTEXT = 8192
+COVERAGE = 0.9
+CLAIM_BATCH = 64
+PLAN_CHIPS = 16
+PLAN_BATCH = 16
+PLAN_CONTEXT = 131072
+MARGIN = 0.1
 
 
-def _block(model: str, kind: type[Block]) -> Any:
+def _block(model: str, kind: type[ModelBlock]) -> Any:
     return next(block for block in load_model(model).blocks if isinstance(block, kind))
 
 
 def cache_per_token(answer: object) -> Verdict:
     """Qwen3-32B's cache bytes per token in BF16."""
-    model, attention = load_model("qwen3-32b"), _block("qwen3-32b", Attention)
+    model = load_model("qwen3-32b")
+    attention = _block("qwen3-32b", Attention)
     size = model.kv_bytes(1)
     slips = {
         "That counts the query heads. Only keys and values are cached.": size * attention.heads / attention.kv_heads,
@@ -40,8 +46,10 @@ def cache_per_token(answer: object) -> Verdict:
 
 def without_grouping(answer: object) -> Verdict:
     """The largest batch of Llama-3.1-70B on one Maia 300, had every query head its own key and value."""
-    model, attention = load_model("llama-3.1-70b"), _block("llama-3.1-70b", Attention)
-    capacity, grouped = load_system("maia300")["hbm.capacity"], model.kv_bytes(CONTEXT, "fp8")
+    model = load_model("llama-3.1-70b")
+    attention = _block("llama-3.1-70b", Attention)
+    capacity = load_system("maia300")["hbm.capacity"]
+    grouped = model.kv_bytes(CONTEXT, "fp8")
     cache = grouped * attention.heads / attention.kv_heads
     slips = {
         "That is the answer with grouping. Each query head now has its own key and value.": (
@@ -114,7 +122,8 @@ def time_budget() -> float:
 
 def fast_layout(answer: object) -> Verdict:
     """A layout of DeepSeek-V3 that meets a time budget."""
-    step, budget = lay_out(**as_settings(answer, ("ep", "attention_dp", "cp"))), time_budget()
+    step = lay_out(**as_settings(answer, ("ep", "attention_dp", "cp")))
+    budget = time_budget()
     if not step.fits:
         return Verdict(False, f"It is impossible with tp = {PLAN_CHIPS}: {REASONS[step.reason]}.")
     message = f"A step takes {show(step.time, 's', 4)}, against a budget of {show(budget, 's')}."

@@ -11,9 +11,11 @@ from maialab.hardware import load_system
 from maialab.units import show
 
 # The briefs.
-RADIX, OVERSUBSCRIPTION = 64, 3
+RADIX = 64
+OVERSUBSCRIPTION = 3
 THINNER = 4
-MOST_PORTS, EVERYONE = 320, 240e9
+MOST_PORTS = 320
+EVERYONE = 240e9
 
 
 def largest(answer: object) -> Verdict:
@@ -58,7 +60,8 @@ def fair_level(answer: object) -> Verdict:
 
 def rack_design(answer: object) -> Verdict:
     """A port split and an oversubscription that meet two rates with small enough switches."""
-    chosen, maia = as_settings(answer, ("switched", "oversubscription")), load_system("maia300")
+    chosen = as_settings(answer, ("switched", "oversubscription"))
+    maia = load_system("maia300")
     if not 1 <= chosen["switched"] <= maia["fabric.ports"] or not chosen["switched"].is_integer():
         return Verdict(False, f"A chip has {maia['fabric.ports']:g} ports. Switch a whole number of them.")
     changes = {"fabric.direct_ports": maia["fabric.ports"] - chosen["switched"]}
@@ -80,7 +83,8 @@ def rack_design(answer: object) -> Verdict:
 def bisection(answer: object) -> Verdict:
     """The superpod's bisection bandwidth, in PB/s."""
     topology = Topology("maia300")
-    right, half = Inventory.of(topology).bisection / 1e15, topology.chips / 2 / 1e15
+    right = Inventory.of(topology).bisection / 1e15
+    half = topology.chips / 2 / 1e15
     slips = {
         "That is the claim. Can every chip have that rate at once?": half * topology.values["fabric.cross_peak"],
         "That counts both directions, or all the racks. Take one half, sending.": 2 * right,

@@ -14,9 +14,14 @@ from maialab.units import number
 from maialab.workloads import load_model
 
 # The briefs of exercises 4.1, 4.2, 4.4 and 4.5.
-TERNARY_BLOCK, SPIKE = 160, 16
+TERNARY_BLOCK = 160
+SPIKE = 16
 CHOICES = ("mxfp8", "mxfp6", "mxfp4", "mxfp4_plus", "mxfp4_macro", "mxfp4_hadamard", "nvfp4")
-BATCH, CONTEXT, CHIPS, DIVERGENCE, MARGIN = 64, 32768, 4, 0.1, 0.05
+BATCH = 64
+CONTEXT = 32768
+CHIPS = 4
+DIVERGENCE = 0.1
+MARGIN = 0.05
 CLAIM_CONTEXT = 8192
 
 

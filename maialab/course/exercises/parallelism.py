@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from maialab._support.errors import InputError, quoted
 from maialab.course.common import time_bars
 from maialab.course.exercises.verdict import Verdict, judge_number
-from maialab.errors import InputError, quoted
 from maialab.fabric import Placement, Schedule, Topology
 from maialab.fabric.schedules import Stage
 from maialab.hardware import System, load_system
@@ -14,16 +14,23 @@ from maialab.inference import Step, decode_step
 from maialab.units import as_count, show
 
 # The briefs.
-RANKS, BUFFER, BANDWIDTH, LATENCY = 16, 64e6, 800e9, 2e-6
-PEERS, ROUNDS = 8, 3
+RANKS = 16
+BUFFER = 64e6
+BANDWIDTH = 800e9
+LATENCY = 2e-6
+PEERS = 8
+ROUNDS = 3
 FREE = (2, 3, 4, 5, 6, 7, 9, 20, 21, 22, 23, 50, 51, 52, 53, 54, 55)
-TP, PP, DEADLINE = 4, 3, 300e-6
+TP = 4
+PP = 3
+DEADLINE = 300e-6
 FP8 = {"weights": "fp8", "kv": "fp8", "software": "ideal"}
 
 
 def ring_time(answer: object) -> Verdict:
     """A ring all-reduce, in microseconds."""
-    waiting, sending = 2e6 * (RANKS - 1) * LATENCY, 2e6 * (1 - 1 / RANKS) * BUFFER / BANDWIDTH
+    waiting = 2e6 * (RANKS - 1) * LATENCY
+    sending = 2e6 * (1 - 1 / RANKS) * BUFFER / BANDWIDTH
     slips = {
         "That is the reduce-scatter alone. The all-gather takes as long again.": (waiting + sending) / 2,
         "That leaves out the latency of each round.": sending,
@@ -39,7 +46,8 @@ def ring_time(answer: object) -> Verdict:
 def exchange_rate(answer: object) -> Verdict:
     """The bus bandwidth of an all-to-all among 16 Maia 200s, in GB/s."""
     maia = load_system("maia200")
-    switched, far = maia["fabric.switched_bandwidth"] / 1e9, RANKS - maia["fabric.direct_group"]
+    switched = maia["fabric.switched_bandwidth"] / 1e9
+    far = RANKS - maia["fabric.direct_group"]
     slips = {
         "That is the answer for eight chips.": switched * 7 / 4,
         "That counts the part that a chip keeps for itself.": switched * RANKS / far,
@@ -86,7 +94,8 @@ def leftovers(answer: object) -> Verdict:
     if taken := sorted(set(chips.ravel().tolist()) - set(FREE)):
         return Verdict(False, f"Chip {taken[0]:g} belongs to another job.")
     step = placed_step(chips)
-    wire, exposed = step.resources["fabric"].busy, step.breakdown["network"]
+    wire = step.resources["fabric"].busy
+    exposed = step.breakdown["network"]
     message = f"A step spends {show(wire, 's')} on the wire, of which {show(exposed, 's', 2)} is not hidden."
     if split := [str(n + 1) for n, stage in enumerate(chips.reshape(PP, TP) // TP) if len(set(stage)) > 1]:
         message += f" These stages are not within one quad: {', '.join(split)}."

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maialab.course.charts import Axis, Lines, Series
+from maialab.charts.data import Axis, Lines, Series
 from maialab.course.common import bell, sqnr
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
 from maialab.formats import Format, Microscaled, Minifloat, fake_quantize, get_format, quantize
@@ -15,9 +15,12 @@ from maialab.hardware import load_system
 from maialab.workloads import load_model
 
 # The briefs of exercises 3.1, 3.2, 3.4 and 3.5.
-CODE, BLOCK = 0b0_1001_101, (50.0, 21.0, -3.0)
-BITS, DECIBELS = 5.5, 24.5
-BATCH, CONTEXT = 32, 8192
+CODE = 0b0_1001_101
+BLOCK = (50.0, 21.0, -3.0)
+BITS = 5.5
+DECIBELS = 24.5
+BATCH = 32
+CONTEXT = 8192
 
 
 def read_a_byte(answer: object) -> Verdict:

@@ -9,16 +9,23 @@ from maialab.rack.cooling import COOLANT
 from maialab.units import HOUR, YEAR, show
 
 # The briefs.
-SITE, PUE = 14e6, 1.166
-HEAT, LIQUID, RISE = 174e3, 0.8, 8
-GAIN, SLOWER = 1.3, 0.02
-CHIPS, MADE, READ = 8, 4000, 32_000
+SITE = 14e6
+PUE = 1.166
+HEAT = 174e3
+LIQUID = 0.8
+RISE = 8
+GAIN = 1.3
+SLOWER = 0.02
+CHIPS = 8
+MADE = 4000
+READ = 32_000
 
 
 def in_a_site(answer: object) -> Verdict:
     """The Maia 300s that a site can power."""
     maia = load_system("maia300")
-    each, tdp = maia["rack.power_per_chip"], maia["power.tdp"]
+    each = maia["rack.power_per_chip"]
+    tdp = maia["power.tdp"]
     slips = {
         "That divides by the TDP. A chip needs its share of the whole rack.": SITE / tdp,
         "That has the hall's overhead, but divides by the TDP.": SITE / PUE / tdp,
@@ -54,7 +61,8 @@ def per_million(answer: object) -> Verdict:
 
 def one_cap(answer: object) -> Verdict:
     """An operating point that suits both phases."""
-    settings, tdp = as_settings(answer, ("cap", "clock")), load_system("maia300")["power.tdp"]
+    settings = as_settings(answer, ("cap", "clock"))
+    tdp = load_system("maia300")["power.tdp"]
     pairs = [(capped(phase, tdp), capped(phase, **settings)) for phase in ("decode", "prefill")]
     gain = min(new.tokens_per_s_per_mw / old.tokens_per_s_per_mw for old, new in pairs)
     slower = max(new.time / old.time for old, new in pairs) - 1

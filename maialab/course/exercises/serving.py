@@ -2,16 +2,25 @@
 
 from collections.abc import Callable
 
+from maialab.charts.serving import percentile_chart
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
 from maialab.course.explorers.serving import llama
-from maialab.course.loads import percentile_chart
 from maialab.serving import Target, Workload, serve
 
 # The briefs.
-RATE, FIRST, LATER, TOKENS = 12, 0.5, 0.025, 301
-FIXED, EACH, READING, OUTPUT = 9e-3, 0.05e-3, 30e-3, 200
-CACHED, LIMIT, CLAIMED = 0.8, 30e-3, 10e-3
-MIXED, SHARE = Workload(3000, 60, spread=1.1), 0.98
+RATE = 12
+FIRST = 0.5
+LATER = 0.025
+TOKENS = 301
+FIXED = 9e-3
+EACH = 0.05e-3
+READING = 30e-3
+OUTPUT = 200
+CACHED = 0.8
+LIMIT = 30e-3
+CLAIMED = 10e-3
+MIXED = Workload(3000, 60, spread=1.1)
+SHARE = 0.98
 
 
 def in_flight(answer: object) -> Verdict:
@@ -27,7 +36,8 @@ def in_flight(answer: object) -> Verdict:
 
 def with_a_cache(answer: object) -> Verdict:
     """The highest rate within a time per token, when most of each prompt is cached."""
-    load, decoding = 1 - FIXED / LIMIT, OUTPUT * EACH
+    load = 1 - FIXED / LIMIT
+    decoding = OUTPUT * EACH
     work = (1 - CACHED) * READING + decoding
     slips = {
         "That is the rate with no cache.": load / (READING + decoding),
@@ -56,9 +66,11 @@ def speedup(answer: object) -> Verdict:
 
 def scheduler(answer: object) -> Verdict:
     """Settings that keep nearly all of some mixed traffic on target."""
-    service, target = llama().replace(**as_settings(answer, ("chunk", "max_batch"))), Target()
+    service = llama().replace(**as_settings(answer, ("chunk", "max_batch")))
+    target = Target()
     report = serve(service, MIXED.traffic(600, rate=4))
-    late, slow = (report.ttft > target.ttft).mean(), (report.tpot > target.tpot).mean()
+    late = (report.ttft > target.ttft).mean()
+    slow = (report.tpot > target.tpot).mean()
     worse = "for their first token" if late > slow else "per token"
     met = report.attainment(target)
     message = f"{met:.1%} are on target." + f" Most of the others take too long {worse}." * (met < SHARE)

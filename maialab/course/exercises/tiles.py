@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from maialab.chip import Program
-from maialab.chip.engines import port_seconds, tensor_cycles
+from maialab.chip.engines.compute import port_seconds, tensor_cycles
 from maialab.course.exercises.verdict import Verdict, as_number, as_settings, judge_function, judge_number
 from maialab.formats import get_format
 from maialab.hardware import load_system
@@ -12,16 +12,22 @@ from maialab.units import as_whole
 
 # The briefs.
 SHAPE = (40, 70, 1000)
-LEAST_TERMS, MARGIN = 256, 0.03
-ROWS, COLUMNS, STRIP, PADDING = 256, 1024, 32, 0.05
+LEAST_TERMS = 256
+MARGIN = 0.03
+ROWS = 256
+COLUMNS = 1024
+STRIP = 32
+PADDING = 0.05
 MODEL_BYTES = 400e6
 
 
 def cycles(answer: object) -> Verdict:
     """Cycles for an awkward FP8 product on Maia 200's tensor unit."""
-    maia, (m, n, k) = load_system("maia200"), SHAPE
+    maia = load_system("maia200")
+    m, n, k = SHAPE
     rows, columns, depth = (int(maia[f"tensor.{name}"]) for name in ("rows", "columns", "depth"))
-    right, skew = tensor_cycles(m, n, k, rows, columns, depth), rows + columns - 2
+    right = tensor_cycles(m, n, k, rows, columns, depth)
+    skew = rows + columns - 2
     if as_number(answer) == right - 1:
         return Verdict(False, "One short. That is the number of the last cycle, if the first is cycle 0.")
     slips = {
@@ -36,7 +42,8 @@ def cycles(answer: object) -> Verdict:
 
 def narrow_block(answer: object) -> Verdict:
     """The side of the block that reaches Maia 200's ridge in MXFP4."""
-    maia, size = load_system("maia200"), get_format("mxfp4").bits_per_value / 8
+    maia = load_system("maia200")
+    size = get_format("mxfp4").bits_per_value / 8
     ridge = float(maia.ridge("mxfp4"))
     slips = {
         "That counts four bits for each value, and is also the answer for FP8. The scales are fetched too.": ridge / 2,
@@ -84,7 +91,8 @@ def fullest_tile(answer: object) -> Verdict:
     per_row = 2 * get_format("mxfp8").nbytes((LEAST_TERMS,))
     sides = range(32, 2048, 32)
     best = max(_intensity(r, c) for r in sides for c in sides if 4 * r * c + per_row * (r + c) <= capacity)
-    share, used = _intensity(rows, columns) / best, tile.memory.used / capacity
+    share = _intensity(rows, columns) / best
+    used = tile.memory.used / capacity
     message = f"It uses {used:.0%} of the TSRAM, and reaches {share:.1%} of the best intensity."
     hint = " More terms buy no intensity." if terms > LEAST_TERMS else " Make it larger, or squarer."
     return Verdict(share >= 1 - MARGIN, message + hint * (share < 1 - MARGIN))
@@ -97,7 +105,8 @@ def padded_rows(answer: object) -> Verdict:
         return Verdict(False, f"That wastes {length / COLUMNS - 1:.1%}, which is over the budget.")
     program = Program("maia200")
     tile = program.tiles[0]
-    strip, packed = tile.alloc("matrix", (ROWS, length))[:, :STRIP], tile.alloc("packed", (ROWS, STRIP))
+    strip = tile.alloc("matrix", (ROWS, length))[:, :STRIP]
+    packed = tile.alloc("packed", (ROWS, STRIP))
     slowdown = port_seconds(program.machine, strip) / port_seconds(program.machine, packed)
     if slowdown > 1.01:
         return Verdict(

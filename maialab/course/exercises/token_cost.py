@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from maialab.course.charts import Axis, Lines, Series
+from maialab.charts.data import Axis, Lines, Series
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
-from maialab.evidence import claims
+from maialab.evidence.comparisons import claims
 from maialab.formats import get_format
 from maialab.hardware import load_system
 from maialab.inference import Step, decode_step
@@ -16,14 +16,18 @@ from maialab.workloads import load_model
 
 # The briefs of exercises 1.3 and 1.5.
 PROMPT = 8192
-CONTEXT, SPEED, CHIPS, MARGIN = 32768, 80, (1, 2, 4, 8, 16), 0.03
+CONTEXT = 32768
+SPEED = 80
+CHIPS = (1, 2, 4, 8, 16)
+MARGIN = 0.03
 
 QWEN_TOKENS_PER_S, QWEN_CONTEXT = (claims.entries()["qwen"][key] for key in ("claimed", "context"))
 
 
 def one_user(answer: object) -> Verdict:
     """Tokens per second for one user of Llama-3.1-8B in BF16 on an H100."""
-    chip, parameters = load_system("h100"), load_model("llama-3.1-8b").parameters
+    chip = load_system("h100")
+    parameters = load_model("llama-3.1-8b").parameters
     rate = chip["hbm.bandwidth"] / (2 * parameters)
     slips = {
         "That counts one byte per weight. BF16 takes two.": 2 * rate,
@@ -38,8 +42,10 @@ def one_user(answer: object) -> Verdict:
 
 def narrow_weights(answer: object) -> Verdict:
     """Maia 300's critical batch with MXFP4 weights and FP8 arithmetic."""
-    maia, size = load_system("maia300"), get_format("mxfp4").bits_per_value / 8
-    fp8, fp4 = float(maia.ridge("fp8")), float(maia.ridge("mxfp4"))
+    maia = load_system("maia300")
+    size = get_format("mxfp4").bits_per_value / 8
+    fp8 = float(maia.ridge("fp8"))
+    fp4 = float(maia.ridge("mxfp4"))
     slips = {
         "That counts four bits per weight. The scales are read too.": fp8 / 4,
         "That uses the FP4 peak. The wider operand, FP8, sets the rate.": fp4 * size / 2,
@@ -50,7 +56,8 @@ def narrow_weights(answer: object) -> Verdict:
 
 def undisclosed_rate(answer: object) -> Verdict:
     """Milliseconds for a BF16 prefill on Maia 300, if BF16 runs at half the FP8 rate."""
-    maia, parameters = load_system("maia300"), load_model("llama-3.1-70b").parameters
+    maia = load_system("maia300")
+    parameters = load_model("llama-3.1-70b").parameters
     time = 1e3 * 2 * parameters * PROMPT / float(maia.peak("fp8") / 2)
     slips = {
         "That is the time at a quarter of the FP8 rate. Now make it a half.": 2 * time,
@@ -103,11 +110,13 @@ def cheapest_plan(answer: object) -> Verdict:
     plan = as_settings(answer, ("chips", "batch"))
     if plan["chips"] not in CHIPS:
         return Verdict(False, f"Choose the chips from {CHIPS}.")
-    step, options = serve(**plan), serve(np.array(CHIPS)[:, None], np.arange(1, 513))
+    step = serve(**plan)
+    options = serve(np.array(CHIPS)[:, None], np.arange(1, 513))
     if not step.fits:
         return Verdict(False, f"It does not fit in memory, where the largest batch is {number(step.max_batch)}.")
     best = options.tokens_per_s_per_mw[options.time <= 1 / SPEED].max()
-    speed, share = 1 / step.time, step.tokens_per_s_per_mw / best
+    speed = 1 / step.time
+    share = step.tokens_per_s_per_mw / best
     series = [
         Series(f"{chips} chip{'s' * (chips > 1)}", 1 / time, rate / 1e6)
         for chips, time, rate in zip(CHIPS, options.time, options.tokens_per_s_per_mw, strict=True)
@@ -128,8 +137,10 @@ def cheapest_plan(answer: object) -> Verdict:
 
 def hidden_batch(answer: object) -> Verdict:
     """The smallest batch at which one Maia 200 could reach the reported rate on Qwen2.5-7B."""
-    model, bandwidth = load_model("qwen2.5-7b"), load_system("maia200")["hbm.bandwidth"]
-    weights, cache = model.weight_bytes("bf16"), model.kv_bytes(QWEN_CONTEXT)
+    model = load_model("qwen2.5-7b")
+    bandwidth = load_system("maia200")["hbm.bandwidth"]
+    weights = model.weight_bytes("bf16")
+    cache = model.kv_bytes(QWEN_CONTEXT)
     slips = {
         "One request cannot do it: divide the bandwidth by the bytes of one step.": 1,
         "That leaves out the caches. Each request adds one to every step.": math.ceil(

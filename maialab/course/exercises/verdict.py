@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from maialab.course.charts import Chart
-from maialab.errors import InputError, quoted
+from maialab._support.errors import InputError, quoted
+from maialab.charts.data import Chart
 
 RUN_AGAIN = "and run this cell again."
 
@@ -81,10 +81,8 @@ def judge_function(
             return Verdict(False, f"With {call}, it raised {type(error).__name__}: {error}")
         if result is None:
             return Verdict(None, f"The function returns None so far. Fill it in, {RUN_AGAIN}")
-        got, wanted = (
-            math.nan if isinstance(result, float) and math.isnan(result) else as_number(result),
-            right(**arguments),
-        )
+        got = math.nan if isinstance(result, float) and math.isnan(result) else as_number(result)
+        wanted = right(**arguments)
         if not math.isclose(got, wanted, rel_tol=1e-9, abs_tol=1e-12):
             return Verdict(False, f"With {call}, it gave {got:,.12g}, and the answer is {wanted:,.12g}. {hint}")
     return Verdict(True, praise)

@@ -2,7 +2,7 @@
 
 import json
 
-from maialab import names
+from maialab._support import names
 from maialab.course.explorer import Explorer
 from maialab.course.explorers import (
     accuracy,

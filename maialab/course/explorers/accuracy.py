@@ -4,13 +4,13 @@ import math
 from functools import cache
 
 from maialab import evidence
-from maialab.course.accuracy import parity, ranking_bars
-from maialab.course.explorer import Explorer, View, choice, linear, logarithmic
+from maialab.charts.accuracy import parity, ranking_bars
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
 from maialab.evidence import Measurements
-from maialab.evidence.draws import shown
-from maialab.evidence.validation import gathered, score
+from maialab.evidence.validation.scoring import gathered, score
 from maialab.hardware import Software
 from maialab.inference import decode_step
+from maialab.uncertainty.intervals import show_bound
 
 RESULTS = {
     "time": "Time per step",
@@ -26,7 +26,7 @@ def one_engine() -> Measurements:
     return evidence.load_measurements("serving").where(source="aic-runs", chip="h100", engine="trtllm")
 
 
-def by_hand(memory: float, compute: float, latency: float) -> View:
+def by_hand(memory: float, compute: float, latency: float) -> ExplorerView:
     """Some measured runs under a profile of three constants."""
     software = Software("yours", memory / 100, compute / 100, kernel_latency=latency * 1e-6)
     result = gathered(one_engine(), score(one_engine().rows, lambda _: software))
@@ -36,25 +36,27 @@ def by_hand(memory: float, compute: float, latency: float) -> View:
         "Bias": f"{result.errors.bias:+.0%}",
     }
     note = f"{result.rows} runs of TensorRT-LLM on H100s. The other constants stay ideal."
-    return View(parity(result, "model", (0.7, 300.0)), readout, note)
+    return ExplorerView(parity(result, "model", (0.7, 300.0)), readout, note)
 
 
-def doubts(system: str, result: str, chips: int, batch: int, context: int) -> View:
+def doubts(system: str, result: str, chips: int, batch: int, context: int) -> ExplorerView:
     """An interval for one result of a decode step, and what its width comes from."""
     step = decode_step("llama-3.1-70b", system, batch, context, tp=chips, weights="fp8", kv="fp8")
     doubt = evidence.uncertainty(step, draws=4000)
     if not step.fits:
-        return View(ranking_bars(doubt, result), {"It does not fit": f"the largest batch is {step.max_batch:.0f}"})
+        return ExplorerView(
+            ranking_bars(doubt, result), {"It does not fit": f"the largest batch is {step.max_batch:.0f}"}
+        )
     unit = {"time": "s", "energy_per_token": "J"}.get(result, "")
     low, _, high = doubt.interval(result)
-    stated, least, most = (shown(x, unit, 2) for x in (getattr(step, result), low, high))
+    stated, least, most = (show_bound(x, unit, 2) for x in (getattr(step, result), low, high))
     readout = {
         "At the central figures†": stated,
         "80% interval†": f"{least} to {most}",
         "High over low": f"{high / low:.1f}×" if 0 < low <= high < math.inf else "unbounded",
     }
     basis = f"Llama-3.1-70B in FP8, typical software, with the error of a {doubt.draws.left_out} left out."
-    return View(ranking_bars(doubt, result), readout, f"{basis} {step.warning}".strip())
+    return ExplorerView(ranking_bars(doubt, result), readout, f"{basis} {step.warning}".strip())
 
 
 EXPLORERS = [

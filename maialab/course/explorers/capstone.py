@@ -2,28 +2,31 @@
 
 import numpy as np
 
-from maialab.course.charts import Axis, Bars, Lines, Series
-from maialab.course.explorer import Explorer, View, choice, linear, toggle
+from maialab.charts.data import Axis, Bars, Lines, Series
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, toggle
 from maialab.planning import Blueprint, contest
-from maialab.planning.blueprints import PROBLEMS
+from maialab.planning.capstone import scoring
+from maialab.planning.capstone.blueprints import PROBLEMS
 
 _STACKS = np.arange(2, 13)
 
 
-def bill(stacks: int, tiles: int, sram: int, ports: int, fp4: bool) -> View:
+def bill(stacks: int, tiles: int, sram: int, ports: int, fp4: bool) -> ExplorerView:
     """What a package costs, beside Maia 300's, and the rack that the budgets leave."""
     ours = Blueprint(stacks, tiles, sram * 2**20, ports, ports // 2, fp4=fp4).filled()
     parts = {name: np.array([dollars, ours.costs[name]]) for name, dollars in Blueprint().costs.items()}
     readout = {"Chips in the rack†": f"{ours.chips:.0f}", "Power for each†": f"{ours.tdp:,.0f} W"}
     chart = Bars(Axis("Cost of one package† (dollars)", limits=(0, 18000)), ["Maia 300", "Yours"], parts)
-    return View(chart, readout, "The rack holds as many as Maia 300's silicon budget buys.")
+    return ExplorerView(chart, readout, "The rack holds as many as Maia 300's silicon budget buys.")
 
 
-def design(kind: str, stacks: int, tiles: int, sram: int, ports: int, direct: int, fp4: bool, spent: int) -> View:
+def design(
+    kind: str, stacks: int, tiles: int, sram: int, ports: int, direct: int, fp4: bool, spent: int
+) -> ExplorerView:
     """A rack's tokens over Maia 300's, for each number of stacks."""
     chip = (_STACKS, tiles, sram * 2**20, ports, ports * direct // 100)
     racks = Blueprint(*chip, chips=np.floor(Blueprint(*chip, fp4=fp4).filled().chips * spent / 100), fp4=fp4)
-    ratios = np.where(racks.problem == "", contest.rates(racks, kind) / contest.benchmark()[kind], np.nan)
+    ratios = np.where(racks.problem == "", scoring.rates(racks, kind) / scoring.benchmark()[kind], np.nan)
     at = stacks - _STACKS[0]
     series = [
         Series("Your other choices", _STACKS, ratios),
@@ -37,7 +40,7 @@ def design(kind: str, stacks: int, tiles: int, sram: int, ports: int, direct: in
     }
     note = f"It cannot be built: {PROBLEMS[racks.problem[at]]}." if racks.problem[at] else "At the central figures."
     axes = Axis("Stacks of HBM on a chip"), Axis("The rack's tokens, over Maia 300's", limits=(0, 1.6))
-    return View(Lines(*axes, series), readout, note)
+    return ExplorerView(Lines(*axes, series), readout, note)
 
 
 _CHIP = [

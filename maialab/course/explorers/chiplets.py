@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 
 from maialab import units
+from maialab.charts.data import Axis, Bars, Lines, Series
 from maialab.chip import Run, dies, patterns
-from maialab.course.charts import Axis, Bars, Lines, Series
-from maialab.course.explorer import Explorer, View, choice, linear
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear
 from maialab.hardware import load_system
 
 COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -15,7 +15,7 @@ POLICIES = ("local", "interleaved", "remote")
 TERMS = 16384
 
 
-def cutting(area: int, defects: float, bond: float) -> View:
+def cutting(area: int, defects: float, bond: float) -> ExplorerView:
     """The cost of an area of the newest logic, against the number of dies that it is cut into."""
     cuts = [dies.chiplets(area, count, "n2", defects) for count in COUNTS]
     costs = np.array([dies.package_cost(cut, bond / 100) if cut[0].fits_reticle else np.nan for cut in cuts])
@@ -31,7 +31,7 @@ def cutting(area: int, defects: float, bond: float) -> View:
         "One die†": f"${round(costs[0], -1):,.0f}" if cuts[0][0].fits_reticle else "too large to print",
     }
     chart = Lines(Axis("Dies in the package", limits=(0, 17)), Axis("Silicon in a working package ($)"), series)
-    return View(chart, readout, "Rumoured N2 prices. HBM, the interposer, masks and testing are left out.")
+    return ExplorerView(chart, readout, "Rumoured N2 prices. HBM, the interposer, masks and testing are left out.")
 
 
 @cache
@@ -41,7 +41,7 @@ def placed(policy: str, batch: int, speed: float) -> Run:
     return patterns.gemm(maia, batch, TERMS, TERMS, "fp8", placement=policy, steps=16).run(check=False)
 
 
-def locality(batch: int, speed: int) -> View:
+def locality(batch: int, speed: int) -> ExplorerView:
     """That product's time under each policy."""
     runs = {policy: placed(policy, batch, speed / 100) for policy in POLICIES}
     times = [run.time * 1e6 for run in runs.values()]
@@ -51,7 +51,9 @@ def locality(batch: int, speed: int) -> View:
         for policy in POLICIES[1:]
     }
     readout["Tensor units busy, if local†"] = f"{runs['local'].utilisation['tensor']:.0%}"
-    return View(chart, readout, f"{TERMS:,} by {TERMS:,} weights in FP8, simulated. A new setting takes a moment.")
+    return ExplorerView(
+        chart, readout, f"{TERMS:,} by {TERMS:,} weights in FP8, simulated. A new setting takes a moment."
+    )
 
 
 EXPLORERS = [

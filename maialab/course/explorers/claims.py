@@ -4,33 +4,37 @@ from functools import cache
 
 import numpy as np
 
-from maialab.course.charts import Axis, Lines, Series
+from maialab.charts.data import Axis, Lines, Series
 from maialab.course.common import MODEL_TITLES
-from maialab.course.explorer import Explorer, View, choice, linear
-from maialab.evidence import Bench, generations
-from maialab.evidence.claims import entries
-from maialab.evidence.comparisons import EFFICIENCIES
-from maialab.evidence.ratios import times
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear
+from maialab.evidence import Bench
+from maialab.evidence.comparisons import generations
+from maialab.evidence.comparisons.claims import entries
+from maialab.evidence.comparisons.comparison import EFFICIENCIES
 from maialab.hardware import load_system
 from maialab.serving import Target
+from maialab.uncertainty.intervals import show_ratio
 
 RIVALS = ("gb300-nvl72", "vera-rubin-nvl72", "tpu-v7", "trainium3")
 SCENARIOS = {"equal": "nothing else", "cache": "a four-bit cache", "efficiency": "better use of HBM"}
 _LIMITS = np.geomspace(2e-3, 0.1, 100)
 
 
-def up_to(model: str, context: int, scenario: str) -> View:
+def up_to(model: str, context: int, scenario: str) -> ExplorerView:
     """A Maia 300 rack over a Maia 200 rack, against the limit on the time per token."""
-    racks, claimed = map(load_system, ("maia300", "maia200")), entries()["rack-throughput"]["claimed"]
+    racks = map(load_system, ("maia300", "maia200"))
+    claimed = entries()["rack-throughput"]["claimed"]
     ratios = generations.rack_ratios(*racks, model, context, _LIMITS, scenario)  # type: ignore[call-arg, arg-type]
     ratios = np.where(np.isfinite(ratios) & (ratios > 0), ratios, np.nan)
     series = [Series("The ratio", _LIMITS * 1e3, ratios), Series("The claim", _LIMITS * 1e3, claimed, "dashed", "grey")]
-    readout = {"Up to†": times(np.nanmax(ratios)), "At the loosest limit†": times(ratios[-1])}
+    readout = {"Up to†": show_ratio(np.nanmax(ratios)), "At the loosest limit†": show_ratio(ratios[-1])}
     axes = (
         Axis("Limit on the time per token (ms)", log=True),
         Axis(f"Rack over rack, {MODEL_TITLES[model]}", log=True, limits=(2, 100)),
     )
-    return View(Lines(*axes, series), readout, "Decode, with MXFP4 weights. The line starts where Maia 200 first can.")
+    return ExplorerView(
+        Lines(*axes, series), readout, "Decode, with MXFP4 weights. The line starts where Maia 200 first can."
+    )
 
 
 @cache
@@ -39,21 +43,23 @@ def bench(context: int, tpot: int) -> Bench:
     return Bench("llama-3.1-70b", context=context, target=Target(tpot=tpot / 1e3), weights="fp8", chips=16, draws=100)
 
 
-def level(rival: str, context: int, efficiency: int) -> View:
+def level(rival: str, context: int, efficiency: int) -> ExplorerView:
     """Maia 300 over a rival, against the share of its bandwidth that Maia reaches."""
     comparison = bench(context, 30).compare("maia300", rival)
-    ratios, percent = comparison.by_efficiency(), 100 * EFFICIENCIES
-    chosen, needed = ratios[np.abs(percent - efficiency).argmin()], comparison.break_even_efficiency
+    ratios = comparison.by_efficiency()
+    percent = 100 * EFFICIENCIES
+    chosen = ratios[np.abs(percent - efficiency).argmin()]
+    needed = comparison.break_even_efficiency
     series = [
         Series("The ratio", percent, ratios),
         Series("The claim", percent, entries()["per-megawatt"]["claimed"], "dashed", "red"),
         Series("Level", percent, 1, "dashed", "grey"),
         Series("", efficiency, chosen, "points", "blue"),
     ]
-    readout = {"Tokens per megawatt†": times(chosen), "Level at†": f"{needed:.0%}" if needed else "never"}
+    readout = {"Tokens per megawatt†": show_ratio(chosen), "Level at†": f"{needed:.0%}" if needed else "never"}
     axes = Axis("HBM bandwidth reached (%)"), Axis(f"Maia 300 over {comparison.b.title}")
     note = f"Llama-3.1-70B decoding in FP8. The rival keeps the typical profile, {comparison.equal.b.execution}."
-    return View(Lines(*axes, series), readout, note)
+    return ExplorerView(Lines(*axes, series), readout, note)
 
 
 EXPLORERS = [

@@ -1,13 +1,15 @@
 """The explorers of chapter 8."""
 
 from maialab import units
+from maialab.charts.data import Axis, Bars
+from maialab.charts.timelines import timeline
 from maialab.compiler import Compiled, CompileError, Module, compile, kernels
 from maialab.compiler import language as tl
-from maialab.course.charts import Axis, Bars
-from maialab.course.explorer import Explorer, View, choice, toggle
-from maialab.course.timelines import timeline
+from maialab.course.explorer import Explorer, ExplorerView, choice, toggle
 
-TOKENS, OUTPUTS, TERMS = 32, 6144, 4096
+TOKENS = 32
+OUTPUTS = 6144
+TERMS = 4096
 _PLACES = ("cluster 0", "tile 0.0")
 
 
@@ -19,14 +21,15 @@ def biased_silu(y: tl.Block, bias: tl.Block) -> tl.Block:
 def example(**blocks: int) -> Module:
     """The chapter's running example, with any sizes of its blocks fixed."""
     module = Module()
-    x, w = module.input("x", (TOKENS, TERMS)), module.input("w", (OUTPUTS, TERMS), "mxfp8")
+    x = module.input("x", (TOKENS, TERMS))
+    w = module.input("w", (OUTPUTS, TERMS), "mxfp8")
     y = module.temporary("y", (TOKENS, OUTPUTS))
     module.launch(kernels.gemm, y, x, w, blocks=blocks)
     module.apply(biased_silu, module.output("out", y.shape), y, module.input("bias", OUTPUTS))
     return module
 
 
-def _view(compiled: Compiled) -> View:
+def _view(compiled: Compiled) -> ExplorerView:
     run = compiled.run()
     readout = {
         "Time†": units.show(run.time, "s"),
@@ -34,18 +37,22 @@ def _view(compiled: Compiled) -> View:
         "Programs": f"{next(iter(compiled.tilings.values()))[0].programs:,}",
         "Instructions": f"{len(run.instructions):,}",
     }
-    return View(timeline(run, _PLACES), readout, "The chapter's kernel on Maia 300: its first cluster and tile.")
+    return ExplorerView(
+        timeline(run, _PLACES), readout, "The chapter's kernel on Maia 300: its first cluster and tile."
+    )
 
 
-def blocks(n: int, k: int) -> View:
+def blocks(n: int, k: int) -> ExplorerView:
     """The example with blocks of the reader's choice."""
     try:
         return _view(compile(example(n=n, k=k), "maia300"))
     except CompileError as error:
-        return View(Bars(Axis("Time (µs)"), ["No program"], {"": [0]}, ["refused"]), {"Refused": "yes"}, str(error))
+        return ExplorerView(
+            Bars(Axis("Time (µs)"), ["No program"], {"": [0]}, ["refused"]), {"Refused": "yes"}, str(error)
+        )
 
 
-def switches(**on: bool) -> View:
+def switches(**on: bool) -> ExplorerView:
     """The example without some optimisations."""
     return _view(compile(example(n=128, k=1024), "maia300", off=[name for name, used in on.items() if not used]))
 

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from maialab import units
+from maialab.charts.timelines import timeline
 from maialab.chip import Program, Ring, Run, handover
-from maialab.course.explorer import Control, Explorer, View, choice, linear, toggle
-from maialab.course.timelines import timeline
+from maialab.course.explorer import Control, Explorer, ExplorerView, choice, linear, toggle
 from maialab.hardware import load_system
 
-OUTPUTS, TERMS = 2048, 1024
+OUTPUTS = 2048
+TERMS = 1024
 PIECES = (32, 64, 128, 256, 512)
 ROUNDS = 6
 
@@ -16,17 +17,20 @@ ROUNDS = 6
 def streamed(buffers: int, piece: int, batch: int, latency: float) -> Run:
     """One tile of Maia 200 multiplies by FP8 weights that it fetches from CSRAM, `piece` rows at a time."""
     chip = Program(load_system("maia200").replace({"sram.latency": latency}))
-    tile, w = chip.clusters[0].tiles[0], chip.clusters[0].input("w", (OUTPUTS, TERMS), "fp8")
-    x, y = tile.input("x", (batch, TERMS), "fp8"), tile.output("y", (batch, OUTPUTS), "bf16")
+    tile = chip.clusters[0].tiles[0]
+    w = chip.clusters[0].input("w", (OUTPUTS, TERMS), "fp8")
+    x = tile.input("x", (batch, TERMS), "fp8")
+    y = tile.output("y", (batch, OUTPUTS), "bf16")
     ring = Ring(tile, "piece", (piece, TERMS), "fp8", buffers)
     for start in range(0, OUTPUTS, piece):
-        buffer, rows = ring.next(), range(start, start + piece)
+        buffer = ring.next()
+        rows = range(start, start + piece)
         tile.copy(buffer, w[rows], **handover(chip, fills=buffer))
         tile.matmul(y[:, rows], x, buffer, **handover(chip, uses=buffer))
     return chip.run()
 
 
-def buffering(buffers: int, piece: int, batch: int, latency: int) -> View:
+def buffering(buffers: int, piece: int, batch: int, latency: int) -> ExplorerView:
     """The timeline of that tile."""
     run = streamed(buffers, piece, batch, latency * 1e-9)
     busy = {kind: shares["busy"] for kind, shares in run.stalls.items()}
@@ -36,7 +40,7 @@ def buffering(buffers: int, piece: int, batch: int, latency: int) -> View:
         "Tensor unit busy†": f"{busy['tile tensor']:.0%}",
         "In buffers": units.show(buffers * piece * TERMS, "B"),
     }
-    return View(timeline(run), readout, "One tile of Maia 200. The DMA's width and all the delays are assumed.")
+    return ExplorerView(timeline(run), readout, "One tile of Maia 200. The DMA's width and all the delays are assumed.")
 
 
 def conversation(own_plane: bool, priority: bool, bulk: int) -> tuple[Run, float]:
@@ -52,10 +56,12 @@ def conversation(own_plane: bool, priority: bool, bulk: int) -> tuple[Run, float
         buffer = tile.alloc("weights", weights.shape, "fp8")
         for _ in range(4096 // bulk):
             tile.copy(buffer, weights)
-    first, second = far, near
+    first = far
+    second = near
     vectors = {first: first.input("vector", 256), second: second.alloc("vector", 256)}
     for _ in range(ROUNDS):
-        own, theirs = vectors[first], vectors[second]
+        own = vectors[first]
+        theirs = vectors[second]
         first.vector("add", own, own, 1, **handover(chip, own, own)).urgent = priority
         last = first.copy(theirs, own, urgent=priority, **handover(chip, theirs, own))
         first, second = second, first
@@ -63,7 +69,7 @@ def conversation(own_plane: bool, priority: bool, bulk: int) -> tuple[Run, float
     return run, run.span(last).done
 
 
-def crosstalk(own_plane: bool, priority: bool, bulk: int) -> View:
+def crosstalk(own_plane: bool, priority: bool, bulk: int) -> ExplorerView:
     """The timeline of that conversation."""
     run, finished = conversation(own_plane, priority, bulk)
     readout = {"Conversation ends†": units.show(finished, "s"), "Everything ends†": units.show(run.time, "s")}
@@ -76,7 +82,7 @@ def crosstalk(own_plane: bool, priority: bool, bulk: int) -> View:
         f"{places[1]} load": "a neighbour",
     }
     chart = replace(chart, lanes={role: chart.lanes[lane] for lane, role in roles.items()})
-    return View(
+    return ExplorerView(
         chart, readout, f"Two tiles of Maia 200 pass a vector {ROUNDS} times. The two between them fetch weights."
     )
 

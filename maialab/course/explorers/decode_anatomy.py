@@ -3,15 +3,15 @@
 import numpy as np
 
 from maialab import units
-from maialab.course.charts import Axis, Lines, Series
+from maialab.charts.data import Axis, Lines, Series
 from maialab.course.common import MODEL_TITLES, byte_bars, bytes_read
-from maialab.course.explorer import Explorer, View, choice, linear, logarithmic
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
 from maialab.inference import decode_step, experts_touched
 from maialab.workloads import load_model
 from maialab.workloads.blocks import Experts
 
 
-def experts(batch: int, skew: float, model: str) -> View:
+def experts(batch: int, skew: float, model: str) -> ExplorerView:
     """The experts that a batch touches in one layer, with even and with skewed routing."""
     layer = next(block for block in load_model(model).blocks if isinstance(block, Experts))
     batches = np.unique(np.geomspace(1, 4096, 60).round())
@@ -27,10 +27,10 @@ def experts(batch: int, skew: float, model: str) -> View:
         "Tokens per expert read": units.number(batch * layer.chosen / touched),
         "Expert bytes per token and layer": units.show(touched * layer.expert_parameters / batch, "B"),
     }
-    return View(Lines(*axes, series), readout, f"Each token picks {layer.chosen}. Weights take one byte each.")
+    return ExplorerView(Lines(*axes, series), readout, f"Each token picks {layer.chosen}. Weights take one byte each.")
 
 
-def traffic(batch: int, context: int, kv: str) -> View:
+def traffic(batch: int, context: int, kv: str) -> ExplorerView:
     """The bytes that one step of four models moves, as if each ran on one chip with room for it."""
     steps = {
         title: decode_step(name, "maia300", batch, context, weights="fp8", kv=kv, software="ideal")
@@ -38,7 +38,7 @@ def traffic(batch: int, context: int, kv: str) -> View:
     }
     readout = {title: f"{units.show(sum(bytes_read(s).values()) / batch, 'B')} per token" for title, s in steps.items()}
     note = "Weights are FP8. Output matrices and routers stay in BF16, as do all of gpt-oss-120b's dense weights."
-    return View(byte_bars(steps), readout, note)
+    return ExplorerView(byte_bars(steps), readout, note)
 
 
 EXPLORERS = [

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from maialab import units
-from maialab.course.charts import Axis, Lines, Series
-from maialab.course.explorer import Explorer, View, choice, linear, toggle
+from maialab.charts.data import Axis, Lines, Series
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, toggle
 from maialab.fabric import Inventory, Links, Topology, flows
 from maialab.fabric.packets import Outcome, Transport, simulate
 from maialab.hardware import load_system
@@ -14,16 +14,18 @@ from maialab.hardware import load_system
 MESSAGE = 3e6
 
 
-def uplinks(senders: int, switched: int, oversubscription: float) -> View:
+def uplinks(senders: int, switched: int, oversubscription: float) -> ExplorerView:
     """The rate of each Maia 300 that sends out of its rack, against how many of them do."""
     maia = load_system("maia300")
     maia = maia.replace(
         {"fabric.direct_ports": maia["fabric.ports"] - switched, "fabric.oversubscription": oversubscription}
     )
     topology = Topology(maia)
-    counts, chips = np.arange(1, topology.rack + 1), np.arange(senders)
+    counts = np.arange(1, topology.rack + 1)
+    chips = np.arange(senders)
     each = Links.of(maia.values | {"fabric.cross_share": counts / topology.rack}).cross
-    rate, parts = flows.rates(topology, chips, chips + topology.rack)[0], Inventory.of(topology)
+    rate = flows.rates(topology, chips, chips + topology.rack)[0]
+    parts = Inventory.of(topology)
     series = [
         Series("Each sender", counts, each / 1e9, color="blue"),
         Series("Microsoft's “up to”", counts[[0, -1]], maia["fabric.cross_peak"] / 1e9, "dashed", "grey"),
@@ -35,17 +37,18 @@ def uplinks(senders: int, switched: int, oversubscription: float) -> View:
         "Optical ends in the superpod†": f"{parts.optics:,.0f}",
     }
     chart = Lines(Axis("Chips that send out of the rack"), Axis("Rate (GB/s)", limits=(0, 850)), series)
-    return View(chart, readout, "Maia 300. Its port split and its oversubscription are undisclosed.")
+    return ExplorerView(chart, readout, "Maia 300. Its port split and its oversubscription are undisclosed.")
 
 
 @cache
 def crowd(senders: int, window: bool, lossless: bool) -> Outcome:
     """Some Maia 100s send to chip 0. The last flow is from one of them to a bystander."""
-    sources, targets = [*range(4, 4 + senders), 4], [0] * senders + [20]
+    sources = [*range(4, 4 + senders), 4]
+    targets = [0] * senders + [20]
     return simulate(Topology("maia100", 32), sources, targets, MESSAGE, Transport(window=window, lossless=lossless))
 
 
-def incast(senders: int, window: bool, lossless: bool) -> View:
+def incast(senders: int, window: bool, lossless: bool) -> ExplorerView:
     """The queue in front of a chip that many others send to."""
     outcome = crowd(senders, window, lossless)
     times, queued = outcome.queue
@@ -60,7 +63,7 @@ def incast(senders: int, window: bool, lossless: bool) -> View:
     }
     chart = Lines(Axis("Time (µs)", limits=(0, 220)), Axis("Queue (kB)", limits=(0, 2600)), series)
     note = f"Each flow is {units.show(MESSAGE, 'B')}, on Maia 100, packet by packet. A new setting takes a few seconds."
-    return View(chart, readout, note)
+    return ExplorerView(chart, readout, note)
 
 
 EXPLORERS = [

@@ -3,9 +3,9 @@
 import numpy as np
 
 from maialab import units
-from maialab.course.charts import Axis, Lines, Series
+from maialab.charts.data import Axis, Lines, Series
 from maialab.course.common import FORMAT_TITLES, sqnr
-from maialab.course.explorer import Explorer, View, choice, linear, logarithmic, toggle
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic, toggle
 from maialab.course.trials import sample, trial
 from maialab.formats import fake_quantize, get_format
 from maialab.inference import Step, decode_step
@@ -17,9 +17,10 @@ _SIDES = dict.fromkeys(("bf16", "mxint8", "fp8", "nvfp4", "mxfp4_macro", "mxfp4"
 _SIDES |= dict.fromkeys(("mxfp6", "mxfp4_plus", "int4", "mxfp4_hadamard", "lattice2", "ternary"), "right")
 
 
-def real_block(block: int, kind: str, format: str) -> View:
+def real_block(block: int, kind: str, format: str) -> ExplorerView:
     """One block of a real model's numbers, before and after a four-bit format."""
-    x, shown = sample(kind), np.arange(32 * (block - 1), 32 * block)
+    x = sample(kind)
+    shown = np.arange(32 * (block - 1), 32 * block)
     stored = fake_quantize(x, format)
     series = [
         Series("Original", shown, x[shown], color="grey"),
@@ -32,7 +33,7 @@ def real_block(block: int, kind: str, format: str) -> View:
         "Rounded to zero": f"{np.mean(stored == 0):.0%}",
     }
     axes = Axis("Position", limits=(shown[0] - 1.0, shown[-1] + 1.0)), Axis("Value", limits=(-reach, reach))
-    return View(Lines(*axes, series), readout, "From the middle layer of SmolLM2-135M-Instruct.")
+    return ExplorerView(Lines(*axes, series), readout, "From the middle layer of SmolLM2-135M-Instruct.")
 
 
 def serve(weights: str, batch: int, context: int, software: str = "ideal") -> Step:
@@ -41,7 +42,7 @@ def serve(weights: str, batch: int, context: int, software: str = "ideal") -> St
     return decode_step("llama-3.1-70b", "maia300", batch, context, tp=2, **options)  # type: ignore[arg-type]
 
 
-def quality_against_speed(batch: int, context: int, typical: bool) -> View:
+def quality_against_speed(batch: int, context: int, typical: bool) -> ExplorerView:
     """A point for each weight format: a small model's measured quality against a large one's modelled speed."""
     software = "typical" if typical else "ideal"
     rates = {name: float(serve(name, batch, context, software).tokens_per_s) for name in _SIDES}
@@ -63,7 +64,7 @@ def quality_against_speed(batch: int, context: int, typical: bool) -> View:
         f"{FORMAT_TITLES[n]} over FP8†": f"{gain:.2f}×" if gain > 0 else "does not fit" for n, gain in gains.items()
     }
     note = f"† Llama-3.1-70B on two Maia 300s, {software} software. Quality is SmolLM2-135M's. Orange is a candidate."
-    return View(Lines(*axes, series), readout, note)
+    return ExplorerView(Lines(*axes, series), readout, note)
 
 
 EXPLORERS = [

@@ -2,7 +2,7 @@
 
 from maialab import units
 from maialab.course.common import time_bars
-from maialab.course.explorer import Explorer, View, choice, linear, logarithmic, toggle
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic, toggle
 from maialab.hardware import load_system
 from maialab.inference import decode_step
 
@@ -10,7 +10,7 @@ from maialab.inference import decode_step
 _MEMORY_SIDE = ("hbm.bandwidth", "package.link_bandwidth", "noc.mesh_width", "cluster.dma_width")
 
 
-def decode_time(batch: int, context: int, bandwidth: float, chips: int, four_bits: bool) -> View:
+def decode_time(batch: int, context: int, bandwidth: float, chips: int, four_bits: bool) -> ExplorerView:
     """Llama-3.1-70B's decode step on Maia 300, at the hardware's limit and under typical software."""
     maia = load_system("maia300")
     system = maia.replace({key: round(maia[key] * bandwidth) for key in _MEMORY_SIDE})
@@ -31,7 +31,7 @@ def decode_time(batch: int, context: int, bandwidth: float, chips: int, four_bit
         f"chips. The layers' weights are in {weights.upper()} and the cache in FP8. "
         "Scaling the bandwidth scales the memory's links into the chip with it."
     )
-    return View(time_bars({"Hardware's limit": ideal, "Typical software": typical}), readout, note)
+    return ExplorerView(time_bars({"Hardware's limit": ideal, "Typical software": typical}), readout, note)
 
 
 EXPLORERS = [

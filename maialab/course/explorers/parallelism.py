@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 from maialab import units
-from maialab.course.charts import Axis, Lines, Series
+from maialab.charts.data import Axis, Lines, Series
+from maialab.charts.frontiers import frontier_chart
 from maialab.course.common import MODEL_TITLES
-from maialab.course.explorer import Explorer, View, choice, logarithmic
-from maialab.course.frontiers import frontier_chart
+from maialab.course.explorer import Explorer, ExplorerView, choice, logarithmic
 from maialab.fabric import Timed, Topology, choose, fastest, timings
 from maialab.fabric.algorithms import ALGORITHMS
 from maialab.planning import Plan, plan
@@ -23,9 +23,10 @@ def all_reduces(system: str, chips: int) -> list[Timed]:
     return timings("all-reduce", Topology(system, chips), range(chips))
 
 
-def algorithms(system: str, chips: int, size: int) -> View:
+def algorithms(system: str, chips: int, size: int) -> ExplorerView:
     """The time of each algorithm against the size of the buffer."""
-    ways, sizes = all_reduces(system, chips), np.geomspace(1e3, 1e9, 61)
+    ways = all_reduces(system, chips)
+    sizes = np.geomspace(1e3, 1e9, 61)
     best = choose(ways, float(size))
     series = [
         Series(name, sizes / 1e6, fastest(own).time(sizes) * 1e6, color=color)
@@ -39,7 +40,9 @@ def algorithms(system: str, chips: int, size: int) -> View:
         "Rounds": str(best.rounds),
     }
     chart = Lines(Axis("Buffer on each chip (MB)", log=True), Axis("Time (µs)", log=True, limits=(1, 1e4)), series)
-    return View(chart, readout, "An all-reduce with ideal software, each algorithm in its best number of chunks.")
+    return ExplorerView(
+        chart, readout, "An all-reduce with ideal software, each algorithm in its best number of chunks."
+    )
 
 
 @cache
@@ -48,7 +51,7 @@ def searched(model: str, context: int, software: str) -> Plan:
     return plan(model, "maia300", context, chips=96, weights="fp8", kv="fp8", software=software)
 
 
-def frontier(model: str, context: int, software: str, limit: int) -> View:
+def frontier(model: str, context: int, software: str, limit: int) -> ExplorerView:
     """The frontier of layouts, and its best point within a limit on the time per token."""
     found = searched(model, context, software)
     chart = frontier_chart({"Best layouts": found})
@@ -66,7 +69,7 @@ def frontier(model: str, context: int, software: str, limit: int) -> View:
             "Tokens/s per chip†": units.number(best.tokens_per_s_per_chip),
         }
     note = f"Maia 300 in FP8, on up to one rack: {found.layouts:,} layouts. A new search takes a moment."
-    return View(Lines(Axis(chart.x.label, log=True), chart.y, series), readout, note)
+    return ExplorerView(Lines(Axis(chart.x.label, log=True), chart.y, series), readout, note)
 
 
 EXPLORERS = [

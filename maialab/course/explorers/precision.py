@@ -3,15 +3,15 @@
 import numpy as np
 
 from maialab import units
-from maialab.arrays import Array
-from maialab.course.charts import Axis, Lines, Series
+from maialab._support.arrays import Array
+from maialab.charts.data import Axis, Lines, Series
 from maialab.course.common import bell, sqnr
-from maialab.course.explorer import Explorer, View, choice, linear, logarithmic
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
 from maialab.formats import SCALE_RULES, Format, Microscaled, Minifloat, cast, fake_quantize
 from maialab.formats.elements import E2M1
 
 
-def element(exponent: int, fraction: int) -> View:
+def element(exponent: int, fraction: int) -> ExplorerView:
     """The worst relative error of a minifloat at each size, with its largest value placed at 1."""
     kind = Minifloat(exponent, fraction)
     x = np.geomspace(2.0**-20, 1, 20 * 997).reshape(20, 997)  # a row for each doubling
@@ -26,7 +26,7 @@ def element(exponent: int, fraction: int) -> View:
         "Largest over smallest": units.number(kind.largest / float(kind.decode(np.array(1)))),
         "SQNR on a bell curve, in MX blocks": f"{sqnr(bell(), Format.of('mine', Microscaled(kind))):.1f} dB",
     }
-    return View(chart, readout, "Every code is a number here; real formats may keep some for NaN and infinity.")
+    return ExplorerView(chart, readout, "Every code is a number here; real formats may keep some for NaN and infinity.")
 
 
 def with_outlier(size: float) -> Array:
@@ -34,10 +34,12 @@ def with_outlier(size: float) -> Array:
     return bell() * np.where(np.arange(len(bell())) % 128 == 20, np.float32(size), np.float32(1))
 
 
-def block(size: int, outlier: int, rule: str) -> View:
+def block(size: int, outlier: int, rule: str) -> ExplorerView:
     """Some values before and after E2M1 under a shared power of two."""
-    x, format = with_outlier(outlier), Format.of("mine", Microscaled(E2M1, size))
-    stored, shown = fake_quantize(x, format, scale_rule=rule), np.arange(64)
+    x = with_outlier(outlier)
+    format = Format.of("mine", Microscaled(E2M1, size))
+    stored = fake_quantize(x, format, scale_rule=rule)
+    shown = np.arange(64)
     ordinary = x == bell()
     signal, noise = (np.sum(part[ordinary] ** 2) for part in (x, x - stored))
     series = [
@@ -50,7 +52,7 @@ def block(size: int, outlier: int, rule: str) -> View:
         "Rounded to zero": f"{np.mean(stored == 0):.0%}",
     }
     chart = Lines(Axis("Position"), Axis("Value", limits=(-4, 4)), series)
-    return View(
+    return ExplorerView(
         chart, readout, "The first 64 of 16,384 values. The outlier is at position 20, and may be off the chart."
     )
 

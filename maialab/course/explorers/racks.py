@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from maialab import units
-from maialab.course.charts import Axis, Bars, Lines, Series
-from maialab.course.explorer import Explorer, View, choice, linear, logarithmic
+from maialab.charts.data import Axis, Bars, Lines, Series
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
 from maialab.course.explorers.serving import llama
 from maialab.hardware import load_system
 from maialab.inference import Step, decode_step, prefill
@@ -19,16 +19,18 @@ TARGETS = dict.fromkeys(WORKLOADS, Target()) | {"summarisation": Target("60 s", 
 
 def capped(phase: str, cap: object, clock: object = 1.0, software: str = "typical") -> Step:
     """A decode step for 64 requests, or one prompt, of 4,096 tokens on one Maia 300 at an operating point."""
-    system, options = at_point("maia300", cap=cap, clock=clock), llama().replace(software=software).options
+    system = at_point("maia300", cap=cap, clock=clock)
+    options = llama().replace(software=software).options
     if phase == "decode":
         return decode_step(llama().model, system, 64, 4096, **options)
     return prefill(llama().model, system, 1, 4096, **options)
 
 
-def operating_point(phase: str, software: str, cap: int, clock: int) -> View:
+def operating_point(phase: str, software: str, cap: int, clock: int) -> ExplorerView:
     """Tokens per megawatt against the cap, relative to a chip that is left alone."""
     tdp = load_system("maia300")["power.tdp"]
-    usual, chosen = capped(phase, tdp, 1.0, software), capped(phase, cap, clock / 100, software)
+    usual = capped(phase, tdp, 1.0, software)
+    chosen = capped(phase, cap, clock / 100, software)
     series = [
         Series(name, CAPS, capped(phase, CAPS, speed, software).tokens_per_s_per_mw / usual.tokens_per_s_per_mw, *look)
         for name, speed, *look in (
@@ -45,7 +47,7 @@ def operating_point(phase: str, software: str, cap: int, clock: int) -> View:
     }
     axes = Axis("Cap on a package (W)", limits=(0, 1.05 * tdp)), Axis("Tokens per megawatt, relative", limits=(0, 1.8))
     note = "Llama-3.1-70B in FP8 on one Maia 300: 64 requests decoding, or one prompt, of 4,096 tokens."
-    return View(Lines(*axes, [*series, Series("", cap, gain, "points", "red")]), readout, note)
+    return ExplorerView(Lines(*axes, [*series, Series("", cap, gain, "points", "red")]), readout, note)
 
 
 @cache
@@ -54,11 +56,13 @@ def rated(kind: str) -> Rating:
     return Rating.of(llama().replace(pool=Pool(tp=2)), kind, TARGETS[kind])
 
 
-def price(kind: str, accelerator: int, electricity: int, life: int, utilisation: int) -> View:
+def price(kind: str, accelerator: int, electricity: int, life: int, utilisation: int) -> ExplorerView:
     """The parts of the cost of a million tokens."""
     prices = {"price.accelerator": 1e3 * accelerator, "price.electricity": electricity / 100}
-    system, share = load_system("maia300").replace(prices | {"price.life": life * units.YEAR}), utilisation / 100
-    idle, rate = system.idle_power, share * rated(kind).tokens_per_s[0]
+    system = load_system("maia300").replace(prices | {"price.life": life * units.YEAR})
+    share = utilisation / 100
+    idle = system.idle_power
+    rate = share * rated(kind).tokens_per_s[0]
     cost = Cost.of(system, 1, idle + share * (rated(kind).watts[0] - idle))
     cents = [float(1e8 * dollars / rate) for dollars in cost.parts.values()]
     readout = {
@@ -67,7 +71,7 @@ def price(kind: str, accelerator: int, electricity: int, life: int, utilisation:
         "Electricity's share†": f"{cents[-1] / sum(cents):.0%}",
     }
     chart = Bars(Axis("Cents for a million output tokens"), [name.capitalize() for name in cost.parts], {"": cents})
-    return View(
+    return ExplorerView(
         chart, readout, "Llama-3.1-70B in FP8 on Maia 300, under an even load. No price here is a published one."
     )
 

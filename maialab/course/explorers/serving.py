@@ -3,8 +3,8 @@
 from functools import cache
 
 from maialab import units
-from maialab.course.explorer import Explorer, View, choice, linear, logarithmic
-from maialab.course.loads import memory_chart, occupancy_chart
+from maialab.charts.serving import memory_chart, occupancy_chart
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
 from maialab.serving import WORKLOADS, Service, Target, Workload, serve
 
 AGENTS = WORKLOADS["agents"].replace(output=100, turns=12)
@@ -17,7 +17,7 @@ def llama() -> Service:
     return Service("llama-3.1-70b", "maia300", weights="fp8", kv="fp8")
 
 
-def load(rate: int, prompt: int, cached: int) -> View:
+def load(rate: int, prompt: int, cached: int) -> ExplorerView:
     """Requests that arrive at random for a while."""
     work = Workload(prompt, 200, shared=prompt * cached // 100, spread=0.5)
     report = serve(llama(), work.traffic(rate * _SECONDS, rate=rate))
@@ -28,10 +28,10 @@ def load(rate: int, prompt: int, cached: int) -> View:
         "Overloaded": "yes" if report.overloaded else "no",
     }
     note = f"Llama-3.1-70B in FP8 on one Maia 300. Requests arrive for about {_SECONDS} seconds, and get 200 tokens."
-    return View(occupancy_chart(report), readout, note)
+    return ExplorerView(occupancy_chart(report), readout, note)
 
 
-def agents(users: int, pause: int, cache: str) -> View:
+def agents(users: int, pause: int, cache: str) -> ExplorerView:
     """Agents in a closed loop, whose caches outgrow the HBM."""
     report = serve(llama().replace(pause=cache), AGENTS.replace(pause=pause).traffic(15 * users, users=users))
     readout = {
@@ -39,7 +39,7 @@ def agents(users: int, pause: int, cache: str) -> View:
         "Median task†": units.show(report.percentile("task", 50), "s", 2),
         "Energy per token†": units.show(report.energy_per_token, "J", 2),
     }
-    return View(memory_chart(report), readout, "The same replica, until each agent has done a task or so.")
+    return ExplorerView(memory_chart(report), readout, "The same replica, until each agent has done a task or so.")
 
 
 EXPLORERS = [

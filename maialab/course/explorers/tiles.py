@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from maialab import units
+from maialab.charts.data import Axis, Lines, Series
 from maialab.chip import Run, caches, patterns
-from maialab.course.charts import Axis, Lines, Series
-from maialab.course.explorer import Control, Explorer, View, choice, linear
+from maialab.course.explorer import Control, Explorer, ExplorerView, choice, linear
 from maialab.course.timelines import energy_bars
 from maialab.hardware import System, load_system
 
@@ -36,7 +36,7 @@ def blocked(batch: int, block: int) -> Run:
     return patterns.gemm(one_tile(), batch, SIDE, SIDE, "fp8", block=block).run()
 
 
-def block_size(block: int, batch: int) -> View:
+def block_size(block: int, batch: int) -> ExplorerView:
     """The energy of one product at a size of block, beside that at the smallest."""
     run = blocked(batch, block)
     readout = {
@@ -45,7 +45,9 @@ def block_size(block: int, batch: int) -> View:
         "Moved to and from HBM": units.show(run.bytes["hbm"], "B"),
     }
     chart = energy_bars({f"Blocks of {BLOCKS[0]}": blocked(batch, BLOCKS[0]), "Your blocks": run})
-    return View(chart, readout, f"{SIDE:,} by {SIDE:,} weights in FP8, on one tile of Maia 200 with its share of HBM.")
+    return ExplorerView(
+        chart, readout, f"{SIDE:,} by {SIDE:,} weights in FP8, on one tile of Maia 200 with its share of HBM."
+    )
 
 
 @cache
@@ -61,9 +63,10 @@ def stream_of(name: str) -> tuple[Hashable, ...]:
     )
 
 
-def policies(stream: str, capacity: int) -> View:
+def policies(stream: str, capacity: int) -> ExplorerView:
     """The misses of an LRU cache and of the best possible policy, against capacity."""
-    accesses, sizes = stream_of(stream), list(range(5, 116, 5))
+    accesses = stream_of(stream)
+    sizes = list(range(5, 116, 5))
     rates = {
         name: [100 * sum(policy(accesses, size)) / len(accesses) for size in sizes]
         for name, policy in (("LRU cache", caches.lru), ("Knowing the future", caches.optimal))
@@ -76,7 +79,7 @@ def policies(stream: str, capacity: int) -> View:
     series.append(Series("Your capacity", capacity, list(here.values()), "points", "red"))
     chart = Lines(Axis("Capacity (blocks)", limits=(0, 120)), Axis("Accesses that miss (%)", limits=(0, 105)), series)
     note = f"{len(accesses):,} accesses to {len(set(accesses))} blocks. The first use of a block always misses."
-    return View(chart, {f"{name} misses": f"{missed:.0f}%" for name, missed in here.items()}, note)
+    return ExplorerView(chart, {f"{name} misses": f"{missed:.0f}%" for name, missed in here.items()}, note)
 
 
 EXPLORERS = [

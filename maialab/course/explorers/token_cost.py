@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from maialab import units
-from maialab.course.charts import Axis, Lines, Series
+from maialab.charts.data import Axis, Lines, Series
 from maialab.course.common import MAIA_COLORS
-from maialab.course.explorer import Explorer, View, choice, linear, logarithmic, toggle
+from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic, toggle
 from maialab.formats import get_format
 from maialab.hardware import load_system
 from maialab.inference import decode_step
@@ -23,12 +23,14 @@ def roof(name: str, bandwidth: float, peak: float, style: str = "line", color: s
     return Series(name, intensity, np.minimum(intensity * bandwidth, peak) / 1e15, style, color)
 
 
-def roofline(batch: int, bandwidth: float, arithmetic: float, format: str) -> View:
+def roofline(batch: int, bandwidth: float, arithmetic: float, format: str) -> ExplorerView:
     """Llama-3.1-70B's weights on the roofline of Maia 200, and of a chip with more of each resource."""
-    maia, parameters = load_system("maia200"), load_model("llama-3.1-70b").parameters
+    maia = load_system("maia200")
+    parameters = load_model("llama-3.1-70b").parameters
     old = float(maia["hbm.bandwidth"]), float(maia.peak(format))
     new = old[0] * bandwidth, old[1] * arithmetic
-    moved, operations = parameters * get_format(format).bits_per_value / 8, 2.0 * parameters * batch
+    moved = parameters * get_format(format).bits_per_value / 8
+    operations = 2.0 * parameters * batch
     before, after = (max(moved / speed, operations / peak) for speed, peak in (old, new))
     series = [
         roof("Your chip", *new, color="blue"),
@@ -42,18 +44,23 @@ def roofline(batch: int, bandwidth: float, arithmetic: float, format: str) -> Vi
         "Your critical batch": units.number(new[1] / new[0] * moved / (2 * parameters)),
         "Your step is": "memory-bound" if moved / new[0] >= operations / new[1] else "compute-bound",
     }
-    return View(Lines(INTENSITY, RATE, series), readout, "The plain roofline: weights only, published figures only.")
+    return ExplorerView(
+        Lines(INTENSITY, RATE, series), readout, "The plain roofline: weights only, published figures only."
+    )
 
 
-def frontier(context: int, speed: int, chips: int, typical: bool) -> View:
+def frontier(context: int, speed: int, chips: int, typical: bool) -> ExplorerView:
     """Speed per user against throughput per megawatt, as the batch grows, on each Maia."""
     batch = np.arange(1, 4097)
     software = "typical" if typical else "ideal"
-    series, readout, thrift = [], {}, {}
+    series = []
+    readout = {}
+    thrift = {}
     for name, color in MAIA_COLORS.items():
         system = load_system(name)
         step = decode_step("llama-3.1-70b", system, batch, context, tp=chips, software=software, **eight_bits(name))
-        per_user, per_mw = 1 / step.time, step.tokens_per_s_per_mw / 1e6
+        per_user = 1 / step.time
+        per_mw = step.tokens_per_s_per_mw / 1e6
         fitting = int(step.fits.sum())
         # Padding makes the true curve a sawtooth. Nobody would choose a batch that a smaller one beats.
         best_so_far = np.flatnonzero(per_mw[:fitting] >= np.maximum.accumulate(per_mw[:fitting]))
@@ -74,7 +81,9 @@ def frontier(context: int, speed: int, chips: int, typical: bool) -> View:
         Axis("Million tokens/s per megawatt", log=True, limits=(0.003, 30)),
         series,
     )
-    return View(chart, readout, f"† Most tokens/s per megawatt at that speed, modelled with {software} software.")
+    return ExplorerView(
+        chart, readout, f"† Most tokens/s per megawatt at that speed, modelled with {software} software."
+    )
 
 
 def eight_bits(system: str) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from maialab._support.errors import InputError
 from maialab.course.homework.answers import Unreadable
 from maialab.course.homework.problems import LABELS
-from maialab.errors import InputError
 
 _LONGEST_CELL = 100_000
 _MAGIC = re.compile(r"^([ \t]*)[%!].*", re.MULTILINE)
@@ -18,7 +18,7 @@ _NUMBER_TYPE = re.compile(r"(?:float|u?int)\d*|array|tensor|Decimal")
 _COMPUTED = object()
 
 
-class _Cell(NamedTuple):
+class _CodeCell(NamedTuple):
     """A code cell. `tree` is None if it is not valid Python, and `run` is its place in the order of running."""
 
     source: str
@@ -60,12 +60,12 @@ def _parse(source: str) -> ast.Module | None:
         return None
 
 
-def _cell(cell: Mapping[str, Any]) -> _Cell:
+def _cell(cell: Mapping[str, Any]) -> _CodeCell:
     source = _text(cell.get("source")).lstrip()
     tree = _parse(source) or _parse(source := _MAGIC.sub(r"\1pass", source))
     count = cell.get("execution_count")
     printed = "".join(_text(output.get("text")) for output in _objects(cell.get("outputs")))
-    return _Cell(source, tree, count if isinstance(count, int) else None, printed)
+    return _CodeCell(source, tree, count if isinstance(count, int) else None, printed)
 
 
 def _literal(node: ast.expr) -> object:
@@ -83,7 +83,7 @@ def _literal(node: ast.expr) -> object:
     return value
 
 
-def _assigned(name: str, cell: _Cell) -> object:
+def _assigned(name: str, cell: _CodeCell) -> object:
     """What a cell leaves in a variable: a value, `_COMPUTED`, or None if it does not set it."""
     for statement in reversed(cell.tree.body if cell.tree else []):
         stores = [node for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id == name]
@@ -106,7 +106,7 @@ def _saved_answers(printed: str) -> dict[object, object] | None:
     return None
 
 
-def _answer(label: str, cells: Sequence[_Cell], saving: _Cell, saved: Mapping[object, object] | None) -> object:
+def _answer(label: str, cells: Sequence[_CodeCell], saving: _CodeCell, saved: Mapping[object, object] | None) -> object:
     name = f"answer_{label}"
     typed: object = None
     changed_later = False

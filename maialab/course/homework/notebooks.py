@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from maialab import files
+from maialab._support import files
+from maialab._support.errors import InputError
 from maialab.course.homework.posing import pose, seal_of
 from maialab.course.homework.roster import identity
-from maialab.errors import InputError
 
 _KERNEL = {"kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"}}
 _INSTRUCTIONS = (

@@ -64,7 +64,8 @@ def pose(secret: str, student: str, week: object, edition: int = EDITION) -> lis
     """One student's problems for a week. Edition 1 is what maialab 0.1 set."""
     number = units.as_whole("week", week, 1, len(WEEKS))
     problems = {f"{number}{label}": each for label, each in zip(LABELS, WEEKS[number], strict=True)}
-    draw, retired = _first_draw if edition == 1 else _draw_clear_of_slips, editions.RETIRED if edition < 3 else {}
+    draw = _first_draw if edition == 1 else _draw_clear_of_slips
+    retired = editions.RETIRED if edition < 3 else {}
     return [draw(secret, student, name, retired.get(name, each)) for name, each in problems.items()]
 
 

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from maialab import files, names, sheets
-from maialab.errors import InputError, quoted
+from maialab import csv_files
+from maialab._support import files, names
+from maialab._support.errors import InputError, quoted
 
 MOST_STUDENTS = 5000
 
@@ -69,30 +70,30 @@ def read_roster(path: Path, id_column: str | None = None) -> list[Student]:
     return students
 
 
-def _read_sheet(text: str, id_column: str | None) -> sheets.Sheet:
+def _read_sheet(text: str, id_column: str | None) -> csv_files.Sheet:
     known = {column: column for column in _COLUMNS}
     if id_column and not names.find(id_column, known):
         known[id_column] = id_column
     # Canvas has up to two more rows under its header.
     most_rows = MOST_STUDENTS + 2 * (_CANVAS_MAXIMUM in text[:100_000].lower())
     try:
-        return sheets.read_sheet(text, known, known, most_rows, fewest_columns=1)
-    except sheets.NoHeaderError as error:
+        return csv_files.read_sheet(text, known, known, most_rows, fewest_columns=1)
+    except csv_files.NoHeaderError as error:
         first_line = text.lstrip().partition("\n")[0]
         raise InputError(f"{error} It starts with {quoted(first_line)}. {_CHOOSE}") from None
 
 
-def _is_from_canvas(sheet: sheets.Sheet) -> bool:
+def _is_from_canvas(sheet: csv_files.Sheet) -> bool:
     has_maximum = any(identity(row.cells.get("student", "")) == _CANVAS_MAXIMUM for row in sheet.rows[:2])
     return has_maximum or {"ID", "SIS Login ID"} <= set(sheet.columns)
 
 
-def _is_canvas_heading(row: sheets.Row) -> bool:
+def _is_canvas_heading(row: csv_files.SheetRow) -> bool:
     """Whether a row describes the assignments: how they are posted, or what they are worth."""
     return not row.fault and {identity(cell) for cell in row.cells.values()} <= {_CANVAS_MAXIMUM}
 
 
-def _id_column(sheet: sheets.Sheet, wanted: str | None, *, from_canvas: bool) -> str:
+def _id_column(sheet: csv_files.Sheet, wanted: str | None, *, from_canvas: bool) -> str:
     if wanted:
         if column := names.find(wanted, sheet.columns):
             return column
@@ -105,7 +106,7 @@ def _id_column(sheet: sheets.Sheet, wanted: str | None, *, from_canvas: bool) ->
     raise InputError(f"none of its columns is known to identify a student. {_list_columns(sheet)} {_CHOOSE}")
 
 
-def _list_columns(sheet: sheets.Sheet) -> str:
+def _list_columns(sheet: csv_files.Sheet) -> str:
     return f"Its columns are {', '.join(map(quoted, [*sheet.columns, *sheet.ignored][:30]))}."
 
 

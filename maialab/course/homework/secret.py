@@ -5,8 +5,8 @@ import re
 import string
 from pathlib import Path
 
-from maialab import files
-from maialab.errors import InputError
+from maialab._support import files
+from maialab._support.errors import InputError
 
 SHORTEST = 16
 FEWEST_BITS = 48

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from maialab import files, names, units
+from maialab import units
+from maialab._support import files, names
+from maialab._support.errors import InputError, quoted
 from maialab.course.homework import uploaders
 from maialab.course.homework.answers import Unreadable, read_answer
 from maialab.course.homework.notebook_answers import read_notebook
@@ -17,7 +19,6 @@ from maialab.course.homework.problems import WEEKS
 from maialab.course.homework.roster import Directory, spellings
 from maialab.course.homework.uploaders import Uploader
 from maialab.course.homework.uploads import Upload, read_uploads
-from maialab.errors import InputError, quoted
 
 _WRONG_KIND = "this is not the .json file that a notebook saves, nor the notebook, nor a zip."
 _MARKS_HEADER = "studentweekpoints"

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from maialab import files
-from maialab.errors import InputError
+from maialab._support import files
+from maialab._support.errors import InputError
 
 MAX_ZIP_DEPTH = 4
 # Files and bytes, with those of the zips inside. The smaller limits stop one student's zip from spoiling a download.

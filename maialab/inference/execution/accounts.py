@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from maialab.arrays import Real, maximum, minimum, where
+from maialab._support.arrays import Real, maximum, minimum, where
 from maialab.inference.execution.evaluation import Evaluation
-from maialab.inference.execution.modes import Timed
+from maialab.inference.execution.modes import TimedOperator
 from maialab.inference.resources.pricing import Price, overlapped
 from maialab.inference.resources.table import RESOURCES, TINY
 from maialab.workloads.operators import OPERATIONS
@@ -49,14 +49,17 @@ def causes(priced: Price, knee: Real, saved: Real = 0.0) -> dict[str, Real]:
     The longer of fetching and computing counts whole, and the other for what it adds. Widening and feeding the tiles
     count for what they add to both.
     """
-    busy, used, time = priced.busy, priced.used, priced.time - saved
+    busy = priced.busy
+    used = priced.used
+    time = priced.time - saved
     if "fabric" in busy:
         return {"network": time}
     both = minimum(overlapped(priced.fetch, priced.compute, knee), time)
     fetch_is_longer = priced.fetch >= priced.compute
     on_fetch = where(fetch_is_longer, minimum(maximum(priced.fetch - saved, 0.0), both), both - priced.compute)
     on_fetch = maximum(on_fetch, 0.0)
-    on_compute, added = both - on_fetch, time - both
+    on_compute = both - on_fetch
+    added = time - both
 
     on_memory = where(busy["memory"] * _ROUNDING >= priced.fetch, on_fetch, 0.0)
     moved = {"weights": used.weight_bytes, "kv": used.kv_bytes, "activations": used.activation_bytes}
@@ -86,13 +89,13 @@ class _Savings:
         self._prefetched = maximum(whole.hidden - behind_waits, 0.0) / (whole.prefetch_gain + TINY)
 
     @staticmethod
-    def _waiting(timed: Timed) -> Real:
+    def _waiting(timed: TimedOperator) -> Real:
         return timed.time if timed.operator.kind in _BETWEEN else timed.fixed
 
-    def _of_waits(self, timed: Timed) -> Real:
+    def _of_waits(self, timed: TimedOperator) -> Real:
         return self._used * minimum(self._waiting(timed), timed.dma_idle)
 
-    def causes(self, timed: Timed) -> dict[str, Real]:
+    def causes(self, timed: TimedOperator) -> dict[str, Real]:
         """An operator's seconds in the step, by the keys of `BREAKDOWN`."""
         left = 1 - self._of_waits(timed) / (self._waiting(timed) + TINY)
         if timed.operator.kind in _BETWEEN:
@@ -101,19 +104,19 @@ class _Savings:
         return causes(timed.price, self._knee, self._prefetched * timed.prefetch_gain) | {"launch": timed.fixed * left}
 
 
-def _counted(evaluation: Evaluation) -> Iterator[tuple[Real, Timed]]:
+def _counted(evaluation: Evaluation) -> Iterator[tuple[Real, TimedOperator]]:
     for count, block in zip(evaluation.replica.counts, evaluation.timed, strict=True):
         yield from ((count, timed) for timed in block)
 
 
 def _summed(
-    evaluation: Evaluation, names: Iterable[str], measure: Callable[[Timed], Mapping[str, Real]]
+    evaluation: Evaluation, names: Iterable[str], measure: Callable[[TimedOperator], Mapping[str, Real]]
 ) -> dict[str, Real]:
     """Named amounts, summed over everything on a microbatch's way through the model."""
     sums: dict[str, Real] = dict.fromkeys(names, 0.0)
     hops = evaluation.hops
     # Nothing is fetched ahead during a hand-over: the next stage is on other chips.
-    handed_over = [(1.0, Timed(hops.operator, hops.price, hops.launches, hops.fixed))] if hops else []
+    handed_over = [(1.0, TimedOperator(hops.operator, hops.price, hops.launches, hops.fixed))] if hops else []
     for count, timed in (*_counted(evaluation), *handed_over):
         for name, amount in measure(timed).items():
             sums[name] = sums[name] + count * amount
@@ -146,7 +149,7 @@ def operations(evaluation: Evaluation) -> dict[str, Real]:
     """The `COUNTS` of each kind in `OPERATIONS`, under keys such as "attention.kv_bytes"."""
     savings = _Savings(evaluation)
 
-    def measure(timed: Timed) -> dict[str, Real]:
+    def measure(timed: TimedOperator) -> dict[str, Real]:
         used = timed.price.used
         counts = {name: getattr(used, name) for name in _USED} | {
             "vector_ops": used.vector_ops + used.widening_ops,
@@ -164,7 +167,7 @@ def operations(evaluation: Evaluation) -> dict[str, Real]:
 def resources(evaluation: Evaluation) -> dict[str, Real]:
     """The seconds and joules of each of `RESOURCES` that the machine has, under keys such as "mesh.busy"."""
 
-    def measure(timed: Timed) -> dict[str, Real]:
+    def measure(timed: TimedOperator) -> dict[str, Real]:
         busy = {f"{name}.busy": seconds for name, seconds in timed.price.busy.items()}
         return busy | {f"{name}.energy": joules for name, joules in timed.price.joules.items()}
 

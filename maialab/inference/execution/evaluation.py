@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maialab.arrays import Mask, Real, ceil_div, maximum, minimum, where
+from maialab._support.arrays import Mask, Real, ceil_div, maximum, minimum, where
 from maialab.hardware.system import memory_capacity
-from maialab.inference.execution.modes import Execution, Timed
+from maialab.inference.execution.modes import Execution, TimedOperator
 from maialab.inference.operators.footprint import Footprint, widest_token_bytes
 from maialab.inference.operators.replica import Replica, weighted
 from maialab.inference.resources.pricing import price_transfer
@@ -32,7 +32,9 @@ REASONS: Mapping[str, str] = {
 ENGINE_MEMORY_SHARE = 0.95
 # It sets aside the activations of a prompt this long, but takes smaller chunks rather than give them more than these
 # shares of the memory, and of what the weights leave it.
-WORKSPACE_TOKENS, WORKSPACE_SHARE, WORKSPACE_SHARE_OF_FREE = 32_768, 0.1, 2 / 3
+WORKSPACE_TOKENS = 32_768
+WORKSPACE_SHARE = 0.1
+WORKSPACE_SHARE_OF_FREE = 2 / 3
 
 
 class Sums(NamedTuple):
@@ -72,7 +74,10 @@ class Evaluation:
     def __init__(self, replica: Replica, execution: Execution, memory: float | None) -> None:
         self.replica = replica
         self.chip = chip = execution.chip
-        values, software, layout, load = chip.values, chip.software, replica.layout, replica.load
+        values = chip.values
+        software = chip.software
+        layout = replica.layout
+        load = replica.load
         self.timed = [[execution.run(operator) for operator in block] for block in replica.operators]
         self._blocks = [Sums(*map(sum, zip(*map(self._sums, block), strict=True))) for block in self.timed]
 
@@ -80,10 +85,11 @@ class Evaluation:
         self.trip = self.device = self.whole.time - self.whole.hidden
         energy = fullest_energy = self.whole.energy
         spared = self.whole.energy_spared
-        self.hops: Timed | None = None
+        self.hops: TimedOperator | None = None
         if replica.pipelined:
             self.hops, slowest_hop = self._hand_overs(execution)
-            hops, stages = self._sums(self.hops), [self._over(stage) for stage in replica.stages]
+            hops = self._sums(self.hops)
+            stages = [self._over(stage) for stage in replica.stages]
             self.trip = self.trip + hops.time
             energy = energy + hops.energy
             spared = spared + hops.energy_spared
@@ -119,8 +125,9 @@ class Evaluation:
         for code, name in reversed(list(enumerate(REASONS))[1:-1]):
             self.reason = where(faults[name], float(code), self.reason)
 
-    def _sums(self, timed: Timed) -> Sums:
-        operator, energy = timed.operator, sum(timed.price.joules.values())
+    def _sums(self, timed: TimedOperator) -> Sums:
+        operator = timed.operator
+        energy = sum(timed.price.joules.values())
         for_weights = timed.price.used.weight_bytes * self.chip.joules_per_byte_read
         spared = energy * (1 - operator.mean_load) + for_weights * (operator.mean_load - operator.mean_weights)
         return Sums(timed.time, timed.dma_idle, timed.prefetch_gain, energy, spared)
@@ -128,11 +135,13 @@ class Evaluation:
     def _over(self, counts: Sequence[Real]) -> Sums:
         return Sums(*[weighted(counts, amounts) for amounts in zip(*self._blocks, strict=True)])
 
-    def _hand_overs(self, execution: Execution) -> tuple[Timed, Real]:
+    def _hand_overs(self, execution: Execution) -> tuple[TimedOperator, Real]:
         """All those of a microbatch from stage to stage, and the time of the slowest one."""
-        layout, size = self.replica.layout, self.replica.stream_bytes
+        layout = self.replica.layout
+        size = self.replica.stream_bytes
         timed = [(number, cost.time(size)) for number, cost in self.chip.network.hops(layout.tp, layout.pp)]
-        time, count = sum(number * seconds for number, seconds in timed), layout.pp - 1
+        time = sum(number * seconds for number, seconds in timed)
+        count = layout.pp - 1
         sends = Collective(ways={}, chips=layout.pp, mean_load=self.replica.load.mean_group)
         slowest = reduce(maximum, (seconds * (number > 0) for number, seconds in timed))
         return execution.start(sends, price_transfer(time, size * count, count, self.chip)), slowest

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from maialab.arrays import Real, maximum, minimum
+from maialab._support.arrays import Real, maximum, minimum
 from maialab.hardware.schema import KERNEL_BY_KERNEL, SCHEDULED_AHEAD
 from maialab.inference.resources.pricing import Price, overlapped, price, price_collective
 from maialab.inference.resources.table import TINY, Resources
@@ -12,7 +12,7 @@ from maialab.workloads.operators import CachedAttention, Collective, Operator, P
 
 
 @dataclass(slots=True)
-class Timed:
+class TimedOperator:
     """An operator in its sequence.
 
     Attributes:
@@ -43,7 +43,7 @@ class Execution:
         # The profile counts trips for a whole layer, which is two blocks.
         self._passes = chip.software.activation_passes / 2
 
-    def run(self, operator: Operator) -> Timed:
+    def run(self, operator: Operator) -> TimedOperator:
         """Price an operator, and add what it costs to start it."""
         if isinstance(operator, Collective):
             return self.start(operator, price_collective(operator, self.chip))
@@ -53,7 +53,7 @@ class Execution:
         """Bytes of an operator's activations that can stay on the chip."""
         raise NotImplementedError
 
-    def start(self, operator: Operator, priced: Price) -> Timed:
+    def start(self, operator: Operator, priced: Price) -> TimedOperator:
         """A priced operator with its fixed costs."""
         raise NotImplementedError
 
@@ -65,8 +65,10 @@ class KernelByKernel(Execution):
         # A product finds its operands in the cache. Small kernels are timed as if they always went to memory.
         return 0.0 if isinstance(operator, Streaming) else self.chip.shared_sram
 
-    def start(self, operator: Operator, priced: Price) -> Timed:
-        software, kernels, extra = self.chip.software, priced.calls, priced.latency
+    def start(self, operator: Operator, priced: Price) -> TimedOperator:
+        software = self.chip.software
+        kernels = priced.calls
+        extra = priced.latency
         if isinstance(operator, Streaming):
             kernels = operator.functions
         elif isinstance(operator, Product):
@@ -79,7 +81,7 @@ class KernelByKernel(Execution):
             # One kernel works on slices of the context side by side, and a second merges their results.
             kernels = 2
             extra = extra + software.latent_latency * operator.latent
-        return Timed(operator, priced, kernels, kernels * software.kernel_latency + extra)
+        return TimedOperator(operator, priced, kernels, kernels * software.kernel_latency + extra)
 
 
 class ScheduledAhead(Execution):
@@ -92,9 +94,11 @@ class ScheduledAhead(Execution):
     def room(self, operator: Operator) -> Real:
         return self.chip.shared_sram / 2
 
-    def start(self, operator: Operator, priced: Price) -> Timed:
+    def start(self, operator: Operator, priced: Price) -> TimedOperator:
         chip = self.chip
-        knee, window, used = chip.software.knee, chip.shared_sram / 2, priced.used
+        knee = chip.software.knee
+        window = chip.shared_sram / 2
+        used = priced.used
         waits = 0.0 if isinstance(operator, Streaming) and operator.fusable else priced.calls
         fixed = waits * chip.software.kernel_latency + priced.latency
         if isinstance(operator, Streaming) and operator.routes:
@@ -105,7 +109,7 @@ class ScheduledAhead(Execution):
         early = minimum(used.known_bytes, window) / (used.amounts.get("memory", 0.0) + TINY)
         left = maximum(priced.fetch * (1 - early), minimum(priced.fetch, priced.compute))
         sooner = maximum(overlapped(left, priced.compute, knee), priced.least)
-        return Timed(
+        return TimedOperator(
             operator, priced, waits, fixed, minimum(idle, window * chip.seconds_per_byte_read), priced.time - sooner
         )
 

@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from maialab.arrays import Real, ceil_div, floor, largest, maximum, minimum, where
+from maialab._support.arrays import Real, ceil_div, floor, largest, maximum, minimum, where
 from maialab.inference.operators.replica import Replica, weighted
 from maialab.workloads.operators import ACTIVATION_BYTES, Product
 
@@ -23,7 +23,9 @@ class Footprint:
     """Bytes on the fullest chip: weights, the cache of all its requests, the tokens in flight and any `workspace`."""
 
     def __init__(self, replica: Replica) -> None:
-        blocks, sharding, load = replica.model.blocks, replica.sharding, replica.load
+        blocks = replica.model.blocks
+        sharding = replica.sharding
+        load = replica.load
         self._replica = replica
         self.workspace: Real = 0.0
         context = load.cached if load.decoding else load.cached + load.new

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from maialab.arrays import Array, Real
+from maialab._support.arrays import Array, Real
 from maialab.workloads import Model
 
 

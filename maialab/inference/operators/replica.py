@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from operator import mul
 
-from maialab.arrays import Mask, Real, anywhere
+from maialab._support.arrays import Mask, Real, anywhere
 from maialab.inference.operators.pipeline import stage_counts
 from maialab.workloads import Model
 from maialab.workloads.layout import Load, Sharding

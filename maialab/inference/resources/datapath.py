@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maialab.arrays import Real
+from maialab._support.arrays import Real
 from maialab.formats import Format
 from maialab.workloads.precision import arithmetic
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from maialab.arrays import Real, anywhere, largest, maximum, minimum, where
+from maialab._support.arrays import Real, anywhere, largest, maximum, minimum, where
 from maialab.inference.resources import tiling
 from maialab.inference.resources.table import TINY, Resources
 from maialab.inference.resources.usage import Usage
@@ -44,13 +44,17 @@ def overlapped(a: Real, b: Real, knee: Real) -> Real:
     >>> overlapped(4.0, 2.0, knee=0.0), overlapped(4.0, 2.0, knee=1.0)
     (4.0, 5.0)
     """
-    longer, shorter = maximum(a, b), minimum(a, b)
+    longer = maximum(a, b)
+    shorter = minimum(a, b)
     return longer + knee * shorter * (shorter / (longer + TINY))
 
 
 def price(used: Usage, chip: Resources) -> Price:
     """The price of what an operator asks of a chip."""
-    amounts, seconds, software, path = used.amounts, chip.seconds, chip.software, used.datapath
+    amounts = used.amounts
+    seconds = chip.seconds
+    software = chip.software
+    path = used.datapath
     busy = {name: amounts.get(name, 0.0) * each for name, each in seconds.items()}
     joules = {name: amounts[name] * each for name, each in chip.joules.items()}
     assert path
@@ -92,17 +96,20 @@ def _fill_and_drain(used: Usage, chip: Resources, shorter_stages: Real) -> Real:
 def price_collective(collective: Collective, chip: Resources) -> Price:
     """The price of the fastest way to do a collective. If two tie, the one that sends less is used."""
     costs = [(chip.network.cost(op, collective.chips, collective.stride), size) for op, size in collective.ways.items()]
-    time, sent = costs[0][0].time(costs[0][1]), costs[0][0].sent * costs[0][1]
+    time = costs[0][0].time(costs[0][1])
+    sent = costs[0][0].sent * costs[0][1]
     for cost, size in costs[1:]:
         other = cost.time(size)
         better = (other < time) | ((other == time) & (cost.sent * size < sent))
-        time, sent = minimum(time, other), where(better, cost.sent * size, sent)
+        time = minimum(time, other)
+        sent = where(better, cost.sent * size, sent)
     return price_transfer(time, sent, costs[0][0].launches, chip)
 
 
 def price_transfer(time: Real, sent: Real, calls: Real, chip: Resources) -> Price:
     """The price of sending some bytes, which take this long on the fabric. They may cross an I/O die first."""
-    busy, joules = {"fabric": time}, {"fabric": sent * chip.values["energy.link"]}
+    busy = {"fabric": time}
+    joules = {"fabric": sent * chip.values["energy.link"]}
     if chip.tiled and anywhere((io_dies := chip.figure("package.io_dies")) > 0):
         crossing = sent * (io_dies > 0)
         joules["die_links"] = crossing * (2 * chip.figure("energy.die_link"))

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from maialab.arrays import Real, anywhere, ceil, largest, maximum, minimum, sqrt, where
+from maialab._support.arrays import Real, anywhere, ceil, largest, maximum, minimum, sqrt, where
 from maialab.fabric import Links, Placement
-from maialab.fabric.network import Network
+from maialab.fabric.network import Interconnect
 from maialab.formats import Format
 from maialab.hardware import Software
 from maialab.hardware.system import memory_bandwidth
@@ -40,7 +40,8 @@ FEED = ("tile_links", "tile_dma", "csram")
 COMPUTE = ("tensor", "vector", "tsram", "control")
 PIPELINE = (FETCH, FEED, COMPUTE)
 # Stands in for a size that is not described, and for an amount of zero in a division.
-UNLIMITED, TINY = 1e30, 1e-30
+UNLIMITED = 1e30
+TINY = 1e-30
 
 _TILE_FIGURES = ("chip.clusters", "cluster.tiles", "chip.clock", "tile.sram", "cluster.sram")
 
@@ -116,7 +117,10 @@ class Resources:
         return where(self.has_hbm > 0, values.get("energy.hbm", 0.0), from_sram)
 
     def _add_rates(self) -> None:
-        values, seconds, clusters, figure = self.values, self.seconds, self.clusters, self.figure
+        values = self.values
+        seconds = self.seconds
+        clusters = self.clusters
+        figure = self.figure
         self.cycle = 1 / values["chip.clock"]
         fetching = self.cycle / self.software.memory_efficiency
         working = self.cycle / self.software.compute_efficiency
@@ -147,7 +151,8 @@ class Resources:
 
     def _add_mesh(self) -> None:
         """The share of each kind of traffic that crosses the busiest link of a square mesh."""
-        values, clusters = self.values, self.clusters
+        values = self.values
+        clusters = self.clusters
         self._mesh_side = side = ceil(sqrt(clusters))
         # Of traffic from everywhere to everywhere, a quarter crosses the mesh's middle each way, on `side` links.
         self.scattered_on_mesh = (clusters > 1) / (4 * side)
@@ -159,7 +164,8 @@ class Resources:
         self._local_read_on_mesh = self.scattered_on_mesh * crowding * self._scattered_share(1.0)
 
     def _add_energies(self) -> None:
-        figure, side = self.figure, self._mesh_side
+        figure = self.figure
+        side = self._mesh_side
         self.joules |= {
             "die_links": figure("energy.die_link") * (figure("package.memory_dies") > 0),
             "mesh": figure("energy.mesh_hop") * (4 * side * (side - 1)),
@@ -174,7 +180,8 @@ class Resources:
         joules["memory"] = maximum(joules["memory"] - way, 0.0)
 
     def _add_latencies(self) -> None:
-        figure, seconds = self.figure, self.seconds
+        figure = self.figure
+        seconds = self.seconds
         # From one engine's end until the next may start, with the signal crossing half of a line of tiles.
         signal = self.cycle * (figure("control.signal_cycles") + figure("noc.hop_cycles") * self.cluster_tiles / 2)
         feeding = figure("sram.latency") + signal
@@ -203,9 +210,9 @@ class Resources:
         return path
 
     @cached_property
-    def network(self) -> Network:
+    def network(self) -> Interconnect:
         """What collectives cost on the chip's links, as fast as this software drives them."""
-        return Network(Links.of(self.values, self.software.bulk_latency), self._placement)
+        return Interconnect(Links.of(self.values, self.software.bulk_latency), self._placement)
 
     def power_limited_time(self, dynamic_energy: Real) -> Real:
         """The least time in which a chip can spend these joules, above idle, and stay within its TDP."""

@@ -7,7 +7,7 @@ in whole blocks.
 
 from typing import NamedTuple
 
-from maialab.arrays import Real, maximum, minimum, sqrt
+from maialab._support.arrays import Real, maximum, minimum, sqrt
 
 SUM_BYTES = 4.0
 # Smaller copies than this spend too much of their time on fixed costs.
@@ -19,9 +19,11 @@ STEPS = 64
 # A tile is taken to drain at most this many sums with no work to hide them: a larger last block could be cut.
 DRAINED_SUMS = 512 * 512
 # Buffers for each operand. It takes more in the CSRAM, to cover the latency of HBM.
-TILE_BUFFERS, CLUSTER_BUFFERS = 2, 8
+TILE_BUFFERS = 2
+CLUSTER_BUFFERS = 8
 # A piece of a KV cache is long enough to hide the filling of the tensor unit, and short enough to end soon.
-PIECE_TOKENS, PIECE_BYTES = 512, 2**18
+PIECE_TOKENS = 512
+PIECE_BYTES = 2**18
 
 
 def sums_per_tile(tile_sram: Real, cluster_sram: Real, tiles: Real, result_bytes: float) -> Real:

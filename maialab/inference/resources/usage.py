@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import singledispatch
 
-from maialab.arrays import Real, ceil_div, maximum, minimum, round_up, sqrt, where
+from maialab._support.arrays import Real, ceil_div, maximum, minimum, round_up, sqrt, where
 from maialab.formats import FORMATS, Format
 from maialab.inference.resources import tiling
 from maialab.inference.resources.datapath import Datapath
@@ -11,7 +11,8 @@ from maialab.inference.resources.table import TINY, Resources
 from maialab.workloads.operators import ACTIVATION_BYTES, CachedAttention, Operator, Product, Streaming
 
 # Instructions for each step of a tile: two copies and a product; for attention, another product and two vector steps.
-_PRODUCT_INSTRUCTIONS, _ATTENTION_INSTRUCTIONS = 3, 6
+_PRODUCT_INSTRUCTIONS = 3
+_ATTENTION_INSTRUCTIONS = 6
 # And for each cache: to fetch its queries, to divide its sums, and to send them.
 _CACHE_INSTRUCTIONS = 3
 # To hand in the parts of a context, and to merge them by halves.
@@ -107,9 +108,13 @@ def _streamed(chip: Resources, used: Usage, placed: Real, to_tiles: Real, broadc
 
 @usage.register
 def _product(product: Product, chip: Resources, room: Real, passes: Real) -> Usage:
-    values, path = chip.values, chip.datapath(product.weights, product.activations)
-    unit_rows, unit_columns = values["tensor.rows"], values["tensor.columns"]
-    rows, terms, columns = product.rows, product.inputs, product.outputs
+    values = chip.values
+    path = chip.datapath(product.weights, product.activations)
+    unit_rows = values["tensor.rows"]
+    unit_columns = values["tensor.columns"]
+    rows = product.rows
+    terms = product.inputs
+    columns = product.outputs
     copies = 1.0 if product.experts is None else product.experts
     if product.experts is None:
         row_blocks = ceil_div(rows, unit_rows)
@@ -121,11 +126,13 @@ def _product(product: Product, chip: Resources, room: Real, passes: Real) -> Usa
     narrowed = product.activations.bits_per_value / 8
     input_size = narrowed if chip.converts_in_dma else ACTIVATION_BYTES
     weight_size = product.weights.bits_per_value / 8
-    inputs, weights = rows * (terms * input_size), copies * product.weight_bytes
+    inputs = rows * (terms * input_size)
+    weights = copies * product.weight_bytes
     results = rows * (columns * ACTIVATION_BYTES)
 
     # The clusters divide the larger operand. Experts are always divided, and each needs only its own rows.
-    side, own_inputs = chip.block_side, inputs / copies
+    side = chip.block_side
+    own_inputs = inputs / copies
     weights_divided = weights >= inputs if product.experts is None else True
     divided = maximum(weights, inputs) if product.experts is None else weights
     shared = minimum(weights, inputs) if product.experts is None else own_inputs
@@ -164,12 +171,18 @@ def _product_in_tiles(
     product: Product, chip: Resources, used: Usage, cut: tiling.Cut, row_blocks: Real, spilled: Real
 ) -> Real:
     """Count a product's steps and its work in the tiles. It returns the bytes that they take in."""
-    path, side = chip.datapath(product.weights, product.activations), chip.block_side
-    unit_rows, unit_columns = chip.values["tensor.rows"], chip.values["tensor.columns"]
-    rows, terms, columns = product.rows, product.inputs, product.outputs
+    path = chip.datapath(product.weights, product.activations)
+    side = chip.block_side
+    unit_rows = chip.values["tensor.rows"]
+    unit_columns = chip.values["tensor.columns"]
+    rows = product.rows
+    terms = product.inputs
+    columns = product.outputs
     copies = 1.0 if product.experts is None else product.experts
-    narrowed, weight_size = product.activations.bits_per_value / 8, product.weights.bits_per_value / 8
-    column_blocks, results = ceil_div(columns, unit_columns), rows * (columns * ACTIVATION_BYTES)
+    narrowed = product.activations.bits_per_value / 8
+    weight_size = product.weights.bits_per_value / 8
+    column_blocks = ceil_div(columns, unit_columns)
+    results = rows * (columns * ACTIVATION_BYTES)
     block_ops = 2 * unit_rows * unit_columns * round_up(terms, path.depth)
 
     # Whole blocks are dealt to the tiles, and the fullest sets the time.
@@ -210,11 +223,16 @@ def _product_in_tiles(
 
 @usage.register
 def _attention(attention: CachedAttention, chip: Resources, room: Real, passes: Real) -> Usage:
-    values, path = chip.values, chip.datapath(attention.stored, attention.arithmetic)
-    unit_rows, unit_columns = values["tensor.rows"], values["tensor.columns"]
-    queries, key_size, value_size = attention.queries, attention.key_size, attention.value_size
+    values = chip.values
+    path = chip.datapath(attention.stored, attention.arithmetic)
+    unit_rows = values["tensor.rows"]
+    unit_columns = values["tensor.columns"]
+    queries = attention.queries
+    key_size = attention.key_size
+    value_size = attention.value_size
     entry_bytes = attention.entry_values * attention.stored.bits_per_value / 8
-    tokens, scores = attention.caches * attention.cached, attention.caches * attention.scores
+    tokens = attention.caches * attention.cached
+    scores = attention.caches * attention.scores
     # The tokens that a single query of each cache would meet.
     seen = scores / queries
     expansion = attention.caches * attention.expansion_ops

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 
 _MOST_KEYS = 2**20
 
@@ -19,7 +19,8 @@ class Lookup(NamedTuple):
 
 def combinations(columns: Mapping[str, Array], points: int, most: int) -> Lookup:
     """Those of as many columns, taken in order, as make no more than `most` combinations."""
-    found, count = Lookup({}, np.zeros(points, np.intp)), 1
+    found = Lookup({}, np.zeros(points, np.intp))
+    count = 1
     for name, column in columns.items():
         least = column.min()
         span = int(column.max() - least) + 1

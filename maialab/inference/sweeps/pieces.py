@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from maialab.arrays import Array, Real, boxes
+from maialab._support.arrays import Array, Real, boxes
 from maialab.inference.sweeps.lookup import combinations
 from maialab.inference.sweeps.program import replayed
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from maialab.arrays import Array, Real
+from maialab._support.arrays import Array, Real
 from maialab.inference.sweeps.lookup import Lookup
-from maialab.inference.sweeps.tracing import Node, Operand, Trace
+from maialab.inference.sweeps.tracing import ArrayGraph, ArrayOp, Operand
 
 PIECE = 16_384
 
@@ -17,7 +17,7 @@ def replayed(
     function: Callable[[dict[str, Any]], Mapping[str, Real]], inputs: Mapping[str, Any], lookup: Lookup
 ) -> dict[str, Array]:
     """`function(inputs)`, where every array among the inputs is flat and has an entry for each point."""
-    trace = Trace()
+    trace = ArrayGraph()
     arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
     traced = {name: trace.input(array) for name, array in arrays.items() if name not in lookup.columns}
     # A bound may be infinite or undefined where no point is.
@@ -36,7 +36,7 @@ def replayed(
     return results
 
 
-def _needed(nodes: Sequence[Node], outputs: Sequence[Operand]) -> list[Node]:
+def _needed(nodes: Sequence[ArrayOp], outputs: Sequence[Operand]) -> list[ArrayOp]:
     wanted = set(outputs)
     for node in reversed(nodes):
         if node in wanted:
@@ -51,7 +51,7 @@ def _select(condition: Array, a: Real, b: Real, *, out: Array) -> None:
 class _Program:
     """Calls with their buffers. A buffer is used again as soon as its node has been read for the last time."""
 
-    def __init__(self, nodes: Sequence[Node], outputs: Sequence[Operand], length: int) -> None:
+    def __init__(self, nodes: Sequence[ArrayOp], outputs: Sequence[Operand], length: int) -> None:
         self.length = length
         last_use = {operand: node for node in nodes for operand in node.operands if operand not in outputs}
         self._rows = np.empty(length, np.intp)
@@ -66,12 +66,12 @@ class _Program:
                 self._inputs.append((node.data, uses.setdefault(node, [])))
                 continue
             # A number is quicker to pass as an array of no dimensions.
-            arguments = [buffers.get(x) if isinstance(x, Node) else np.array(x) for x in node.operands]
+            arguments = [buffers.get(x) if isinstance(x, ArrayOp) else np.array(x) for x in node.operands]
             for position, operand in enumerate(node.operands):
                 if operand in uses:
                     uses[operand].append((arguments, position))
             for operand in dict.fromkeys(node.operands):
-                if isinstance(operand, Node) and operand in buffers and last_use.get(operand) is node:
+                if isinstance(operand, ArrayOp) and operand in buffers and last_use.get(operand) is node:
                     free[operand.is_mask].append(buffers[operand])
             spare = free[node.is_mask]
             buffers[node] = spare.pop() if spare else np.empty(length, bool if node.is_mask else float)

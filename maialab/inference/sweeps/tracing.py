@@ -2,8 +2,8 @@
 
 A `Traced` stands in for an array with a value at each point. Whatever is not traced is *known*: a plain number, or a
 small real array with a value for each row of a `Lookup`, on which numpy works as usual. A traced value is kept as a sum
-of known multiples of `Node`s, so that known factors and terms merge before any point is touched. Each node has bounds,
-which settle many a maximum and comparison. Equal nodes are recorded once.
+of known multiples of `ArrayOp`s, so that known factors and terms merge before any point is touched. Each node has
+bounds, which settle many a maximum and comparison. Equal nodes are recorded once.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from maialab.arrays import Array, Real
+from maialab._support.arrays import Array, Real
 
 Known: TypeAlias = Real
-Operand: TypeAlias = "Node | float"
+Operand: TypeAlias = "ArrayOp | float"
 
 _COMPARISONS = (np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal)
 _LOGIC = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
@@ -23,7 +23,7 @@ _RISING = (np.add, np.maximum, np.minimum, np.ceil, np.floor, np.rint, np.sqrt, 
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class ArrayOp:
     """One pass over the points: a ufunc, `np.where`, `np.take` from its `data`, or none for an input's `data`."""
 
     number: int
@@ -38,8 +38,8 @@ class Node:
 class Traced(np.ndarray):
     """`offset + sum(factor × node)`. It is an empty array, so that numpy hands every operation on it to `recorder`."""
 
-    recorder: "Trace"
-    terms: dict[Node, Known]
+    recorder: "ArrayGraph"
+    terms: dict[ArrayOp, Known]
     offset: Known
     quotient: tuple[Any, Any] | None
 
@@ -71,19 +71,19 @@ def _always(condition: Any) -> bool:
     return bool(condition.all() if isinstance(condition, np.ndarray) else condition)
 
 
-class Trace:
+class ArrayGraph:
     """The nodes that some arithmetic has made, in order."""
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._recorded: dict[object, Node] = {}
+        self.nodes: list[ArrayOp] = []
+        self._recorded: dict[object, ArrayOp] = {}
 
     def input(self, data: Array) -> Any:
         """A stand-in for an array of points."""
-        self.nodes.append(Node(len(self.nodes), None, (), float(data.min()), float(data.max()), data=data))
+        self.nodes.append(ArrayOp(len(self.nodes), None, (), float(data.min()), float(data.max()), data=data))
         return self._sum({self.nodes[-1]: 1.0}, 0.0)
 
-    def _sum(self, terms: dict[Node, Known], offset: Known) -> Any:
+    def _sum(self, terms: dict[ArrayOp, Known], offset: Known) -> Any:
         terms = {node: factor for node, factor in terms.items() if not _is(factor, 0)}
         if not terms:
             return offset
@@ -94,7 +94,7 @@ class Trace:
         traced.quotient = None
         return traced
 
-    def _parts(self, value: Any) -> tuple[dict[Node, Known], Known]:
+    def _parts(self, value: Any) -> tuple[dict[ArrayOp, Known], Known]:
         """A value's terms and offset, as numbers even if it is a mask."""
         if not isinstance(value, Traced):
             return {}, _collapsed(1.0 * value)
@@ -108,7 +108,7 @@ class Trace:
             if not isinstance(known := _collapsed(value), np.ndarray):
                 return known
             if (node := self._recorded.get(key := (known.dtype.kind, known.tobytes()))) is None:
-                node = Node(len(self.nodes), np.take, (), 1.0 * known, 1.0 * known, known.dtype == bool, known)
+                node = ArrayOp(len(self.nodes), np.take, (), 1.0 * known, 1.0 * known, known.dtype == bool, known)
                 self.nodes.append(self._recorded.setdefault(key, node))
             return node
         total = None
@@ -126,11 +126,11 @@ class Trace:
             value.offset = 0.0
         return total
 
-    def _node(self, function: Callable[..., Any], operands: tuple[Operand, ...]) -> Node:
+    def _node(self, function: Callable[..., Any], operands: tuple[Operand, ...]) -> ArrayOp:
         if (node := self._recorded.get((function, operands))) is None:
             is_mask = function in _COMPARISONS or function in _LOGIC
             low, high = (0.0, 1.0) if is_mask else _bounds_of(function, operands)
-            node = self._recorded[function, operands] = Node(len(self.nodes), function, operands, low, high, is_mask)
+            node = self._recorded[function, operands] = ArrayOp(len(self.nodes), function, operands, low, high, is_mask)
             self.nodes.append(node)
         return node
 
@@ -138,7 +138,8 @@ class Trace:
         return self._sum({self._node(function, tuple(map(self.operand, values))): 1.0}, 0.0)
 
     def _added(self, a: Any, b: Any, sign: float) -> Any:
-        (terms, offset), (others, other_offset) = self._parts(a), self._parts(b)
+        terms, offset = self._parts(a)
+        others, other_offset = self._parts(b)
         terms = dict(terms)
         for node, factor in others.items():
             terms[node] = _collapsed(terms[node] + sign * factor) if node in terms else sign * factor
@@ -148,7 +149,7 @@ class Trace:
         terms, offset = self._parts(value)
         return self._sum({node: factor * by for node, factor in terms.items()}, 0.0 if _is(offset, 0) else offset * by)
 
-    def _factored(self, value: Any) -> tuple[Known, Node]:
+    def _factored(self, value: Any) -> tuple[Known, ArrayOp]:
         """A traced value as a known factor times one node."""
         terms, offset = self._parts(value)
         if len(terms) > 1 or not _is(offset, 0):
@@ -161,7 +162,8 @@ class Trace:
         if not isinstance(a, Traced) or not isinstance(b, Traced):
             known, traced = (b, a) if isinstance(a, Traced) else (a, b)
             return self._scaled(traced, self._parts(known)[1])
-        (first, x), (second, y) = self._factored(a), self._factored(b)
+        first, x = self._factored(a)
+        second, y = self._factored(b)
         return self._sum({self._node(np.multiply, (x, y) if x.number < y.number else (y, x)): first * second}, 0.0)
 
     def _divided(self, a: Any, b: Any) -> Any:
@@ -188,9 +190,11 @@ class Trace:
         low, high = self._bounds(self._added(a, b, -1.0))
         if _always(low >= 0) or _always(high <= 0):
             return a if _always(low >= 0) == (ufunc is np.maximum) else b
-        (terms, offset), (others, other_offset) = self._parts(a), self._parts(b)
+        terms, offset = self._parts(a)
+        others, other_offset = self._parts(b)
         if len(terms) == len(others) == 1 and _is(offset, 0) and _is(other_offset, 0):
-            ((x, first),), ((y, second),) = terms.items(), others.items()
+            ((x, first),) = terms.items()
+            ((y, second),) = others.items()
             if x is y and _always(x.low >= 0):
                 return self._sum({x: ufunc(first, second)}, 0.0)
             if _always(first == second) and _always(first >= 0):
@@ -228,8 +232,8 @@ class Trace:
 
 
 def _bounds_of(function: Any, operands: Sequence[Operand]) -> tuple[Known, Known]:
-    lows: list[Any] = [x.low if isinstance(x, Node) else x for x in operands]
-    highs: list[Any] = [x.high if isinstance(x, Node) else x for x in operands]
+    lows: list[Any] = [x.low if isinstance(x, ArrayOp) else x for x in operands]
+    highs: list[Any] = [x.high if isinstance(x, ArrayOp) else x for x in operands]
     if function in _RISING:
         return function(*lows), function(*highs)
     if function is np.subtract:

@@ -8,9 +8,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 
-from maialab.course.charts import COLORS
-from maialab.names import printable_lines
-from maialab.views.plots import INK, WIDTH
+from maialab._support.names import printable_lines
+from maialab.charts.data import COLORS
+from maialab.charts.plots import INK, WIDTH
 
 Point = tuple[float, float]
 

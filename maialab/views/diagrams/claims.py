@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from maialab.arrays import Array
+from maialab._support.arrays import Array
 from maialab.views.diagrams.canvas import Diagram
 
 _COLORS = ("blue", "orange", "green", "pink")
@@ -14,11 +14,14 @@ _COLORS = ("blue", "orange", "green", "pink")
 def factors(chains: Mapping[str, Mapping[str, float]]) -> Diagram:
     """Products as bars laid end to end on a logarithmic scale. A factor under one runs back, and the last is grey."""
     totals = [np.cumsum(np.log(list(chain.values()))) for chain in chains.values()]
-    diagram, scale, y = Diagram(sum(6 * len(chain) + 8 for chain in chains.values())), 62 / max(map(max, totals)), 0.0
+    diagram = Diagram(sum(6 * len(chain) + 8 for chain in chains.values()))
+    scale = 62 / max(map(max, totals))
+    y = 0.0
     for (title, chain), ends in zip(chains.items(), totals, strict=True):
         diagram.text(1, y + 3, f"{title}: {math.exp(ends[-1]):.2g}×", "left", weight="bold")
         for number, ((name, factor), end) in enumerate(zip(chain.items(), ends, strict=True)):
-            y, start = y + 6, end - math.log(factor)
+            y = y + 6
+            start = end - math.log(factor)
             color = "grey" if number == len(chain) - 1 else _COLORS[number % len(_COLORS)]
             label = f"× {factor:.3g}" if factor >= 1 else f"÷ {1 / factor:.3g}"
             diagram.text(27, y + 2.2, name, "right")
@@ -37,7 +40,8 @@ def intervals(
 ) -> Diagram:
     """Each ratio as a dot on its interval, given as (low, ratio, high), with a line at each mark."""
     height = sum(3.6 * len(rows) + 4.5 for rows in groups.values())
-    diagram, y = Diagram(height + 14), 4.0
+    diagram = Diagram(height + 14)
+    y = 4.0
 
     def at(ratio: float) -> float:
         return 30 + 67 * math.log2(min(max(ratio, ticks[0]), ticks[-1]) / ticks[0]) / math.log2(ticks[-1] / ticks[0])
@@ -52,7 +56,8 @@ def intervals(
     for title, rows in groups.items():
         diagram.text(1, (y := y + 4.5) - 1, title, "left", weight="bold")
         for number, (name, (low, ratio, high)) in enumerate(rows.items()):
-            y, color = y + 3.6, _COLORS[number % len(_COLORS)]
+            y = y + 3.6
+            color = _COLORS[number % len(_COLORS)]
             diagram.text(28, y - 1, f"{name}: {ratio:.{places}f}×", "right")
             diagram.link((at(low), y - 1), (at(high), y - 1), color, 3)
             diagram.dot(at(ratio), y - 1, 0.9, color)
@@ -62,16 +67,16 @@ def intervals(
 
 def ratio_map(grids: Mapping[str, Array], contexts: Sequence[int], tpots: Sequence[float], claimed: float) -> Diagram:
     """Grids of ratios by context and time per token, two abreast, with those that reach a claim filled in."""
-    pitch, width = 4.4 * len(contexts) + 13, 37 / len(tpots)
+    pitch = 4.4 * len(contexts) + 13
+    width = 37 / len(tpots)
     diagram = Diagram(pitch * math.ceil(len(grids) / 2) + 4)
     for index, (title, grid) in enumerate(grids.items()):
-        left, top = 12 + 49 * (index % 2), 6 + pitch * (index // 2)
+        left = 12 + 49 * (index % 2)
+        top = 6 + pitch * (index // 2)
         diagram.text(left + 18.5, top - 2.6, title)
         for (row, column), ratio in np.ndenumerate(grid):
-            holds, text = (
-                claimed <= ratio < math.inf,
-                f"{ratio:.{3 if claimed - 0.05 < ratio < claimed else 2}g}" if math.isfinite(ratio) else "–",
-            )
+            holds = claimed <= ratio < math.inf
+            text = f"{ratio:.{3 if claimed - 0.05 < ratio < claimed else 2}g}" if math.isfinite(ratio) else "–"
             diagram.box(
                 left + column * width,
                 top + 4.4 * row,

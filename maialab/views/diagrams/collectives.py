@@ -4,17 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maialab.course.charts import COLORS
+from maialab.charts.data import COLORS
 from maialab.fabric import Schedule, Topology, schedule
 from maialab.fabric.schedules import OPS
 from maialab.views.diagrams.canvas import Diagram
 
-_RANKS, _LETTERS = 4, "abcd"
+_RANKS = 4
+_LETTERS = "abcd"
 
 
 def before_and_after(topology: Topology) -> Diagram:
     """Each collective among four ranks. A colour is the rank that data came from, and a letter is its part."""
-    diagram, cell = Diagram(47), 3.7
+    diagram = Diagram(47)
+    cell = 3.7
     # One bit for each rank and part, so that a sum shows what went into it.
     bits = 1 << np.arange(_RANKS**2).reshape(_RANKS, _RANKS)
     own = np.eye(_RANKS, dtype=int)
@@ -27,7 +29,8 @@ def before_and_after(topology: Topology) -> Diagram:
         diagram.arrow((left + 2 * cell, 22.5), (left + 2 * cell, 28.5))
         for top, state in ((6, before), (30, after * own if op == "reduce-scatter" else after)):
             for (rank, place), mask in np.ndenumerate(state):
-                x, y = left + place * cell, top + rank * (cell + 0.3)
+                x = left + place * cell
+                y = top + rank * (cell + 0.3)
                 origins, parts = np.nonzero(mask & bits)
                 diagram.patch(x, y, cell, cell, "grey", 0.1)
                 for stripe, origin in enumerate(origins):
@@ -53,13 +56,15 @@ def rounds(schedules: Sequence[Schedule], wired: int = 4) -> Diagram:
 
     Each group of `wired` ranks is outlined.
     """
-    most, side = max(len(plan.stages) for plan in schedules), 10.0
+    most = max(len(plan.stages) for plan in schedules)
+    side = 10.0
     pitch = min(84 / most, 1.25 * side)
     diagram = Diagram(5 + 13 * len(schedules))
     for turn in range(most):
         diagram.text(15 + pitch * turn + side / 2, 2, f"round {turn + 1}", size=9)
     for row, plan in enumerate(schedules):
-        top, cell = 4.5 + 13 * row, side / plan.ranks
+        top = 4.5 + 13 * row
+        cell = side / plan.ranks
         diagram.text(14, top + side / 2, plan.algorithm, "right", weight="bold")
         for turn, stage in enumerate(plan.stages):
             sent = np.zeros((plan.ranks, plan.ranks))

@@ -1,7 +1,7 @@
 """Diagrams of what the compiler did to a module."""
 
 from maialab.compiler import Compiled, Module
-from maialab.compiler.ops import Op
+from maialab.compiler.ir.ops import Op
 from maialab.units import count, show
 from maialab.views.diagrams.canvas import Diagram
 
@@ -10,7 +10,8 @@ _CLUSTERS = ("blue", "orange", "green", "pink")
 
 def lowering(module: Module, compiled: Compiled) -> Diagram:
     """The passes in order, each with the question that it settles and its answer for a module of one kernel."""
-    ((launch, tried),), program = compiled.tilings.items(), compiled.program
+    ((launch, tried),) = compiled.tilings.items()
+    program = compiled.program
     where = compiled.assignments[launch]
     first = next(iter(where.waves[0].values()))[0][1]
     operands = next(op for op in first if op.kind == "dot").reads[:2]
@@ -39,16 +40,20 @@ def lowering(module: Module, compiled: Compiled) -> Diagram:
 
 def dealt(compiled: Compiled, tensor: str) -> Diagram:
     """A matrix on its side, cut into the blocks that the first wave loads, each in the colour of its cluster."""
-    wave, diagram = next(iter(compiled.assignments.values())).waves[0], Diagram(44)
+    wave = next(iter(compiled.assignments.values())).waves[0]
+    diagram = Diagram(44)
     rows, terms = compiled.program.named[tensor].shape
     for index, (cluster, programs) in enumerate(wave.items()):
-        color, starts = _CLUSTERS[index % len(_CLUSTERS)], []
+        color = _CLUSTERS[index % len(_CLUSTERS)]
+        starts = []
         for _, ops in programs:
             for step, (down, across) in enumerate(op.source.ranges for op in ops if _loads(op, tensor)):
-                x, y = 12 + 86 * down.start / rows, 8 + 24 * across.start / terms
+                x = 12 + 86 * down.start / rows
+                y = 8 + 24 * across.start / terms
                 diagram.patch(x, y, 86 * len(down) / rows, 24 * len(across) / terms, color, 0.4 if step else 1)
                 starts += [x, x + 86 * len(down) / rows]
-        left, right = min(starts), max(starts)
+        left = min(starts)
+        right = max(starts)
         diagram.text((left + right) / 2, 5.5, f"{cluster.place.name.capitalize()}: {len(programs)} tiles")
         diagram.box(left + 0.3, 36, right - left - 0.6, 5, color, 0.15, f"HBM region {cluster.region}")
         diagram.arrow(((left + right) / 2, 36), ((left + right) / 2, 32.3))
@@ -64,16 +69,21 @@ def _loads(op: Op, tensor: str) -> bool:
 
 def addresses(ways: dict[str, Compiled]) -> Diagram:
     """For each compilation, the first tile's buffers by address and by the operations that they live through."""
-    diagram, tile = Diagram(56), next(iter(ways.values())).program.tiles[0]
-    top, width = max(compiled.program.tiles[0].memory.peak for compiled in ways.values()), 88 / len(ways)
+    diagram = Diagram(56)
+    tile = next(iter(ways.values())).program.tiles[0]
+    top = max(compiled.program.tiles[0].memory.peak for compiled in ways.values())
+    width = 88 / len(ways)
     for index, (title, compiled) in enumerate(ways.items()):
-        own, left = compiled.program.tiles[0], 12 + index * width
+        own = compiled.program.tiles[0]
+        left = 12 + index * width
         numbers = [number for number, op in enumerate(compiled.ops) if op.unit is own]
         across = (width - 5) / len(numbers)
         for life in (life for life in compiled.lives if life.buffer.memory is own.memory):
-            maker, height = compiled.ops[life.first], 42 * life.buffer.nbytes / top
+            maker = compiled.ops[life.first]
+            height = 42 * life.buffer.nbytes / top
             color = {"copy": "blue", "dot": "green"}.get(maker.kind, "orange")
-            start, end = numbers.index(life.first), numbers.index(life.last) + 1
+            start = numbers.index(life.first)
+            end = numbers.index(life.last) + 1
             y = 48 - 42 * life.buffer.address / top - height
             diagram.patch(left + start * across, y, (end - start) * across, height, color, 0.85)
         diagram.frame(left, 6, width - 5, 42, solid=True)

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from maialab.course.charts import COLORS
+from maialab.charts.data import COLORS
 from maialab.fabric import Inventory, Placement, Topology
 from maialab.units import number, show
 from maialab.views.diagrams.canvas import Diagram
@@ -20,9 +20,11 @@ def _dagger(topology: Topology, key: str) -> str:
 
 def trays(topologies: Sequence[Topology]) -> Diagram:
     """A tray of four chips from each fabric, with the number of ports on every link."""
-    diagram, width = Diagram(40), 100 / len(topologies)
+    diagram = Diagram(40)
+    width = 100 / len(topologies)
     for panel, topology in enumerate(topologies):
-        middle, doubt = width * (panel + 0.5), _dagger(topology, "fabric.direct_ports")
+        middle = width * (panel + 0.5)
+        doubt = _dagger(topology, "fabric.direct_ports")
         spots = [(middle + dx, y) for y in (15, 28) for dx in (-9, 9)]
         diagram.text(middle, 2, topology.system.title, weight="bold")
         for a, b in combinations(range(4), 2):
@@ -45,7 +47,9 @@ def trays(topologies: Sequence[Topology]) -> Diagram:
 
 def tiers(topology: Topology) -> Diagram:
     """The first and the last rack, and what joins them."""
-    parts, system, diagram = Inventory.of(topology), topology.system, Diagram(55)
+    parts = Inventory.of(topology)
+    system = topology.system
+    diagram = Diagram(55)
     switches = 1 if math.isnan(parts.rack_switches) else round(parts.rack_switches / topology.racks)
     colors = [_PLANE_COLORS[n % 6] if topology.planes > 1 else "orange" for n in range(switches)]
     tops = np.linspace(24, 76, topology.planes) if topology.planes > 1 else np.full(switches, 50.0)

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maialab.chip import Machine, Program, Run, dies, placement
+from maialab.chip import Machine, Program, Run, dies
+from maialab.chip.isa import numa
 from maialab.views.diagrams.canvas import Diagram, Point
 
-_LEFT, _WIDTH, _ROW, _TOP = 17.0, 66.0, 24.0, 9.0
+_LEFT = 17.0
+_WIDTH = 66.0
+_ROW = 24.0
+_TOP = 9.0
 _REGION_COLORS = ("blue", "orange", "green", "pink")
 
 
@@ -16,9 +20,11 @@ class _Plan:
     """Draws a machine's parts, in their own colours, or in those of their load during a run."""
 
     def __init__(self, machine: Machine, run: Run | None) -> None:
-        self.machine, self.rows = machine, math.ceil(len(machine.clusters) / machine.columns)
+        self.machine = machine
+        self.rows = math.ceil(len(machine.clusters) / machine.columns)
         self.loads = None if run is None else {link.name: run.link_load(link) for link in run.link_bytes}
-        self.cell, self.bottom = _WIDTH / machine.columns, _TOP + _ROW * self.rows
+        self.cell = _WIDTH / machine.columns
+        self.bottom = _TOP + _ROW * self.rows
         self.diagram = Diagram(self.bottom + 15)
 
     def load(self, *links: str) -> float | None:
@@ -41,8 +47,12 @@ class _Plan:
         return _LEFT + self.cell * (column + 0.5), _TOP + _ROW * row + (6 if self.flipped(cluster) else _ROW - 6)
 
     def cluster(self, c: int) -> None:
-        m, d, (x, router), up = self.machine, self.diagram, self.router(c), 1 if self.flipped(c) else -1
-        line, pitch = router + 7 * up, (self.cell - 11) / m.slots
+        m = self.machine
+        d = self.diagram
+        x, router = self.router(c)
+        up = 1 if self.flipped(c) else -1
+        line = router + 7 * up
+        pitch = (self.cell - 11) / m.slots
         working = {tile.position: tile for tile in m.tiles[c]}
 
         def at(position: int) -> float:
@@ -51,7 +61,9 @@ class _Plan:
         d.wire((x, router), (x, line), self.load(f"cluster {c} in", f"cluster {c} out"))
         for slot in range(m.slots):
             here = m.position(slot)
-            inner, left, top = here - (1 if here > 0 else -1), at(here) - 0.42 * pitch, line + (1.2 if up > 0 else -6.2)
+            inner = here - (1 if here > 0 else -1)
+            left = at(here) - 0.42 * pitch
+            top = line + (1.2 if up > 0 else -6.2)
             d.wire(
                 (at(inner), line),
                 (at(here), line),
@@ -82,7 +94,8 @@ class _Plan:
         m = self.machine
         for a in range(len(m.clusters)):
             for b in (b for b in range(a + 1, len(m.clusters)) if len(m.path(a, b)) == 1):
-                (x0, y0), (x1, y1) = self.router(a), self.router(b)
+                x0, y0 = self.router(a)
+                x1, y1 = self.router(b)
                 self.diagram.wire((x0, y0), (x1, y1), load := self.load(f"mesh {a} to {b}", f"mesh {b} to {a}"))
                 if load is not None:
                     self.diagram.text(
@@ -93,11 +106,15 @@ class _Plan:
                     )
 
     def stacks(self) -> None:
-        m, d = self.machine, self.diagram
+        m = self.machine
+        d = self.diagram
         for c in range(len(m.clusters)):
-            own, (x, y) = [s for s in range(m.stacks) if m.router_of(s) == c], self.router(c)
-            left, middle = c % m.columns < m.columns / 2, y + (5 if self.flipped(c) else -5)
-            edge, height = (13.0 if left else 87.0), min(20 / max(len(own), 1), 10)
+            own = [s for s in range(m.stacks) if m.router_of(s) == c]
+            x, y = self.router(c)
+            left = c % m.columns < m.columns / 2
+            middle = y + (5 if self.flipped(c) else -5)
+            edge = 13.0 if left else 87.0
+            height = min(20 / max(len(own), 1), 10)
             for index, stack in enumerate(own):
                 centre = middle + height * (index - (len(own) - 1) / 2)
                 d.wire((5 if left else 95, centre), (edge, centre), load := self.load(f"stack {stack}"))
@@ -112,7 +129,8 @@ class _Plan:
                 d.text(edge, middle, "Memory die", size=8, rotation=90)
 
     def rim(self) -> None:
-        m, d = self.machine, self.diagram
+        m = self.machine
+        d = self.diagram
         inset = _LEFT - 1 if m.memory_dies else 10.5
         d.frame(inset, _TOP - 0.5, 100 - 2 * inset, self.bottom - _TOP + 1)
         for number, y in enumerate((2.0, self.bottom + 2)[: max(m.io_dies, 1)]):
@@ -154,19 +172,22 @@ def floorplan(subject: Machine | Run) -> Diagram:
 
 def placements(system: str, policies: Sequence[str], pages: int = 16) -> Diagram:
     """The region that holds each page of a buffer under each policy, beside the cluster that reads it."""
-    program, diagram = Program(system), Diagram(12 + 8 * len(policies))
-    machine, width = program.machine, 80 / pages
-    readers = placement.split(pages, len(machine.clusters))
+    program = Program(system)
+    diagram = Diagram(12 + 8 * len(policies))
+    machine = program.machine
+    width = 80 / pages
+    readers = numa.split(pages, len(machine.clusters))
     diagram.text(17, 4, "Read by", "right")
     for cluster, part in enumerate(readers):
         color = _REGION_COLORS[machine.region_of(cluster) % 4]
         diagram.box(19 + width * part.start, 1.5, width * len(part) - 0.4, 5, color, 0.15, f"cluster {cluster}")
     for row, policy in enumerate(policies):
-        buffer, y = program.input(policy, (pages, int(machine.values["numa.page"]) // 2), "bf16", policy), 10 + 8 * row
+        buffer = program.input(policy, (pages, int(machine.values["numa.page"]) // 2), "bf16", policy)
+        y = 10 + 8 * row
         diagram.text(17, y + 2.5, policy, "right")
         for cluster, part in enumerate(readers):
             for page in part:
-                ((region, _),) = placement.shares(machine, buffer[page], machine.region_of(cluster))
+                ((region, _),) = numa.shares(machine, buffer[page], machine.region_of(cluster))
                 diagram.box(19 + width * page, y, width - 0.4, 5, _REGION_COLORS[region % 4], 0.5, str(region))
     return diagram
 
@@ -174,13 +195,18 @@ def placements(system: str, policies: Sequence[str], pages: int = 16) -> Diagram
 def wafers(areas: Sequence[float], defects: float, seed: int = 0) -> Diagram:
     """Wafers of square dies of some areas, with the same scattered defects on each."""
     diameter, edge = (dies.figure(f"wafer.{name}").value for name in ("diameter", "edge"))
-    radius, generator = 48 / len(areas), np.random.default_rng(seed)
-    scale, diagram = 2 * radius / diameter, Diagram(2 * radius + 8)
+    radius = 48 / len(areas)
+    generator = np.random.default_rng(seed)
+    scale = 2 * radius / diameter
+    diagram = Diagram(2 * radius + 8)
     spots = generator.uniform(-diameter / 2, diameter / 2, (round(defects * diameter**2 / 100), 2))
     spots = spots[np.hypot(*spots.T) < diameter / 2]
     for index, area in enumerate(areas):
-        side, x, y = math.sqrt(area), 100 * (index + 0.5) / len(areas), radius + 1
-        hit, reach = {tuple(cell) for cell in np.floor(spots / side).tolist()}, math.ceil(diameter / side)
+        side = math.sqrt(area)
+        x = 100 * (index + 0.5) / len(areas)
+        y = radius + 1
+        hit = {tuple(cell) for cell in np.floor(spots / side).tolist()}
+        reach = math.ceil(diameter / side)
         cells = [(i, j) for i in range(-reach, reach) for j in range(-reach, reach)]
         whole = [c for c in cells if side * math.hypot(*(abs(n + 0.5) + 0.5 for n in c)) <= diameter / 2 - edge]
         for i, j in whole:

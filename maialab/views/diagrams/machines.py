@@ -10,13 +10,15 @@ from maialab.views.diagrams.canvas import Diagram
 
 def chips(systems: Sequence[tuple[System, str]]) -> Diagram:
     """Some chips, each with a format: memory and arithmetic as areas, and bandwidth as the pipe's width."""
-    size, diagram = 19.0, Diagram(7 + 22 * len(systems))
+    size = 19.0
+    diagram = Diagram(7 + 22 * len(systems))
     most = {key: max(system[key] for system, _ in systems) for key in ("hbm.capacity", "hbm.bandwidth")}
     fastest = max(float(system.peak(format)) for system, format in systems)
     for x, title in ((26, "HBM holds the weights"), (53, "Bandwidth"), (80, "Tensor units multiply")):
         diagram.text(x, 3, title, weight="bold")
     for row, (system, format) in enumerate(systems):
-        y, peak = 17 + 22 * row, float(system.peak(format))
+        y = 17 + 22 * row
+        peak = float(system.peak(format))
         memory = size * math.sqrt(system["hbm.capacity"] / most["hbm.capacity"])
         pipe = 0.6 * size * system["hbm.bandwidth"] / most["hbm.bandwidth"]
         compute = size * math.sqrt(peak / fastest)
@@ -40,7 +42,9 @@ def streaming(cases: Mapping[str, tuple[float, float]], pieces: int = 8) -> Diag
         diagram.text(99, y, f"reading {show(reading, 's')}, arithmetic {show(computing, 's')}", "right")
         diagram.text(16, y + 4.5, "Reading", "right")
         diagram.text(16, y + 9, "Arithmetic", "right")
-        read, compute, free = scale * reading / pieces, scale * computing / pieces, 0.0
+        read = scale * reading / pieces
+        compute = scale * computing / pieces
+        free = 0.0
         for piece in range(pieces):
             start = max((piece + 1) * read, free)
             free = start + compute

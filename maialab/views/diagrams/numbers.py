@@ -17,7 +17,8 @@ def bit_fields(elements: Mapping[str, Minifloat]) -> Diagram:
         diagram.text(14 + 16 * index, 3, name, "left")
     diagram.text(99, 3, "Largest value", "right", weight="bold")
     for row, (name, element) in enumerate(elements.items()):
-        y, widths = 8 + 6.5 * row, (1, element.exponent_bits, element.mantissa_bits)
+        y = 8 + 6.5 * row
+        widths = (1, element.exponent_bits, element.mantissa_bits)
         diagram.text(1, y + 2.2, name, "left", weight="bold")
         colors = [color for (color, _), width in zip(parts, widths, strict=True) for _ in range(width)]
         for bit, color in enumerate(colors):
@@ -31,7 +32,8 @@ def bit_fields(elements: Mapping[str, Minifloat]) -> Diagram:
 def mx_block(values: list[float], q: Quantized) -> Diagram:
     """One short MX block on its way to bits and back. `q` is `values`, quantized."""
     assert q.format.codec is not None
-    element, scale = q.format.codec.element, float(scale_values(q.codes("scales"))[0])
+    element = q.format.codec.element
+    scale = float(scale_values(q.codes("scales"))[0])
     rows = {
         "Values": ("grey", [number(value) for value in values]),
         f"Divide by {number(scale, 6)}": ("grey", [number(value / scale) for value in values]),
@@ -39,7 +41,8 @@ def mx_block(values: list[float], q: Quantized) -> Diagram:
         "Store these bits": ("blue", [f"{code:0{element.bits}b}" for code in q.codes()]),
         "Read back": ("green", [number(value, 4) for value in q.dequantize()]),
     }
-    diagram, width = Diagram(47), 75 / len(values)
+    diagram = Diagram(47)
+    width = 75 / len(values)
     for row, (label, (color, texts)) in enumerate(rows.items()):
         y = 1.5 + 7.5 * row + 7 * (row == 4)
         diagram.text(22.5, y + 2.7, label, "right")
@@ -70,9 +73,11 @@ def block_dot(block: int, left: str, right: str) -> Diagram:
 
 def rounding(values: list[float], formats: Mapping[str, str]) -> Diagram:
     """Where each of one block's positive values lands in some named formats, along a number line."""
-    diagram, top = Diagram(3 + 15 * len(formats)), 1.1 * max(map(abs, values))
+    diagram = Diagram(3 + 15 * len(formats))
+    top = 1.1 * max(map(abs, values))
     for row, (title, format) in enumerate(formats.items()):
-        y, stored = 4 + 15 * row, fake_quantize(values, format).tolist()
+        y = 4 + 15 * row
+        stored = fake_quantize(values, format).tolist()
         diagram.text(1, y + 3, title, "left", weight="bold")
         for offset, label in ((0, "value"), (6, "stored")):
             diagram.arrow((22, y + offset), (99, y + offset), head=False)

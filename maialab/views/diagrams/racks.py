@@ -18,7 +18,9 @@ def elevations(racks: Sequence[Power]) -> Diagram:
     floor = 10 + _PITCH * max(map(len, stacks))
     diagram = Diagram(floor + 8)
     for left, rack, slots in zip((1, 51), racks, stacks, strict=False):
-        system, top, size = rack.system, floor - _PITCH * len(slots), rack.system.tray_chips
+        system = rack.system
+        top = floor - _PITCH * len(slots)
+        size = rack.system.tray_chips
         diagram.frame(left, top - 0.6, 24, floor - top + 1.2, solid=True)
         for index, kind in enumerate(slots):
             y = top + index * _PITCH
@@ -51,7 +53,8 @@ def elevations(racks: Sequence[Power]) -> Diagram:
 
 
 def _slots(rack: Power) -> list[str]:
-    trays, shelves = int(rack.system["rack.chips"]) // rack.system.tray_chips, int(rack.shelves)
+    trays = int(rack.system["rack.chips"]) // rack.system.tray_chips
+    shelves = int(rack.shelves)
     middle = (
         ["tray"] * (trays // 2) + ["switch"] * int(rack.system["rack.switch_trays"]) + ["tray"] * (trays - trays // 2)
     )
@@ -60,8 +63,11 @@ def _slots(rack: Power) -> list[str]:
 
 def power_flow(rack: Power) -> Diagram:
     """From the feeds to the parts, and out again as heat. Each band is as thick as its power."""
-    diagram, total, system = Diagram(64), float(rack.provisioned), rack.system
-    scale, top = 36 / total, 14.0
+    diagram = Diagram(64)
+    total = float(rack.provisioned)
+    system = rack.system
+    scale = 36 / total
+    top = 14.0
     for name, y in (("Feed A", top + 7), ("Feed B", top + 23)):
         diagram.box(0.5, y, 8.5, 6, "grey", 0.15, name)
         diagram.arrow((9, y + 3), (12, y + 3))
@@ -72,7 +78,8 @@ def power_flow(rack: Power) -> Diagram:
     lost = scale * float(rack.parts["shelves"])
     diagram.box(23, top + lost, 4.5, 36 - lost, "red", 0.3)
     diagram.text(25.25, top + 18, f"Busbar: {show(system['rack.busbar'], 'V')}", rotation=90)
-    source, target = top, 2.5
+    source = top
+    target = 2.5
     for name in ("shelves", *(name for name in PARTS if name != "shelves")):
         watts = float(rack.parts[name])
         color = {"accelerators": "blue", "remainder": "grey"}.get(name, "orange")
@@ -81,8 +88,10 @@ def power_flow(rack: Power) -> Diagram:
         title = "Lost in shelves and busbar" if name == "shelves" else PARTS[name]
         label = f"{title}: {show(watts, 'W', 3 if name == 'accelerators' else 2)}{'†' * (name != 'accelerators')}"
         diagram.text(47, target + scale * watts / 2, label, "left")
-        source, target = source + scale * watts, target + scale * watts + 3.2
-    heat, y = Cooling.of(system), top
+        source = source + scale * watts
+        target = target + scale * watts + 3.2
+    heat = Cooling.of(system)
+    y = top
     diagram.text(92, top - 2.5, "Heat out")
     for name, watts, color in (("Liquid", float(heat.liquid), "sky"), ("Air", float(heat.air), "yellow")):
         diagram.box(85.5, y, 13, scale * watts, color, 0.45, f"{name}\n{show(watts, 'W', 2)}†" * (watts > 0))
@@ -94,7 +103,9 @@ def power_flow(rack: Power) -> Diagram:
 def telemetry(day: Day, titles: Sequence[str], racks: Sequence[int]) -> Diagram:
     """Each rack's power in each quarter of an hour, under the title of its row. `racks` counts those in each row."""
     power = day.rack_power.reshape(96, -1, day.rack_power.shape[1]).mean(axis=1)
-    diagram, y, (least, most) = Diagram(14 + 2 * sum(racks) + 1.5 * len(racks)), 1.0, (power.min(), power.max())
+    diagram = Diagram(14 + 2 * sum(racks) + 1.5 * len(racks))
+    y = 1.0
+    (least, most) = (power.min(), power.max())
     columns = iter(power.T)
     for title, count in zip(titles, racks, strict=True):
         diagram.text(12, y + count, title, "right")

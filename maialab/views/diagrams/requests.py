@@ -14,7 +14,8 @@ def closed_loop(step: float, stall: float, users: int = 3, outputs: int = 6) -> 
     arrivals = {user * outputs // users: user for user in range(users)}
     joining = [arrivals.get(index % outputs) for index in range(outputs + 2)]
     lengths = [step + stall * (user is not None) for user in joining]
-    scale, x = 88 / sum(lengths), 11.0
+    scale = 88 / sum(lengths)
+    x = 11.0
     for user in range(users):
         diagram.text(10, 10.5 + 7 * user, f"User {user + 1}", "right")
     for index, (newcomer, length) in enumerate(zip(joining, lengths, strict=True)):
@@ -39,13 +40,17 @@ def closed_loop(step: float, stall: float, users: int = 3, outputs: int = 6) -> 
 
 def pages(contexts: Sequence[int], page: int, longest: int, room: int = 48) -> Diagram:
     """Some requests' caches in a room of so many pages: each reserving the `longest` context, and each by the page."""
-    diagram, colors, width = Diagram(36), ("blue", "orange", "green", "pink", "sky", "red"), 96 / room
-    counts, reserve = [math.ceil(context / page) for context in contexts], math.ceil(longest / page)
+    diagram = Diagram(36)
+    colors = ("blue", "orange", "green", "pink", "sky", "red")
+    width = 96 / room
+    counts = [math.ceil(context / page) for context in contexts]
+    reserve = math.ceil(longest / page)
     reserved = [(owner, n) for owner in range(min(room // reserve, len(counts))) for n in range(reserve)]
     # Requests that grow side by side take their pages in turn.
     paged = [(owner, n) for n in range(max(counts)) for owner, count in enumerate(counts) if n < count][:room]
     for top, title, owners in ((6, f"Room reserved for {longest} tokens", reserved), (21, f"Pages of {page}", paged)):
-        fit, used = len({owner for owner, _ in owners}), 0.0
+        fit = len({owner for owner, _ in owners})
+        used = 0.0
         for place in range(len(owners), room):
             diagram.box(2 + place * width, top, width, 7, "grey", 0)
         for place, (owner, n) in enumerate(owners):

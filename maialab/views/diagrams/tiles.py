@@ -35,7 +35,8 @@ def tile(system: System) -> Diagram:
 
 def systolic(side: int, terms: int) -> Diagram:
     """A square array of sums at the cycles when it starts, is fullest and ends, with the term that each cell adds."""
-    d, last = Diagram(34), terms + 2 * side - 2
+    d = Diagram(34)
+    last = terms + 2 * side - 2
     cycles = (1, side, (last + side + 1) // 2, last)
     cell = 17 / side
     for panel, cycle in enumerate(cycles):
@@ -56,13 +57,16 @@ def systolic(side: int, terms: int) -> Diagram:
 
 def banks(count: int, pitches: Sequence[int], rows: int = 6) -> Diagram:
     """Where the first word of each row of a matrix lies among some banks, for rows of some lengths in words."""
-    d, width = Diagram(14 + 4.2 * (rows + 1)), 90 / len(pitches) / count
+    d = Diagram(14 + 4.2 * (rows + 1))
+    width = 90 / len(pitches) / count
     for panel, pitch in enumerate(pitches):
-        left, hits = 2 + 100 * panel / len(pitches), [row * pitch % count for row in range(rows)]
+        left = 2 + 100 * panel / len(pitches)
+        hits = [row * pitch % count for row in range(rows)]
         for bank in range(count):
             d.text(left + width * (bank + 0.5), 6, str(bank), size=9)
         for word in range(rows * pitch):
-            first, (line, bank) = word % pitch == 0, divmod(word, count)
+            first = word % pitch == 0
+            line, bank = divmod(word, count)
             d.box(
                 left + width * bank,
                 8.5 + 4.2 * line,
@@ -85,7 +89,8 @@ def banks(count: int, pitches: Sequence[int], rows: int = 6) -> Diagram:
 def queues(program: Program) -> Diagram:
     """A small program's queues, with an arrow from each signal to the instruction that waits for it."""
     used = [queue for unit in program.units for queue in unit.queues.values() if queue.instructions]
-    d, pitch = Diagram(19 * len(used) - 6), 84 / max(len(queue.instructions) for queue in used)
+    d = Diagram(19 * len(used) - 6)
+    pitch = 84 / max(len(queue.instructions) for queue in used)
     centres = {}
     for lane, queue in enumerate(used):
         y = 2 + 19 * lane
@@ -104,7 +109,8 @@ def queues(program: Program) -> Diagram:
             count = semaphore.initial
             for sender, step in ((i, n) for i in program.instructions for s, n in i.signals if s is semaphore):
                 if count < total <= count + step:
-                    (x0, y0), (x1, y1) = centres[sender], centres[waiter]
+                    x0, y0 = centres[sender]
+                    x1, y1 = centres[waiter]
                     down = 1 if y1 > y0 else -1
                     d.arrow((x0 - 2 * down, y0 + 4.5 * down), (x1 - 2 * down, y1 - 4.5 * down), color=colors[semaphore])
                     d.text(x1 - 3.2 * down, y1 - 6.6 * down, semaphore.name, "right" if down > 0 else "left", size=9)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from maialab.errors import InputError
+from maialab._support.errors import InputError
 from maialab.units import show
 from maialab.views.diagrams.canvas import Diagram
 from maialab.workloads import Model
@@ -21,7 +21,8 @@ def layer(model: Model, context: int) -> Diagram:
         ("Merge\nthe heads", "Weights", output, "blue"),
         ("Feed-forward\nnetwork", "Weights", sum(matrix.parameters for matrix in ffn.matrices), "blue"),
     ]
-    diagram, largest = Diagram(53), max(stage[2] for stage in stages)
+    diagram = Diagram(53)
+    largest = max(stage[2] for stage in stages)
     diagram.text(
         1,
         2.5,
@@ -31,7 +32,8 @@ def layer(model: Model, context: int) -> Diagram:
     )
     diagram.arrow((1, 11), (7, 11))
     for index, (action, kind, size, color) in enumerate(stages):
-        x, height = 7 + 23 * index, 23 * size / largest
+        x = 7 + 23 * index
+        height = 23 * size / largest
         diagram.box(x, 6, 18, 10, "green", text=action)
         diagram.arrow((x + 18, 11), (min(x + 23, 99.5), 11))
         diagram.box(x, 47 - height, 18, height, color, 1)
@@ -70,7 +72,8 @@ def attention_kinds(kinds: Mapping[str, Attention | LatentAttention]) -> Diagram
     diagram = Diagram(1 + 18 * len(kinds))
     widest = max(block.cached_values for block in kinds.values())
     for row, (title, block) in enumerate(kinds.items()):
-        y, entries = 3 + 18 * row, block.kv_heads if isinstance(block, Attention) else 1
+        y = 3 + 18 * row
+        entries = block.kv_heads if isinstance(block, Attention) else 1
         width = 80 * block.cached_values / widest
         diagram.text(1, y, title, "left", weight="bold")
         diagram.text(99, y, f"{block.cached_values:,} numbers per token and layer", "right")

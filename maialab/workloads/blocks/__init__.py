@@ -2,24 +2,23 @@
 
 A layer has a mixer, which lets a token see the tokens before it (some kind of attention), and a feed-forward block,
 which works on each token alone (dense, or a mixture of experts). A block declares its matrices, its cache and its
-operators, and a step asks it for nothing else. So a new mechanism is a new subclass of `Block`.
+operators, and a step asks it for nothing else. So a new mechanism is a new subclass of `ModelBlock`.
 """
 
 from typing import TypeAlias
 
 from maialab.workloads.blocks.attention import Attention
-from maialab.workloads.blocks.block import Block, Matrix
+from maialab.workloads.blocks.block import Matrix, ModelBlock
 from maialab.workloads.blocks.experts import Experts
 from maialab.workloads.blocks.feed_forward import FeedForward
 from maialab.workloads.blocks.latent import LatentAttention
 from maialab.workloads.blocks.linear import LinearAttention
 from maialab.workloads.blocks.vocabulary import Embedding, Head
 
-Layer: TypeAlias = tuple[Block, Block]
+Layer: TypeAlias = tuple[ModelBlock, ModelBlock]
 
 __all__ = [
     "Attention",
-    "Block",
     "Embedding",
     "Experts",
     "FeedForward",
@@ -28,4 +27,5 @@ __all__ = [
     "Layer",
     "LinearAttention",
     "Matrix",
+    "ModelBlock",
 ]

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from maialab.arrays import Mask, Real, anywhere, ceil_div, floor, maximum, minimum, remainder
-from maialab.workloads.blocks.block import Block, Matrix, collective
+from maialab._support.arrays import Mask, Real, anywhere, ceil_div, floor, maximum, minimum, remainder
+from maialab.workloads.blocks.block import Matrix, ModelBlock, collective
 from maialab.workloads.layout import Layout, Load, Sharding
 from maialab.workloads.operators import ACTIVATION_BYTES, CachedAttention, Operator
 
 
 @dataclass(frozen=True, kw_only=True)
-class CachingBlock(Block):
+class CachingBlock(ModelBlock):
     """What all attention over a cache has: its heads are cut over some chips, and its context over others.
 
     Attributes:
@@ -49,7 +49,7 @@ class CachingBlock(Block):
     def cache_bytes(self, sharding: Sharding, context: Real) -> Real:
         return self.kept(sharding.layout, context) * self._entry_bytes(sharding)
 
-    def unwindowed(self) -> Block:
+    def unwindowed(self) -> ModelBlock:
         return replace(self, window=0)
 
     def _entry_bytes(self, sharding: Sharding) -> Real:
@@ -72,7 +72,8 @@ class CachingBlock(Block):
         return _triangle(tokens) - (_triangle(maximum(tokens - self.window, 0.0)) if self.window else 0.0)
 
     def operators(self, sharding: Sharding, load: Load) -> list[Operator]:
-        layout, rows = sharding.layout, load.tokens
+        layout = sharding.layout
+        rows = load.tokens
         heads = ceil_div(self.heads, layout.head_chips)
         merge: list[Operator] = []
         if anywhere(layout.cp > 1):
@@ -119,7 +120,8 @@ class Attention(CachingBlock):
     @cached_property
     def matrices(self) -> tuple[Matrix, ...]:
         size = self.head_size
-        queries, keys = self.heads * size, self.kv_heads * size
+        queries = self.heads * size
+        keys = self.kv_heads * size
         return (
             Matrix("self_attn.q_proj", "attention", self.hidden, queries * (1 + self.gated), "outputs", self.bias),
             Matrix("self_attn.k_proj", "attention", self.hidden, keys, "outputs", self.bias, fused=True, unit=size),
@@ -136,7 +138,8 @@ class Attention(CachingBlock):
 
     def indivisible(self, layout: Layout) -> Mask:
         # KV heads are dealt out whole, or each is copied to a whole number of chips.
-        chips, kv_heads = layout.head_chips, float(self.kv_heads)
+        chips = layout.head_chips
+        kv_heads = float(self.kv_heads)
         return super().indivisible(layout) | (remainder(maximum(chips, kv_heads), minimum(chips, kv_heads)) > 0)
 
     def attend(self, sharding: Sharding, load: Load) -> CachedAttention:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from maialab.arrays import Mask, Real, anywhere, ceil_div, remembered
+from maialab._support.arrays import Mask, Real, anywhere, ceil_div, scalar_cache
 from maialab.formats import Format
 from maialab.workloads.layout import Layout, Load, Sharding
 from maialab.workloads.operators import ACTIVATION_BYTES, NORM_OPS, Collective, Operator, Product, Streaming
@@ -57,7 +57,7 @@ class Slice(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Block:
+class ModelBlock:
     """Half of a layer, or the embedding, or the head.
 
     Attributes:
@@ -91,7 +91,7 @@ class Block:
         """Bytes of cache or state that the fullest chip keeps for one request."""
         return 0.0
 
-    def unwindowed(self) -> "Block":
+    def unwindowed(self) -> "ModelBlock":
         """The same block if it kept every token."""
         return self
 
@@ -173,7 +173,7 @@ def collective(ways: dict[str, Real], chips: Real, mean_load: Real, stride: Real
     return [Collective(ways=ways, chips=chips, stride=stride, mean_load=mean_load)] if anywhere(chips > 1) else []
 
 
-@remembered
+@scalar_cache
 def _slices(matrices: tuple[Matrix, ...], wide: frozenset[str], precision: Precision, chips: Real) -> Sequence[Slice]:
     slices: list[Slice] = []
     for matrix in matrices:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from maialab.arrays import Real, ceil_div, maximum, where
-from maialab.workloads.blocks.block import Block, Matrix, collective
+from maialab._support.arrays import Real, ceil_div, maximum, where
+from maialab.workloads.blocks.block import Matrix, ModelBlock, collective
 from maialab.workloads.blocks.feed_forward import network
 from maialab.workloads.layout import Load, Sharding
 from maialab.workloads.operators import ACTIVATION_BYTES, ACTIVATION_OPS, Operator, Product
@@ -12,7 +12,7 @@ from maialab.workloads.routing import Spread, popularity
 
 
 @dataclass(frozen=True, kw_only=True)
-class Experts(Block):
+class Experts(ModelBlock):
     """Gated experts, of which a router chooses a few for each token.
 
     Whole experts are dealt over `ep` groups, and each is cut over its group's chips. The router and the shared experts
@@ -65,7 +65,8 @@ class Experts(Block):
         return super().weight_bytes(sharding) + held * sum(matrix.nbytes for matrix in expert)
 
     def operators(self, sharding: Sharding, load: Load) -> list[Operator]:
-        layout, precision = sharding.layout, sharding.precision
+        layout = sharding.layout
+        precision = sharding.precision
         spread = Spread(popularity(self.count, self.chosen, sharding.routing), layout.ep)
         touched, visits, mean_touched, mean_visits = spread.counts(load.stage_tokens)
         routed = [

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from maialab.arrays import ceil_div
-from maialab.workloads.blocks.block import Block, Matrix
+from maialab._support.arrays import ceil_div
+from maialab.workloads.blocks.block import Matrix, ModelBlock
 from maialab.workloads.layout import Load, Sharding
 from maialab.workloads.operators import ACTIVATION_OPS, Operator
 
@@ -18,7 +18,7 @@ def network(path: str, part: str, hidden: int, width: int, *, gated: bool, bias:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FeedForward(Block):
+class FeedForward(ModelBlock):
     """One network that every token passes through, cut along its width."""
 
     width: int

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from maialab.arrays import Real, ceil_div, where
+from maialab._support.arrays import Real, ceil_div, where
 from maialab.workloads.blocks.attention import CachingBlock
 from maialab.workloads.blocks.block import Matrix
 from maialab.workloads.layout import Layout, Load, Sharding
@@ -73,7 +73,8 @@ class LatentAttention(CachingBlock):
         )
         if not load.decoding:
             # For many new tokens it is cheaper to expand the cache into keys and values, and work on those.
-            narrow_key, narrow_value = float(self.key_size + self.rotary), float(self.value_size)
+            narrow_key = float(self.key_size + self.rotary)
+            narrow_value = float(self.value_size)
             saved = 2 * attention.scores * (key_size + value_size - narrow_key - narrow_value)
             expansion = attention.cached * heads * (2 * self.latent * (self.key_size + self.value_size))
             expands = expansion < saved

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from maialab.arrays import Mask, Real, remainder
-from maialab.workloads.blocks.block import Block, Matrix
+from maialab._support.arrays import Mask, Real, remainder
+from maialab.workloads.blocks.block import Matrix, ModelBlock
 from maialab.workloads.layout import Layout, Load, Sharding
 from maialab.workloads.operators import Operator, Streaming
 
@@ -13,7 +13,7 @@ _RECURRENCE_OPS = 7.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearAttention(Block):
+class LinearAttention(ModelBlock):
     """A gated delta-rule layer. Its state has a fixed size, and is read and written whole at each step."""
 
     key_heads: int

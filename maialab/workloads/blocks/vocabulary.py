@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from maialab.arrays import Real, where
-from maialab.workloads.blocks.block import Block, Matrix, collective
+from maialab._support.arrays import Real, where
+from maialab.workloads.blocks.block import Matrix, ModelBlock, collective
 from maialab.workloads.layout import Load, Sharding
 from maialab.workloads.operators import ACTIVATION_BYTES, Operator, Streaming
 
 
 @dataclass(frozen=True, kw_only=True)
-class Embedding(Block):
+class Embedding(ModelBlock):
     """The table that turns tokens into vectors. A step looks rows up; it multiplies nothing."""
 
     vocabulary: int
@@ -27,7 +27,7 @@ class Embedding(Block):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Head(Block):
+class Head(ModelBlock):
     """The matrix that scores every word of the vocabulary. If `tied`, it is the embedding table."""
 
     vocabulary: int

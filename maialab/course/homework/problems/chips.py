@@ -26,7 +26,8 @@ def _sum_as_integers(largest: float, *others: float) -> float:
 
 
 def _divergence(original: float, quantized: float) -> float:
-    p, q = np.array([original, 100 - original]) / 100, np.array([quantized, 100 - quantized]) / 100
+    p = np.array([original, 100 - original]) / 100
+    q = np.array([quantized, 100 - quantized]) / 100
     return float(p @ np.log(p / q))
 
 

@@ -1,0 +1,240 @@
+"""Reading text as people save it, and writing files whole or not at all, never over a person's work."""
+
+import codecs
+import hashlib
+import json
+import os
+import re
+import shutil
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from maialab._support.errors import InputError, quoted
+
+MAX_FILE_BYTES = 16_000_000
+MAX_TOML_BYTES = 1_000_000
+MAX_NESTING = 32
+_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels."
+_NOT_SPACE = re.compile(r"\S")
+_JSON_START = re.compile(r"\s*+(?:(?:```|//).*\n\s*+)?(?:\[\s*+)?\{")
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING + 1}}}""")
+
+# UTF-32's marks come first: one of them starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put a file or key in front of any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def existing(name: object, folder: Path = Path()) -> Path | None:
+    """The file or folder that `name` points to from `folder`, if there is one."""
+    if not isinstance(name, str | os.PathLike) or not str(name).strip() or "\0" in str(name):
+        return None
+    path = folder / os.path.expanduser(name)
+    return path if os.path.exists(path) else None
+
+
+def looks_like_path(name: object) -> bool:
+    """Whether a name that matches nothing was meant as a file."""
+    return isinstance(name, os.PathLike) or str(name).lower().endswith((".json", ".toml"))
+
+
+def read_text(path: Path, limit: int | None = None) -> str:
+    """A file's text, from UTF-8, UTF-16, UTF-32 or Windows-1252, with plain line ends."""
+    limit = limit or MAX_FILE_BYTES
+    if path.is_dir():
+        raise InputError("this is a folder, not a file.")
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror}).") from None
+    if len(data) > limit:
+        raise InputError(f"the file is larger than the limit of {limit // 10**6} MB.")
+    return decode(data)
+
+
+def decode(data: bytes) -> str:
+    """The text in a file's bytes."""
+    for encoding in _encodings(data):
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if not text or text.isspace():
+            raise InputError("the file is empty.")
+        if "\0" not in text:
+            text = text.lstrip("\ufeff")
+            return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    raise InputError("this is not a text file.")
+
+
+def _encodings(data: bytes) -> tuple[str, ...]:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return (encoding,)
+    if b"\0" in data[:2]:
+        return ("utf-16-be" if data[0] == 0 else "utf-16-le",)
+    return ("utf-8", "cp1252")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The tables of a TOML file."""
+    text = read_text(path, MAX_TOML_BYTES)
+    # The parser's time grows with the square of a dotted key's length.
+    if _DEEP_KEY.search(text):
+        raise InputError(_TOO_DEEP)
+    return _parse(text, "TOML", _toml)
+
+
+def _toml(text: str) -> dict[str, Any]:
+    table = tomllib.loads(text)
+    repr(table)  # Raises for a hexadecimal number too long to convert, as the parser does for a decimal one.
+    return table
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a JSON file."""
+    return parse_json(read_text(path))
+
+
+def parse_json(text: str) -> dict[str, Any]:
+    """The object in a JSON text. A key given twice with different values is an error."""
+    return _parse(text, "JSON", lambda text: json.loads(text, object_pairs_hook=_without_conflicts))
+
+
+def is_json(text: str) -> bool:
+    """Whether a text is meant as JSON objects, and not as a table."""
+    return bool(_JSON_START.match(text))
+
+
+def json_objects(text: str, most: int) -> list[dict[str, Any]]:
+    """The objects in a text that holds one, a list of them, or several one after another."""
+
+    def loads(text: str) -> dict[str, Any]:
+        decoder = json.JSONDecoder(object_pairs_hook=_without_conflicts)
+        found = []
+        position = 0
+        while start := _NOT_SPACE.search(text, position):
+            value, position = decoder.raw_decode(text, start.start())
+            found += value if isinstance(value, list) else [value]
+            if len(found) > most:
+                raise too_many_rows(most)
+        return {"objects": found}
+
+    objects = _parse(text, "JSON", loads)["objects"]
+    if not objects or not all(isinstance(item, dict) for item in objects):
+        raise InputError("expected one or more JSON objects.")
+    return objects
+
+
+def too_many_rows(most: int) -> InputError:
+    """The error for a file with more rows than its reader takes."""
+    return InputError(f"it has more rows than the limit of {most:,}.")
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table and table[key] != value:
+            raise InputError(f"{quoted(key)} is given twice, as {quoted(table[key])} and {quoted(value)}.")
+        table[key] = value
+    return table
+
+
+def _parse(text: str, language: str, loads: Callable[[str], Any]) -> dict[str, Any]:
+    try:
+        table = loads(text)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"not valid {language}: {error}.{_excerpt(text, str(error))}") from None
+    if not isinstance(table, dict):
+        raise InputError(f"expected a {language} object at the top, found a {type(table).__name__}.")
+    level: list[Any] = [table]
+    for _ in range(MAX_NESTING):
+        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
+        level = [child for child in children if isinstance(child, dict | list)]
+    if level:
+        raise InputError(_TOO_DEEP)
+    return table
+
+
+def _excerpt(text: str, message: str) -> str:
+    """The text that a parser's message points at, in which a pasted fence or a no-break space can be seen."""
+    if not (place := re.search(r"line (\d+),? column (\d+)(?: \(char \d+)?\)$", message)):
+        return ""
+    line = int(place[1])
+    column = int(place[2])
+    near = text.split("\n", line)[line - 1][max(column - 30, 0) : column + 30]
+    return f" The text there is {quoted(near)}." if near else ""
+
+
+def check_replaceable(path: Path) -> None:
+    """Raise if writing to a path could lose a person's work: if it holds anything but what maialab last wrote there."""
+    with suppress(OSError):
+        if not path.exists() or not path.stat().st_size or _receipt(path).read_text("ascii") == _digest(path):
+            return
+    raise InputError(
+        f"{path} is already there, and is not as maialab left it, so it may hold someone's work. "
+        "Use another name, or replace it with --force (in Python, force=True)."
+    )
+
+
+def _receipts() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "maialab", "written")
+
+
+def _receipt(path: Path) -> Path:
+    """Where the digest of what was last written to a path is kept."""
+    return _receipts() / hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def whole_file(path: Path, *, force: bool = False) -> Iterator[IO[bytes]]:
+    """Open a scratch file that takes the place of `path`, and its permissions, only once it is complete.
+
+    Unless it is `force`d, it replaces only what `check_replaceable` allows. A link is followed, and stays a link.
+    """
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        try:
+            with scratch.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, scratch)
+                    with suppress(OSError, LookupError, AttributeError):  # Not all may, and Windows has no groups.
+                        shutil.chown(scratch, group=target.stat().st_gid)
+                yield file
+            if not force:
+                check_replaceable(path)
+            digest = _digest(scratch)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}).") from None
+    with suppress(OSError):  # Without its receipt, the file is only safer.
+        _receipt(path).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(path).write_text(digest, "ascii")

@@ -1,0 +1,233 @@
+"""What a tile's tensor unit and vector unit compute, and how long they take."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from maialab._support import names
+from maialab._support.arrays import Array
+from maialab._support.errors import quoted
+from maialab.chip.architecture.machine import Machine
+from maialab.chip.errors import ProgramError
+from maialab.chip.isa.buffers import View
+from maialab.chip.isa.instructions import Instruction
+from maialab.formats import Format
+from maialab.inference.resources.datapath import datapath
+from maialab.workloads.operators import ACTIVATION_OPS
+
+ACCUMULATORS = ("fp32", "bf16", "fp16")
+# A row's stride repeats over the banks within this many rows.
+_ROWS_SEEN = 256
+
+
+class VectorOp(NamedTuple):
+    """An operation of the vector unit: its inputs, its operations per value, and what it computes."""
+
+    inputs: int
+    ops: float
+    function: Callable[..., Array]
+
+
+VECTOR_OPS: Mapping[str, VectorOp] = {
+    "cast": VectorOp(1, 1, np.positive),
+    "add": VectorOp(2, 1, np.add),
+    "subtract": VectorOp(2, 1, np.subtract),
+    "multiply": VectorOp(2, 1, np.multiply),
+    "divide": VectorOp(2, 2, np.divide),
+    "maximum": VectorOp(2, 1, np.maximum),
+    "multiply_add": VectorOp(3, 2, lambda a, b, c: a * b + c),
+    "exp": VectorOp(1, 3, np.exp),
+    "rsqrt": VectorOp(1, 2, lambda x: 1 / np.sqrt(x)),
+    "silu": VectorOp(1, ACTIVATION_OPS, lambda x: x * (1 + np.tanh(x / 2)) / 2),
+    "tanh": VectorOp(1, ACTIVATION_OPS, np.tanh),
+    "gelu": VectorOp(1, 2 * ACTIVATION_OPS, lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2),
+    "equal": VectorOp(2, 1, lambda a, b: np.equal(a, b).astype(np.float32)),
+    "where": VectorOp(3, 1, np.where),
+    "column": VectorOp(1, 1, lambda x: np.arange(x.shape[-1], dtype=np.float32)),
+    "row_argmax": VectorOp(1, 2, lambda x: x.argmax(axis=-1, keepdims=True).astype(np.float32)),
+    "row_sum": VectorOp(1, 1, lambda x: x.sum(axis=-1, keepdims=True)),
+    "row_max": VectorOp(1, 1, lambda x: x.max(axis=-1, keepdims=True)),
+}
+
+
+def tensor_cycles(m: int, n: int, k: int, rows: int, columns: int, depth: float = 1) -> int:
+    """Cycles for an [m, k] by [k, n] product on an array whose sums stay in place while the operands flow through.
+
+    The array makes `rows` by `columns` sums, each of `depth` more terms per cycle, and pads all three. The operands
+    enter skewed, so the far corner finishes `rows + columns − 2` cycles after the near one.
+
+    >>> tensor_cycles(4, 4, 4, rows=4, columns=4)
+    10
+    """
+    return math.ceil(m / rows) * math.ceil(n / columns) * math.ceil(k / depth) + rows + columns - 2
+
+
+@lru_cache(maxsize=4096)
+def bank_slowdown(row_bytes: float, pitch: float, rows: int, banks: int, width: int) -> float:
+    """How many times longer some rows take to read than the same bytes in one run.
+
+    Consecutive words of `width` bytes lie in consecutive banks, and each bank gives one word per cycle.
+
+    >>> bank_slowdown(128, 4096, 64, banks=32, width=128), bank_slowdown(128, 4224, 64, banks=32, width=128)
+    (32.0, 1.0)
+    """
+    rows = min(rows, _ROWS_SEEN)
+    words = set[int]()
+    for row in range(rows):
+        words.update(range(int(row * pitch // width), math.ceil((row * pitch + row_bytes) / width)))
+    busiest = int(np.bincount([word % banks for word in words]).max())
+    return busiest / math.ceil(rows * row_bytes / (banks * width))
+
+
+def port_seconds(machine: Machine, view: View) -> float:
+    """The time for an engine's port to move a view in TSRAM once. Each engine has its own port to all the banks."""
+    values = machine.values
+    if "tile.banks" not in values or "tile.bank_width" not in values:
+        return 0.0
+    banks = int(values["tile.banks"])
+    width = int(values["tile.bank_width"])
+    buffer = view.buffer
+    seconds = view.nbytes / (banks * width) * machine.cycle
+    # From the last axis inwards: the run of neighbouring values, and then the distance from one run to the next.
+    run = apart = 1
+    for taken, length in zip(view.ranges[::-1], buffer.shape[::-1], strict=True):
+        if len(taken) > 1 and run < apart * taken.step:
+            each = buffer.format.element_bits / 8
+            return seconds * bank_slowdown(each * run, each * apart * taken.step, view.size // run, banks, width)
+        run = run * len(taken)
+        apart = apart * length
+    return seconds
+
+
+class TensorUnit:
+    """The price of products on one machine."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._rows, self._columns = (int(machine.values[f"tensor.{side}"]) for side in ("rows", "columns"))
+        self.price = lru_cache(maxsize=None)(self._priced)
+
+    def _priced(self, left: Format, right: Format, m: int, n: int, k: int) -> tuple[float, float, float]:
+        """Seconds, padded operations and joules."""
+        machine = self._machine
+        rows = self._rows
+        columns = self._columns
+        for format in (left, right):
+            if not machine.system.computes_in(format):
+                choices = ", ".join(machine.values["compute.formats"])
+                raise ProgramError(
+                    f"{machine.system.title}'s tensor unit takes {choices}, not {format.name}. "
+                    "Copy the operand into a buffer in one of those."
+                )
+        path = datapath(right, left, machine.values)
+        fill = rows + columns - 2
+        padded = 2 * (tensor_cycles(m, n, k, rows, columns, float(path.depth)) - fill) * rows * columns * path.depth
+        seconds = padded / (path.peak / machine.values["chip.tiles"]) + fill * machine.cycle
+        return float(seconds), float(padded), 2.0 * m * n * k * machine.values["energy.tensor"] * path.bits / 8
+
+    def product(self, out: View, a: View, b: View, accumulate: bool) -> Instruction:
+        """The instruction for `out = a @ b.T`, or `out += a @ b.T`."""
+        if not len(out.shape) == len(a.shape) == len(b.shape) == 2 or (*out.shape, a.shape[1]) != (
+            a.shape[0],
+            *b.shape,
+        ):
+            raise ProgramError(
+                f"matmul makes [m, n] from [m, k] and [n, k], not {out.shape} from {a.shape} and {b.shape}."
+            )
+        if out.format.name not in ACCUMULATORS:
+            raise ProgramError(f"Sums are kept in {', '.join(ACCUMULATORS)}, and {out} is in {out.format.name}.")
+        m, k = a.shape
+        n = b.shape[0]
+        machine = self._machine
+        seconds, padded, joules = self.price(a.format, b.format, m, n, k)
+        # Each block of sums streams its rows of both operands again.
+        passes = ((a, -(-n // self._columns)), (b, -(-m // self._rows)), (out, 1 + accumulate))
+        return Instruction(
+            "matmul",
+            (a, b, out) if accumulate else (a, b),
+            (out,),
+            max(seconds, sum(port_seconds(machine, view) * times for view, times in passes)),
+            ops=padded,
+            useful_ops=2.0 * m * n * k,
+            local_bytes=sum(view.nbytes * times for view, times in passes),
+            joules=joules,
+            compute=_product,
+        )
+
+
+def _product(a: Array, b: Array, before: Array | float = 0.0) -> Sequence[Array]:
+    # How Maia rounds inside one product is undisclosed. Here only its result is rounded.
+    return (before + a.astype(np.float64) @ b.astype(np.float64).T,)
+
+
+def _on_vector(machine: Machine, op: str, reads: Sequence[View], writes: Sequence[View], ops: float) -> Instruction:
+    views = (*reads, *writes)
+    seconds = math.ceil(ops / machine.values["tile.vector_ops"]) * machine.cycle
+    return Instruction(
+        op,
+        tuple(reads),
+        tuple(writes),
+        max(seconds, sum(port_seconds(machine, view) for view in views)),
+        ops=ops,
+        useful_ops=ops,
+        local_bytes=sum(view.nbytes for view in views),
+        joules=ops * machine.values["energy.vector"],
+    )
+
+
+def vector(machine: Machine, op: str, out: View, operands: Sequence[View | float]) -> Instruction:
+    """The instruction for one of `VECTOR_OPS`. Operands broadcast as in numpy, and may be plain numbers."""
+    op = op if op in VECTOR_OPS else names.choose("vector operation", op, VECTOR_OPS)
+    inputs, cost, function = VECTOR_OPS[op]
+    if len(operands) != inputs or not all(isinstance(x, View | int | float | np.number) for x in operands):
+        raise ProgramError(f"{op} takes {inputs} buffers or numbers after its output.")
+    views = [operand for operand in operands if isinstance(operand, View)]
+    shapes = [view.shape for view in views]
+    if op.startswith("row_"):
+        fits = bool(shapes) and out.shape == (*shapes[0][:-1], 1)
+    else:
+        fits = all(
+            len(shape) <= len(out.shape)
+            and all(a in (1, b) for a, b in zip(shape[::-1], out.shape[::-1], strict=False))
+            for shape in shapes
+        )
+    if not fits:
+        raise ProgramError(f"{op} cannot make {out.shape} from {', '.join(map(str, shapes)) or 'a number'}.")
+    ops = cost * max(view.size for view in (out, *views))
+    if out.format.element_bits < 16:
+        ops = ops * (op != "cast") + out.size * machine.values.get("compute.cast_ops", 1.0)
+    instruction = _on_vector(machine, op, views, [out], ops)
+    instruction.compute = partial(_elementwise, function, operands)
+    return instruction
+
+
+def _elementwise(function: Callable[..., Array], operands: Sequence[View | float], *arrays: Array) -> Sequence[Array]:
+    given = iter(arrays)
+    return (function(*(next(given) if isinstance(x, View) else np.float32(x) for x in operands)),)
+
+
+def softmax(machine: Machine, shares: View, scores: View, state: View, scale: float, first: bool) -> Instruction:
+    """The instruction for one step of a softmax that is taken a piece at a time. See `Tile.softmax`."""
+    if len(scores.shape) != 2 or shares.shape != scores.shape or state.shape != (scores.shape[0], 3):
+        raise ProgramError("softmax takes shares and scores of one shape, [rows, n], and a state of [rows, 3].")
+    if not isinstance(scale, int | float | np.number) or not 0 < float(scale) < math.inf:
+        raise ProgramError(f"The scale of a softmax is a positive number, not {quoted(scale)}.")
+    reads = [scores] if first else [scores, state]
+    instruction = _on_vector(
+        machine, "softmax", reads, [shares, state], scores.size * machine.values["compute.softmax_ops"]
+    )
+    instruction.compute = partial(_softmax, np.float32(scale))
+    return instruction
+
+
+def _softmax(scale: np.float32, scores: Array, state: Array | None = None) -> Sequence[Array]:
+    largest, total = (-np.inf, 0.0) if state is None else (state[:, :1], state[:, 1:2])
+    now = np.maximum(largest, (scores * scale).max(axis=1, keepdims=True))
+    # While a row has been masked throughout, it has no largest score.
+    shift = np.where(np.isneginf(now), 0, now)
+    shares = np.exp(scores * scale - shift)
+    shrink = np.exp(largest - shift)
+    return shares, np.hstack([now, total * shrink + shares.sum(axis=1, keepdims=True), shrink])

@@ -1,0 +1,221 @@
+"""Memories with real capacities, the buffers that are allocated in them, and views of parts of buffers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from numbers import Integral
+
+from maialab import units
+from maialab._support.errors import quoted
+from maialab.chip.architecture.machine import Place
+from maialab.chip.errors import OverflowedError, ProgramError
+from maialab.chip.isa.semaphores import Semaphore
+from maialab.formats import Format
+
+MAX_DIMENSIONS = 4
+
+# A region's number may be given too. With uniform memory, or without `numa.placement`, they all mean the same.
+PLACEMENTS: Mapping[str, str] = {
+    "interleaved": "pages are dealt to the regions in turn",
+    "local": "the first axis is cut into one part for each region, as `split` cuts it among the clusters",
+    "remote": "the same parts, each in the next region",
+    "replicated": "every region has a copy, which costs capacity, and a write goes to all of them",
+}
+
+# Part of a buffer: the cluster that it is local to, and its neighbouring indices along each of the first axes.
+Home = tuple[int, tuple[range, ...]]
+
+
+@lru_cache(maxsize=4096)
+def size_of(format: Format, shape: tuple[int, ...]) -> int:
+    """Bytes in an array of a shape, scales included."""
+    return format.nbytes(shape)
+
+
+class View:
+    """Part of a buffer, made by indexing it as in numpy, with whole numbers and slices.
+
+    Attributes:
+        ranges: The indices that it takes along each of the buffer's axes.
+        axes: The axes that are left, since indexing with a number drops one.
+    """
+
+    __slots__ = ("axes", "buffer", "nbytes", "ranges", "shape")
+
+    def __init__(self, buffer: "Buffer", ranges: tuple[range, ...], axes: tuple[int, ...]) -> None:
+        self.buffer = buffer
+        self.ranges = ranges
+        self.axes = axes
+        self.shape = tuple([len(ranges[axis]) for axis in axes])
+        self.nbytes = size_of(buffer.format, tuple(map(len, ranges)))
+
+    @property
+    def format(self) -> Format:
+        """Its buffer's format."""
+        return self.buffer.format
+
+    @property
+    def size(self) -> int:
+        """How many values it has."""
+        return math.prod(self.shape)
+
+    def __getitem__(self, index: object) -> "View":
+        parts = index if isinstance(index, tuple) else (index,)
+        if len(parts) > len(self.axes):
+            raise ProgramError(f"{self} has {len(self.axes)} axes, and is given {len(parts)} indices.")
+        ranges = list(self.ranges)
+        axes = list(self.axes)
+        for axis, part in zip(self.axes, parts, strict=False):
+            whole = ranges[axis]
+            if type(part) is range:
+                part = slice(part.start, part.stop, part.step)
+            elif type(part) is not slice:
+                if not isinstance(part, Integral):
+                    raise ProgramError(f"{self}: an index is a whole number, a slice or a range, not {quoted(part)}.")
+                part = slice(int(part), int(part) + 1 or None)
+                axes.remove(axis)
+            try:
+                taken = whole[part]
+            except (TypeError, ValueError):
+                raise ProgramError(f"{self}: a slice takes whole numbers, not {quoted(part)}.") from None
+            # numpy would quietly cut a slice short. On a chip it would run on into the next buffer.
+            if not taken or taken.step < 1 or not -len(whole) <= (part.start or 0) or (part.stop or 0) > len(whole):
+                raise OverflowedError(f"{_slice(part)} is empty or outside {self}, which has {len(whole):,} there.")
+            ranges[axis] = taken
+        block = self.buffer.format.block
+        last = ranges[-1]
+        if block and (last.start % block or last.step > 1):
+            raise ProgramError(f"{self} is in {self.format.name}, so a part of a row must start on a block of {block}.")
+        return View(self.buffer, tuple(ranges), tuple(axes))
+
+    @property
+    def index(self) -> tuple[int | slice, ...]:
+        """The numpy index that takes it from its buffer's array."""
+        return tuple(slice(r.start, r.stop, r.step) if a in self.axes else r.start for a, r in enumerate(self.ranges))
+
+    def __repr__(self) -> str:
+        buffer = self.buffer
+        if self.shape == buffer.shape:
+            return buffer.name
+        parts = [
+            str(part) if isinstance(part, int) else ":" if len(taken) == length else _slice(part)
+            for part, taken, length in zip(self.index, self.ranges, buffer.shape, strict=True)
+        ]
+        return f"{buffer.name}[{', '.join(parts)}]"
+
+
+def _slice(part: slice) -> str:
+    ends = ":".join("" if end is None else str(end) for end in (part.start, part.stop))
+    return ends if part.step in (None, 1) else f"{ends}:{part.step}"
+
+
+class Buffer(View):
+    """An array with a home. Blocks of its format run along its last axis.
+
+    Attributes:
+        address: Its first byte in its memory.
+        is_input: Whether it holds data before the program starts.
+        placement: For HBM, a key of `PLACEMENTS` or a region's number.
+        homes: The parts of a "local" or "remote" buffer, if they are not cuts of its first axis.
+        heir_to: The freed buffers whose bytes it took over.
+        full, free: The semaphores that `handover` uses for it, once it has.
+    """
+
+    __slots__ = (
+        "_format",
+        "address",
+        "free",
+        "full",
+        "heir_to",
+        "homes",
+        "is_input",
+        "live",
+        "memory",
+        "name",
+        "placement",
+    )
+
+    def __init__(self, name: str, memory: "Memory", shape: Sequence[int] | int, format: Format) -> None:
+        lengths = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        whole = all(isinstance(length, Integral) and 0 < length < 2**31 for length in lengths)
+        if not whole or not 0 < len(lengths) <= MAX_DIMENSIONS:
+            raise ProgramError(
+                f"{quoted(name)}: a shape is 1 to {MAX_DIMENSIONS} positive whole numbers, not {quoted(shape)}."
+            )
+        self.name = str(name)
+        self.memory = memory
+        self._format = format
+        self.address = 0
+        self.is_input = False
+        self.live = True
+        self.placement: str | int = "interleaved"
+        self.homes: Sequence[Home] = ()
+        self.heir_to: list[Buffer] = []
+        self.full: Semaphore | None = None
+        self.free: Semaphore | None = None
+        super().__init__(self, tuple(range(length) for length in lengths), tuple(range(len(lengths))))
+
+    @property
+    def format(self) -> Format:
+        return self._format
+
+    @property
+    def described(self) -> str:
+        """Its name and its home."""
+        return f"{quoted(self.name)} in {self.memory.name}"
+
+
+class Memory:
+    """A TSRAM, a CSRAM, the HBM, or the far side of the network. A buffer goes in the first gap that holds it."""
+
+    def __init__(self, name: str, level: str, capacity: float, place: Place | None = None) -> None:
+        self.name = name
+        self.level = level
+        self.capacity = capacity
+        self.place = place
+        self.buffers: list[Buffer] = []
+        self.peak = 0
+        self._freed: list[Buffer] = []
+
+    @property
+    def used(self) -> int:
+        """Bytes in its live buffers."""
+        return sum(buffer.nbytes for buffer in self.buffers)
+
+    def allocate(self, buffer: Buffer) -> Buffer:
+        """Give a buffer its address."""
+        position = 0
+        for other in self.buffers:
+            if other.address - buffer.address >= buffer.nbytes:
+                break
+            position = position + 1
+            buffer.address = other.address + other.nbytes
+        end = buffer.address + buffer.nbytes
+        if end > self.capacity:
+            raise self.overflow(buffer, self.capacity - self.used)
+        self.buffers.insert(position, buffer)
+        self.peak = max(self.peak, end)
+        buffer.heir_to = [old for old in self._freed if old.address < end and buffer.address < old.address + old.nbytes]
+        return buffer
+
+    def overflow(self, buffer: Buffer, room: float, where: str = "") -> OverflowedError:
+        """The error for a buffer that does not fit."""
+        largest = sorted(self.buffers, key=lambda other: -other.nbytes)[:4] * (not where)
+        held = ", ".join(f"{quoted(other.name)} {units.show(other.nbytes, 'B')}" for other in largest)
+        return OverflowedError(
+            f"Allocating {quoted(buffer.name)} ({units.show(buffer.nbytes, 'B')}) overflows {where or self.name}, "
+            f"which has {units.show(room, 'B')} free{' in pieces' * (room >= buffer.nbytes and not where)}."
+            + f" It holds {held}{', and more' * (len(self.buffers) > 4)}."
+            * bool(held)
+        )
+
+    def release(self, buffer: Buffer, *, written: bool) -> None:
+        """Make a buffer's bytes available again."""
+        self.buffers.remove(buffer)
+        buffer.live = False
+        if written:
+            # Whatever follows this buffer also follows those that it had covered.
+            start = buffer.address
+            end = buffer.address + buffer.nbytes
+            self._freed = [old for old in self._freed if old.address < start or old.address + old.nbytes > end]
+            self._freed.append(buffer)

@@ -1,0 +1,1 @@
+"""Writing a `program` for a chip's `units`, or for a `pod` of chips."""

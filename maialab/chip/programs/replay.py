@@ -1,0 +1,48 @@
+"""Running one program many times. Its timing does not depend on its data, so it is simulated and checked once."""
+
+from collections.abc import Mapping
+
+from maialab._support import names
+from maialab._support.arrays import Array
+from maialab.chip.isa.buffers import Buffer
+from maialab.chip.programs.program import Program
+from maialab.chip.simulation import values
+from maialab.formats import SCALE_RULES
+
+
+class Replay:
+    """A program whose inputs keep their data from one run to the next, with whatever a run wrote into them.
+
+    Args:
+        scale_rule: How a block's scale is chosen, wherever an input or a result is rounded. See `formats.quantize`.
+
+    Attributes:
+        run: The timing of every run.
+    """
+
+    def __init__(self, program: Program, scale_rule: str = "floor") -> None:
+        self._scale_rule = names.choose("scale rule", scale_rule, SCALE_RULES)
+        self.run = program.run()
+        self._named = program.named
+        self._arithmetic = values.Arithmetic(self.run.record.order, program.named, self._scale_rule)
+        self._held: dict[Buffer, Array] = {}
+
+    def load(self, inputs: Mapping[str, values.Given]) -> None:
+        """Give some inputs their data."""
+        self._held |= values.checked(self._named, inputs, self._scale_rule)
+
+    def stored(self, name: str) -> Array:
+        """The values that an input holds now."""
+        return self._held[self._named[name]][:]
+
+    def share(self, other: "Replay") -> None:
+        """Hold the very same data as another program, for each input of the same name, shape and format."""
+        for theirs, data in other._held.items():
+            if (ours := self._named.get(theirs.name)) and (ours.shape, ours.format) == (theirs.shape, theirs.format):
+                self._held[ours] = data
+
+    def __call__(self, inputs: Mapping[str, values.Given]) -> Mapping[str, Array]:
+        """Load some inputs, run, and return every input and output by name."""
+        self.load(inputs)
+        values.require_all(self._named, self._held)
+        return self._arithmetic.run(dict(self._held))

@@ -1,0 +1,201 @@
+"""Tiles and clusters as a program sees them: the instructions that each can be given."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypedDict, Unpack
+
+from maialab._support import names
+from maialab._support.errors import quoted
+from maialab.chip.architecture.machine import Place
+from maialab.chip.engines import compute, dma
+from maialab.chip.errors import ProgramError
+from maialab.chip.isa.buffers import Buffer, Memory, View
+from maialab.chip.isa.instructions import ENGINES, Instruction, Queue
+from maialab.chip.isa.semaphores import Signals
+from maialab.chip.programs.assembler import MAX_INSTRUCTIONS, Assembler, Shape
+from maialab.formats import Format, get_format
+
+
+class Order(TypedDict, total=False):
+    """What an instruction waits for before it starts, and signals when it is done."""
+
+    wait: Signals
+    signal: Signals
+
+
+class Unit:
+    """A place as a program sees it: a memory, and a control processor that fills its engines' queues."""
+
+    def __init__(self, program: Assembler, place: Place, memory: Memory) -> None:
+        self.program = program
+        self.place = place
+        self.memory = memory
+        self.queues = {engine: Queue(place, engine) for engine in ENGINES[place.level]}
+        self._issued = 0
+
+    def copy(
+        self,
+        target: View | Sequence[View],
+        source: View,
+        *,
+        rows: View | Sequence[int] | None = None,
+        transpose: bool = False,
+        reshape: bool = False,
+        urgent: bool = False,
+        **order: Unpack[Order],
+    ) -> Instruction:
+        """Copy with this place's DMA. A tile's reshaper converts between formats on the way.
+
+        Args:
+            target: A view of the source's shape, or a flat one of its size. Several make a multicast.
+            rows: Gather these rows of the source: a list, or a buffer that holds their numbers when the copy starts.
+            reshape: Let the target have any shape of the same size.
+            urgent: Go ahead of other traffic on every link.
+        """
+        targets: list[View] = list(target) if isinstance(target, list | tuple) else [target]  # type: ignore[list-item]
+        self._check([*targets, source] if targets else [None])
+        if isinstance(rows, View):
+            self._check([rows], own=True)
+        engine = dma.engine_for(self.place, targets, source)
+        copy = dma.transfer(
+            self.program.noc, self.place, targets, source, rows, transpose=transpose, urgent=urgent, reshape=reshape
+        )
+        return self._issue(engine, copy, **order)
+
+    def scatter(self, target: View, source: View, rows: View, **order: Unpack[Order]) -> Instruction:
+        """Copy each row of the source to the row of the target whose number `rows` holds when the copy starts."""
+        self._check([target, source])
+        self._check([rows], own=True)
+        engine = dma.engine_for(self.place, [target], source)
+        return self._issue(engine, dma.scatter(self.program.noc, self.place, target, source, rows), **order)
+
+    def sync(self, engine: str, **order: Unpack[Order]) -> Instruction:
+        """An instruction that only waits and signals."""
+        return self._issue(names.choose("engine", engine, self.queues), Instruction("sync"), **order)
+
+    def _check(self, views: Iterable[object], *, own: bool = False) -> None:
+        for view in views:
+            if not isinstance(view, View):
+                raise ProgramError(f"Expected a buffer or a part of one, not {quoted(view)}.")
+            buffer = view.buffer
+            if not buffer.live or buffer.memory not in self.program.memories:
+                raise ProgramError(f"{buffer.described} has been freed, or belongs to another program.")
+            if own and buffer.memory is not self.memory:
+                raise ProgramError(f"{self.place.name} works on {self.memory.name}. Copy {buffer.described} there.")
+
+    def _issue(
+        self, engine: str, instruction: Instruction, wait: Signals = None, signal: Signals = None
+    ) -> Instruction:
+        program = self.program
+        queue = self.queues[engine]
+        waits = [s for s in program.steps(wait) if not s.absolute or s.amount > queue.tallies.get(s.semaphore, 0)]
+        signals = program.steps(signal)
+        if program.machine.prefix:
+            program.check_reach(queue, [step[0] for step in waits], [step[0] for step in signals])
+        # What one instruction has no room for goes into extra ones on either side of it.
+        room = program.most_semaphores
+        while len(waits) > room:
+            self._issue(engine, Instruction("sync"), waits[:room])
+            waits = waits[room:]
+        if len(program.instructions) >= MAX_INSTRUCTIONS:
+            raise ProgramError(f"The program has reached the limit of {MAX_INSTRUCTIONS:,} instructions.")
+        if any(step.absolute for step in signals):
+            raise ProgramError("so_far() is for waiting. A signal is a semaphore, or a multiple of one.")
+        totals = []
+        for semaphore, amount, absolute in waits:
+            tally = queue.tallies.get(semaphore, 0)
+            queue.tallies[semaphore] = total = max(amount, tally) if absolute else tally + amount
+            totals.append((semaphore, total))
+        for semaphore, amount, _ in signals[:room]:
+            semaphore.planned += amount
+        self._issued += 1
+        instruction.waits = totals
+        instruction.signals = [step[:2] for step in signals[:room]]
+        instruction.queue = queue
+        instruction.issued = self._issued * program.issue_seconds
+        instruction.number = len(program.instructions)
+        instruction.position = len(queue.instructions)
+        queue.instructions.append(instruction)
+        program.instructions.append(instruction)
+        for view in instruction.writes:
+            program.written.add(view.buffer)
+        for start in range(room, len(signals), room):
+            self._issue(engine, Instruction("sync"), None, signals[start : start + room])
+        return instruction
+
+
+class WithSram(Unit):
+    """A cluster or a tile."""
+
+    def alloc(self, name: str, shape: Shape, format: str | Format = "fp32") -> Buffer:
+        """A new buffer in this place's SRAM. It holds nothing until an instruction writes it."""
+        return self.memory.allocate(Buffer(name, self.memory, shape, get_format(format)))
+
+    def input(self, name: str, shape: Shape, format: str | Format = "fp32") -> Buffer:
+        """A buffer that holds data at the start, as if an earlier kernel had left it here."""
+        buffer = self.output(name, shape, format)
+        if buffer.heir_to:
+            raise ProgramError(f"{buffer.described} would start on the bytes of a freed buffer. Make inputs first.")
+        buffer.is_input = True
+        return buffer
+
+    def output(self, name: str, shape: Shape, format: str | Format = "fp32") -> Buffer:
+        """A buffer that a run's result has under its name."""
+        self.program.named[str(name)] = buffer = self.memory.allocate(
+            self.program.new(name, self.memory, shape, format)
+        )
+        return buffer
+
+    def free(self, *buffers: Buffer) -> None:
+        """Let later buffers have these ones' bytes. Semaphores must still keep the old users and the new apart."""
+        for buffer in buffers:
+            self._check([buffer], own=True)
+            if self.program.named.get(buffer.buffer.name) is buffer.buffer and not buffer.buffer.is_input:
+                raise ProgramError(f"{buffer.buffer.described} is an output, which must last until the end.")
+            self.memory.release(buffer.buffer, written=buffer.buffer in self.program.written or buffer.buffer.is_input)
+
+
+class Tile(WithSram):
+    """A tensor unit, a vector unit and a DMA around a TSRAM."""
+
+    def matmul(self, out: View, a: View, b: View, *, accumulate: bool = False, **order: Unpack[Order]) -> Instruction:
+        """`out = a @ b.T` on the tensor unit, or with `accumulate`, `out += a @ b.T`. Formats may be mixed."""
+        self._check((out, a, b), own=True)
+        return self._issue("tensor", self.program.tensor_unit.product(out, a, b, bool(accumulate)), **order)
+
+    def vector(self, op: str, out: View, *operands: View | float, **order: Unpack[Order]) -> Instruction:
+        """One of `VECTOR_OPS` on the vector unit, in FP32, rounded to the format of `out`."""
+        self._check((out, *(operand for operand in operands if isinstance(operand, View))), own=True)
+        return self._issue("vector", compute.vector(self.program.machine, op, out, operands), **order)
+
+    def softmax(
+        self,
+        shares: View,
+        scores: View,
+        state: View,
+        *,
+        scale: float = 1.0,
+        first: bool = False,
+        **order: Unpack[Order],
+    ) -> Instruction:
+        """One piece of a softmax along rows: `shares = exp(scale × scores − the largest so far)`.
+
+        The three columns of `state` hold that largest value, the sum of all shares so far, and the factor by
+        which this piece has shrunk the earlier ones. The `first` piece starts it afresh.
+        """
+        self._check((shares, scores, state), own=True)
+        return self._issue(
+            "vector", compute.softmax(self.program.machine, shares, scores, state, scale, first), **order
+        )
+
+
+class Cluster(WithSram):
+    """A CSRAM and its DMA, with some `tiles`."""
+
+    def __init__(self, program: Assembler, place: Place) -> None:
+        system = program.machine.system
+        super().__init__(program, place, Memory(f"the CSRAM of {place.name}", "csram", system["cluster.sram"], place))
+        self.region = program.machine.region_of(place.cluster)
+        self.tiles = [
+            Tile(program, tile, Memory(f"the TSRAM of {tile.name}", "tsram", system["tile.sram"], tile))
+            for tile in program.machine.tiles[place.cluster]
+        ]

@@ -1,0 +1,1 @@
+"""One module for each command, or for a pair that share their options."""

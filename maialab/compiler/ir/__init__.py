@@ -1,0 +1,1 @@
+"""The intermediate representation: `ops`, and the `tracing` of kernels' `launches` that makes them."""

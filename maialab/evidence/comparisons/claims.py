@@ -1,0 +1,296 @@
+"""Testing public claims. Each verdict is computed, and no constant is changed to make a claim come out."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maialab import units
+from maialab._support import files, names
+from maialab._support.arrays import plain
+from maialab.evidence.comparisons import generations
+from maialab.evidence.comparisons.comparison import Bench, Comparison
+from maialab.evidence.comparisons.ratios import Ratio, model_error
+from maialab.hardware import System, load_system
+from maialab.hardware.catalog import catalog_sources, completed
+from maialab.inference import decode_step
+from maialab.inference.conditions import Conditions
+from maialab.serving import Target
+from maialab.uncertainty.intervals import COVERAGE, show_ratio, show_ratios
+from maialab.uncertainty.steps import uncertainty
+
+FOLLOWS = "follows from the specifications"
+CONDITIONAL = "holds under these conditions"
+NOT_REPRODUCED = "not reproduced"
+UNTESTABLE = "cannot be tested"
+# The work behind each interval, unless the caller gives other: a long context, at the loose end of the usual targets.
+MODEL = "deepseek-v3"
+CONTEXT = 32768
+TPOT = 0.03
+
+
+class Alike(NamedTuple):
+    """A claim's value and interval with both machines run alike, and whether they are run so anyway."""
+
+    value: float
+    low: float
+    high: float
+    unresolved: bool
+    already: bool
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A claim, and how it fared.
+
+    Attributes:
+        value, low, high: What we find in the claim's own terms, as the machines run, and its 80% interval. NaN if it
+            cannot be tested.
+        basis: What the value is for, if the claim leaves that open, as the end of a sentence.
+        unresolved: Whether the claim lies within that interval, or within the model's error of the value.
+        findings: What was found, and what would have to be true.
+        alike: The same value with both machines run alike, if it is a ratio of their tokens.
+        conditions: By each system's title, the profile, the execution and the formats of the steps behind the value.
+    """
+
+    name: str
+    text: str
+    source: str
+    claimed: float
+    verdict: str = UNTESTABLE
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    basis: str = ""
+    unresolved: bool = False
+    findings: Sequence[str] = ()
+    alike: Alike | None = None
+    conditions: Mapping[str, Conditions] = field(default_factory=dict, hash=False)
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether its values are so many times another system's, and not amounts."""
+        return len(entries()[self.name]["systems"]) > 1
+
+    def to_dict(self) -> dict[str, Any]:
+        """The claim for JSON."""
+        return vars(self) | {
+            **{name: plain(getattr(self, name)) for name in ("value", "low", "high")},
+            "findings": list(self.findings),
+            "alike": self.alike and {name: plain(value) for name, value in self.alike._asdict().items()},
+            "conditions": {title: each.to_dict() for title, each in self.conditions.items()},
+        }
+
+
+Entry = Mapping[str, Any]
+
+
+@cache
+def entries() -> Mapping[str, Entry]:
+    """The claims as they were made, by name."""
+    return files.read_toml(Path(__file__).with_name("claims.toml"))
+
+
+def _specification(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    a, b = systems
+    keys = entry["keys"]
+    per = entry.get("per")
+    value = a[keys[0]] / b[keys[-1]] * (b[per] / a[per] if per else 1)
+    findings = [f"{a.figure(keys[0]).text(5)} against {b.figure(keys[-1]).text(5)}."]
+    findings += [f"That is over {a.figure(per).text()} and {b.figure(per).text()}."] if per else []
+    findings += [
+        f"{s.title}'s figure is {s.figure(k).standing}."
+        for s, k in ((a, keys[0]), (b, keys[-1]))
+        if s.figure(k).uncertain
+    ]
+    verdict = FOLLOWS if abs(value - claim.claimed) <= entry["rounding"] else NOT_REPRODUCED
+    if verdict == FOLLOWS and keys[0] != keys[-1]:
+        formats = " with ".join(key.rpartition(".")[2].upper() for key in keys)
+        alike = entry["alike"]
+        findings.append(
+            f"It compares {formats}. In {alike.rpartition('.')[2].upper()} it is {show_ratio(a[alike] / b[alike])}."
+        )
+        verdict = CONDITIONAL
+    findings += [entry["remark"]] if "remark" in entry else []
+    return replace(claim, verdict=verdict, value=value, low=value, high=value, findings=findings)
+
+
+def _quotient(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    top, bottom = (systems[0].figure(key) for key in (*entry["keys"], entry["per"]))
+    value = top.value / bottom.value / units.size_of(entry["unit"], top.unit)
+    verdict = FOLLOWS if abs(value - claim.claimed) <= entry["rounding"] else NOT_REPRODUCED
+    claim = replace(claim, basis=f" {entry['unit']}", findings=[f"That is {top.text(5)} over {bottom.text(5)}."])
+    return replace(claim, verdict=verdict, value=value, low=value, high=value)
+
+
+def _conditions(*comparisons: Comparison) -> dict[str, Conditions]:
+    return {side.system.title: side.conditions for each in comparisons for side in (each.equal.a, each.equal.b)}
+
+
+def _with_interval(claim: Claim, comparison: Comparison, scale: float = 1.0) -> Claim:
+    def found(ratio: Ratio) -> tuple[float, float, float, bool]:
+        return scale * ratio.ratio, scale * ratio.low, scale * ratio.high, not ratio.differs_from(claim.claimed / scale)
+
+    value, low, high, unresolved = found(comparison.equal)
+    claim = replace(claim, alike=Alike(*found(comparison.alike), comparison.run_alike))
+    return replace(claim, value=value, low=low, high=high, unresolved=unresolved, conditions=_conditions(comparison))
+
+
+def _misses(comparison: Comparison) -> Iterator[str]:
+    """Why an interval has no end, if it has none."""
+    ratio = comparison.equal
+    for side, share in ((ratio.a, ratio.misses["a"]), (ratio.b, ratio.misses["b"])):
+        if share >= (1 - COVERAGE) / 2:
+            yield f"As it runs, {side.system.title} misses the target in {share:.0%} of the draws, and makes nothing."
+
+
+def _both_ways(comparison: Comparison, shown: Callable[[Ratio], str]) -> str:
+    """A ratio as the machines run, and with both run alike."""
+    if comparison.run_alike:
+        return f"{shown(comparison.equal)} with both {comparison.equal.a.execution}"
+    return f"{shown(comparison.equal)} as the machines run, {shown(comparison.alike)} run alike"
+
+
+def _generation(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    new, old = systems
+    watts, count, bandwidth = (new[key] / old[key] for key in ("rack.power", "rack.chips", "hbm.bandwidth"))
+    scale = 1.0 if entry["per"] == "rack" else 1 / watts
+    factors = (
+        f"{show_ratio(count)} the chips and {show_ratio(bandwidth)} the bandwidth"
+        + f", over {show_ratio(watts)} the power," * (scale != 1)
+    )
+    explained = count * bandwidth * scale
+    reached = False
+    findings = [
+        f"{factors} explain {show_ratio(explained)}. That leaves {show_ratio(claim.claimed / explained)} to find."
+    ]
+    for scenario, condition in generations.SCENARIOS.items():
+        grid = generations.rack_map(new, old, scenario) * scale
+        both = np.isfinite(grid) & (grid > 0)
+        holds = both & (grid >= claim.claimed)
+        spread = f"{show_ratio(grid[both].min())} to {show_ratio(grid[both].max())}"
+        findings.append(f"It is reached in {holds.sum()} of {both.sum()} workloads {condition} ({spread}).")
+        if scenario == "equal" and holds.any():
+            findings.append(f"Those are: {'; '.join(_workloads(holds))}.")
+        reached |= bool(holds.any())
+    comparison = bench.compare(new, old)
+    claim = _with_interval(claim, comparison, watts * scale)
+    findings += _misses(comparison)
+    return replace(claim, verdict=CONDITIONAL if reached else NOT_REPRODUCED, findings=findings)
+
+
+def _workloads(holds: np.ndarray) -> Iterator[str]:
+    for model, context in np.argwhere(holds.any(axis=2)):
+        limits = ", ".join(f"{1e3 * tpot:g}" for tpot in np.compress(holds[model, context], generations.TPOTS))
+        yield f"{generations.MODELS[model]} at {generations.CONTEXTS[context]:,} tokens within {limits} ms"
+
+
+def _rivals(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    def shown(ratio: Ratio) -> str:
+        side = "above" if ratio.ratio > claim.claimed else "below"
+        standing = side if ratio.differs_from(claim.claimed) else "unresolved"
+        return f"{show_ratio(ratio.ratio)} ({show_ratios(ratio.low, ratio.high)}; {standing})"
+
+    comparisons = [bench.compare(systems[0], rival) for rival in systems[1:]]
+    findings = [
+        f"Against {each.b.title}: {_both_ways(each, shown)}, "
+        f"and {show_ratio(each.measured.ratio)} as measured for each."
+        for each in comparisons
+    ]
+    findings += dict.fromkeys(line for each in comparisons for line in _misses(each))
+    reached = False
+    for basis, words in (("equal", "as the machines run"), ("alike", "run alike"), ("measured", "as measured")):
+        titles = [each.b.title for each in comparisons if getattr(each, basis).ratio >= claim.claimed]
+        findings.append(f"At the central figures, {words}, it is reached against: {', '.join(titles) or 'none'}.")
+        reached |= bool(titles)
+    closest = min(comparisons, key=lambda each: each.ratio)
+    claim = replace(claim, basis=f" against {closest.b.title}, the strongest of these rivals")
+    findings.append(
+        f"{claim.claimed - 1:.0%} more tokens for a megawatt is {1 - 1 / claim.claimed:.1%} less energy for each."
+    )
+    return replace(
+        _with_interval(claim, closest),
+        conditions=_conditions(*comparisons),
+        verdict=CONDITIONAL if reached else NOT_REPRODUCED,
+        findings=findings,
+    )
+
+
+def _price(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    ours, theirs = systems
+    comparison = bench.compare(ours, theirs)
+    per_chip = ours["rack.power_per_chip"] / theirs["rack.power_per_chip"]
+
+    def shown(ratio: Ratio) -> str:
+        return f"{show_ratio(per_chip * ratio.ratio)} ({show_ratios(per_chip * ratio.low, per_chip * ratio.high)})"
+
+    price = comparison.break_even_price(claim.claimed)
+    rival = completed(theirs)["price.accelerator"]
+    needed = f"cost at most {price / rival:.0%} of {theirs.title}'s" if price is not None else "cost less than nothing"
+    findings = [
+        "Neither the prices nor the other hardware are named.",
+        f"A chip's tokens, over those of one in {theirs.title}: {_both_ways(comparison, shown)}.",
+        *_misses(comparison),
+        f"As they run, at our placeholder prices, it would have to {needed}, taken as {units.show(rival, 'USD')}.",
+    ]
+    return replace(claim, findings=findings, conditions=_conditions(comparison))
+
+
+def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
+    def rates(batch: object = 1, **options: Any) -> Any:
+        return decode_step(
+            entry["model"], systems[0], batch, entry["context"], software="ideal", **options
+        ).tokens_per_s
+
+    limit = float(rates())
+    counts = np.arange(1, 257)
+    narrow = float(rates(weights=dict.fromkeys(("layers", "embedding", "head"), "mxfp4"), kv="mxfp4"))
+    step = decode_step(entry["model"], systems[0], 1, entry["context"])
+    low, _, high = uncertainty(step, draws=bench.draws).interval("tokens_per_s")
+    findings = [f"One request on one chip, in BF16, cannot pass {limit:,.0f} tokens/s, or {narrow:,.0f} all in MXFP4."]
+    if (enough := rates(counts) >= claim.claimed).any():
+        findings.append(
+            f"With ideal software it takes a batch of {counts[enough.argmax()]}. We have seen none reported."
+        )
+    claim = replace(claim, basis=" tokens/s for one request in BF16")
+    verdict = CONDITIONAL if limit >= claim.claimed else NOT_REPRODUCED
+    near = claim.claimed <= min(max(high, step.tokens_per_s * math.exp(model_error())), limit)
+    return replace(
+        claim,
+        verdict=verdict,
+        value=float(step.tokens_per_s),
+        low=float(low),
+        high=float(high),
+        unresolved=bool(near),
+        conditions={systems[0].title: Conditions.of(step)},
+        findings=findings,
+    )
+
+
+_TESTS: Mapping[str, Callable[[Claim, Entry, Sequence[System], Bench], Claim]] = {
+    test.__name__[1:]: test for test in (_specification, _quotient, _generation, _rivals, _price, _one_stream)
+}
+
+
+def reference_bench(model: Any = MODEL, context: object = CONTEXT, tpot: Any = TPOT, **options: Any) -> Bench:
+    """The work on which claims about performance get their intervals."""
+    return Bench(model, context=context, target=Target(tpot=tpot), **options)
+
+
+def audit(only: Iterable[str] | str | None = None, bench: Bench | None = None) -> Iterator[Claim]:
+    """Test some of the claims by name, or all of them.
+
+    >>> next(audit("bandwidth")).verdict
+    'follows from the specifications'
+    """
+    wanted = entries() if only is None else [only] if isinstance(only, str) else only
+    bench = bench or reference_bench()
+    for name in [names.choose("claim", each, entries()) for each in wanted]:
+        entry = entries()[name]
+        source = catalog_sources()[entry["source"]]
+        claim = Claim(name, entry["text"], f"{source.publisher}, {source.title}", entry["claimed"])
+        yield _TESTS[entry["test"]](claim, entry, [load_system(system) for system in entry["systems"]], bench)

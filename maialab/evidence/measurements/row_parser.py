@@ -1,0 +1,176 @@
+"""From one row's cells, as text, to a measurement."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from maialab import csv_files, units
+from maialab._support import files, names
+from maialab._support.errors import InputError, quoted
+from maialab.evidence.measurements.benchmarks import (
+    AttentionBenchmark,
+    Benchmark,
+    CollectiveBenchmark,
+    GemmBenchmark,
+    ServingBenchmark,
+)
+from maialab.evidence.measurements.measurement import Measurement
+from maialab.formats import get_format
+from maialab.hardware import System, load_system, system_names
+from maialab.inference.kernels import COLLECTIVES
+from maialab.inference.requests import mode_named
+from maialab.inference.step import MAX_DEGREE
+from maialab.workloads import Model, load_model, model_names
+from maialab.workloads.layout import DEGREES
+from maialab.workloads.precision import part_formats
+
+T = TypeVar("T")
+
+# Each serving metric's column and unit, in the order in which one is chosen for scoring.
+METRICS = {"tpot": ("tpot_ms", "ms"), "latency": ("e2e_latency_s", "s"), "ttft": ("ttft_ms", "ms")}
+REQUIRED = {
+    "serving": ("chip", "model", "mode", "batch", "input_tokens", "output_tokens"),
+    "gemm": ("chip", "format", "m", "n", "k", "time_us"),
+    "attention": ("chip", "kv_format", "batch", "context", "q_heads", "kv_heads", "head_dim", "time_us"),
+    "collective": ("chip", "op", "n_chips", "bytes", "time_us"),
+}
+_OPTIONAL = ("weights", "kv", *DEGREES, "cached_tokens", "itl_p50_ms", "output_tokens_per_s", "source", "engine")
+COLUMNS = {
+    name: name
+    for group in (*REQUIRED.values(), (column for column, _ in METRICS.values()), _OPTIONAL)
+    for name in group
+} | {
+    "system": "chip",
+    "gpu": "chip",
+    "library": "engine",
+    "concurrency": "batch",
+    "input_len": "input_tokens",
+    "output_len": "output_tokens",
+}
+
+LABELS = ("chip", "model", "source", "engine")
+_LONGEST = 1e6  # seconds
+
+
+def kind_of(columns: Sequence[str]) -> str:
+    """The kind of measurement that has these columns."""
+    telling = {"collective": ("op", "n_chips"), "attention": ("q_heads", "head_dim"), "gemm": ("m", "n", "k")}
+    if any(column in columns for column, _ in METRICS.values()):
+        return "serving"
+    return next((kind for kind, own in telling.items() if any(name in columns for name in own)), "serving")
+
+
+def _beside(name: str, folder: Path, catalog: Sequence[str]) -> str | Path:
+    """A catalog name, or the path that a name has from a file's folder."""
+    if names.find(name, catalog):
+        return name
+    path = files.existing(name, folder) or files.existing(name.replace("\\", "/"), folder)
+    return path.resolve() if path else folder / name if files.looks_like_path(name) else name
+
+
+class RowReader:
+    """Reads the rows of one file.
+
+    Args:
+        folder: Where the paths in its cells start from.
+        source: The label of rows that have none.
+        given: Cells for the rows that lack them. A system or a model may be loaded already.
+        metric: The one of `METRICS` to score; by default, the first that a row has.
+        decimal: The file's decimal mark, if it is known.
+    """
+
+    def __init__(self, folder: Path, source: str, given: Mapping[str, object], metric: str, decimal: str = "") -> None:
+        self._given = given
+        self._source = source
+        self._metric = metric
+        self._decimal = decimal
+        self._cells: Mapping[str, str] = {}
+        # Rows are predicted together only if they share one loaded object.
+        systems = cache(load_system)
+        models = cache(load_model)
+        self._system: Callable[[str], System] = lambda name: systems(_beside(name, folder, system_names()))
+        self._model: Callable[[str], Model] = lambda name: models(_beside(name, folder, model_names()))
+
+    def read(self, place: str, kind: str, cells: Mapping[str, str]) -> Measurement:
+        """A row of a kind in `REQUIRED`. An `InputError` says why it cannot be used."""
+        self._cells = {name: value for name, value in self._given.items() if isinstance(value, str)} | dict(cells)
+        if missing := [name for name in REQUIRED[kind] if name not in cells and name not in self._given]:
+            raise InputError(f"it has no {', '.join(missing)}.")
+        system = self._get("chip", self._system)
+        setup, counts = self._serving(system) if kind == "serving" else self._kernel(kind, system)
+        times = self._serving_times() if kind == "serving" else {"time": self._seconds("time_us", "µs")}
+        labels = self._cells.get("source", self._source), self._cells.get("engine", "")
+        return Measurement(place, setup, counts, times, *labels)
+
+    def _get(self, column: str, read: Callable[[str], T], default: str = "") -> T:
+        if column not in self._cells and column in self._given:
+            return self._given[column]  # type: ignore[return-value]
+        with files.naming(column):
+            return read(self._cells.get(column, default))
+
+    def _count(self, column: str, default: str = "", *, least: int = 1, most: float = 1e9, mean: bool = False) -> float:
+        def read(cell: str) -> float:
+            count = csv_files.count_in(cell, self._decimal)
+            units.check_range(count, least, most, whole=not mean)
+            return float(round(count))
+
+        return self._get(column, read, default)
+
+    def _seconds(self, column: str, spelling: str) -> float:
+        def read(cell: str) -> float:
+            if not 1e-9 <= (seconds := csv_files.quantity_in(cell, self._decimal, spelling, "s")) <= _LONGEST:
+                raise InputError(f"{quoted(cell)} is not a time that a run can take.")
+            return seconds
+
+        return self._get(column, read)
+
+    def _serving(self, system: System) -> tuple[Benchmark, dict[str, float]]:
+        setup = ServingBenchmark(
+            system,
+            self._get("model", self._model),
+            self._get("mode", mode_named),
+            self._get("weights", lambda cell: part_formats(cell or None)),
+            self._get("kv", get_format, "bf16"),
+        )
+        counts = {"batch": self._count("batch")}
+        counts |= {name: self._count(name, mean=True) for name in ("input_tokens", "output_tokens")}
+        counts["cached_tokens"] = self._count("cached_tokens", "0", least=0, most=counts["input_tokens"], mean=True)
+        if counts["input_tokens"] + counts["output_tokens"] > 1e9:
+            raise InputError("its context is over the limit of a billion tokens.")
+        return setup, counts | {name: self._count(name, "1", most=MAX_DEGREE) for name in DEGREES}
+
+    def _serving_times(self) -> dict[str, float]:
+        wanted = [self._metric] if self._metric else list(METRICS)
+        if not (scored := next((name for name in wanted if METRICS[name][0] in self._cells), None)):
+            raise InputError(f"it has no {' or '.join(METRICS[name][0] for name in wanted)}.")
+        times = {scored: self._seconds(*METRICS[scored])}
+        for name, (column, spelling) in (METRICS | {"step": ("itl_p50_ms", "ms")}).items():
+            # A zero is how benchmarks write a time that they did not take.
+            if name != scored and self._cells.get(column, "0").strip("0.,"):
+                times[name] = self._seconds(column, spelling)
+        return times
+
+    def _kernel(self, kind: str, system: System) -> tuple[Benchmark, dict[str, float]]:
+        if kind == "gemm":
+            n, k = (int(self._count(name)) for name in "nk")
+            return GemmBenchmark(system, self._get("format", get_format), n, k), {"m": self._count("m")}
+        if kind == "attention":
+            heads, kv_heads, size = (int(self._count(name)) for name in ("q_heads", "kv_heads", "head_dim"))
+            if heads % kv_heads:
+                raise InputError(f"{heads} query heads do not divide among {kv_heads} KV heads.")
+            counts = {name: self._count(name) for name in ("batch", "context")}
+            return AttentionBenchmark(system, self._get("kv_format", get_format), heads, kv_heads, size), counts
+        op = self._get("op", lambda cell: names.choose("collective", cell, COLLECTIVES))
+        counts = {"n_chips": self._count("n_chips", least=2, most=MAX_DEGREE), "bytes": self._get("bytes", self._bytes)}
+        return CollectiveBenchmark(system, op), counts
+
+    def _bytes(self, cell: str) -> float:
+        has_unit = cell[-1].isalpha()
+        size = (
+            csv_files.quantity_in(cell, self._decimal, "B", "B")
+            if has_unit
+            else csv_files.count_in(cell, self._decimal)
+        )
+        units.check_range(size, 1, 1e15)
+        return size

@@ -1,0 +1,1 @@
+"""The model against measurements: `scoring` predicts each row, and `scores` sums up the errors."""

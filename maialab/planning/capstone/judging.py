@@ -1,0 +1,128 @@
+"""A blueprint against Maia 300, with an interval from paired draws."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from maialab import units
+from maialab._support.arrays import Array
+from maialab._support.errors import InputError
+from maialab.hardware import System, load_system
+from maialab.hardware.catalog import completed
+from maialab.inference.formats import Formats
+from maialab.inference.step import Name
+from maialab.planning import Blueprint, contest
+from maialab.planning.capstone import scoring
+from maialab.planning.capstone.blueprints import BASE, PROBLEMS
+from maialab.uncertainty.draws import Draws
+from maialab.uncertainty.intervals import Influence, rate_ratio
+
+# The assumptions that are drawn: all that a step depends on, but for the choices and what fixes the budgets.
+_DRAWN = (
+    *("cluster.dma_width", "cluster.sram_width", "compute.", "control.", "energy.", "hbm.latency", "host.memory"),
+    *("fabric.collective_floor", "fabric.direct_latency", "fabric.switch_latency", "noc.", "numa.", "package.link_"),
+    *("power.idle_share", "sram.latency", "tensor.", "tile.bank", "tile.dma_width", "tile.speed.", "tile.sram"),
+    "tile.vector_ops",
+)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A design's tokens over Maia 300's, from racks of the same power.
+
+    Attributes:
+        low, high: The 80% interval. Both designs share every draw, the model's error included.
+        wins: The share of the draws in which it makes more.
+        by_kind: The ratio on each kind of traffic alone.
+        deciding: The assumption that moves the ratio most, if any does.
+        misses: The share of the draws in which either misses a target, and so makes nothing.
+        neither: The share in which both do. Those have no ratio, and the interval and `wins` leave them out.
+        software, execution: The profile of both designs, and how they run a step.
+        formats: Those of this design, for each model of the mix.
+    """
+
+    blueprint: Blueprint
+    ratio: float
+    low: float
+    high: float
+    wins: float
+    by_kind: Mapping[str, float]
+    deciding: Influence | None
+    misses: float
+    neither: float
+    software: str
+    execution: str
+    formats: Mapping[str, Formats]
+
+
+@lru_cache(maxsize=1)
+def _worlds(count: int) -> Draws:
+    """Maia 300 with only the figures of `_DRAWN` drawn, and its software."""
+    maia = completed(load_system(BASE))
+    every = Draws.of(maia, contest.PROFILE, count, axes=1)
+    inputs = {key: value for key, value in every.inputs.items() if key not in maia or key.startswith(_DRAWN)}
+    return replace(every, system=maia.replace({key: inputs[key] for key in inputs if key in maia}), inputs=inputs)
+
+
+@lru_cache(maxsize=len(contest.JOBS))
+def _rival(kind: str, count: int) -> Array:
+    """Maia 300's own rate in each draw."""
+    worlds = _worlds(count)
+    return scoring.rates(Blueprint(), kind, worlds.system, worlds.software, worlds.slowdown)
+
+
+def _fault(design: Blueprint) -> str:
+    details = {
+        "silicon": f", by {design.silicon - 1:.1%}. The budget buys {design.affordable:.0f} of these chips",
+        "ports": f". Make fabric.direct_ports, now {design.direct_ports:.0f}, less than fabric.ports",
+    }
+    return PROBLEMS[str(design.problem)] + details.get(str(design.problem), "")
+
+
+def judge(
+    design: Blueprint | System | Name, mix: Mapping[str, object] = contest.MIX, *, draws: object = 300
+) -> Judgement:
+    """Score one blueprint, or a TOML file that makes its choices. An error if it breaks a budget.
+
+    Areas and prices are not drawn, so the interval is for a design that can be built.
+
+    >>> from maialab.planning import Blueprint
+    >>> judge(Blueprint(), {"chat": 1}, draws=100).ratio
+    1.0
+    """
+    ours = design if isinstance(design, Blueprint) else Blueprint.of(design)
+    if np.ndim(ours.problem):
+        raise InputError("judge takes one design. For many, use scoring.score.")
+    if ours.problem:
+        raise InputError(f"It cannot be built: {_fault(ours)}.")
+    shares = scoring.shares(mix)
+    count = units.as_whole("draws", draws, 100, 10**6)
+    worlds = _worlds(count)
+    scores = (
+        scoring.score(ours, mix, worlds.system, worlds.software, worlds.slowdown),
+        scoring.mixed(shares, {kind: _rival(kind, count) for kind in shares}),
+    )
+    served = np.maximum(*scores) > 0
+    drawn = np.where(served, rate_ratio(*scores), 0.0)
+    misses = float(np.mean(np.minimum(*scores) == 0))
+    neither = float(np.mean(~served))
+    low, _, high = map(float, replace(worlds, slowdown=worlds.slowdown[served, 0]).interval(drawn[served]))
+    stated = {kind: scoring.rates(ours, kind)[0] for kind in shares}
+    by_kind = {kind: float(rate / scoring.benchmark()[kind]) for kind, rate in stated.items()}
+    ratio = float(scoring.mixed(shares, stated) / scoring.mixed(shares, scoring.benchmark()))
+    return Judgement(
+        blueprint=ours,
+        ratio=ratio,
+        low=low,
+        high=high,
+        wins=float(np.mean(drawn[served] > 1)),
+        by_kind=by_kind,
+        deciding=next(iter(worlds.ranking(drawn)), None),
+        misses=misses,
+        neither=neither,
+        software=contest.PROFILE,
+        execution=worlds.software.execution_on(worlds.system),
+        formats={contest.JOBS[kind].model: scoring.formats_of(ours, kind) for kind in shares},
+    )

@@ -1,0 +1,347 @@
+"""One replica's scheduler: continuous batching, chunked prefill, paging and pre-emption.
+
+Every step gives each running request a token, and then reads as much of the waiting prompts as its budget allows.
+Requests are admitted in order, once their whole prompt fits. When the running ones outgrow the memory, the newest is
+pre-empted: it loses its cache, and goes back to the front of the queue.
+
+The simulation must cost time for each request, and not for each token. So a running request grows evenly until the
+step in which it is due, and only the sums over the batch are carried along. Steps in which nothing else happens are
+taken together, as a stretch, which a new request cuts short.
+"""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+
+import simpy
+
+from maialab.serving.service import Service
+from maialab.serving.simulation.kv_cache import KvCacheManager
+from maialab.serving.simulation.request import LONGEST_PLAN, Acceptances, Request
+from maialab.serving.simulation.step_tables import StepTable
+
+# The share of the room that admission leaves for running requests to grow into.
+WATERMARK = 0.01
+# Without chunks, a step takes whole prompts until it has this many tokens.
+_WHOLE_BUDGET = 16384
+# Over a quarter of a context, or over this many tokens, time and bytes are taken to follow a straight line.
+_SHORTEST_PLAN = 256
+
+
+Pieces = list[tuple[Request, int]]
+
+
+class Engine:
+    """A replica. It calls `finished` with each request that has ended, and `hand_on`, if given, after each prompt.
+
+    Attributes:
+        steps, busy, joules: Steps so far, their seconds, and their energy above idle.
+        made, read: Output tokens made, and prompt tokens read.
+    """
+
+    def __init__(
+        self,
+        clock: simpy.Environment,
+        service: Service,
+        table: StepTable,
+        acceptances: Acceptances | None,
+        finished: Callable[[Request], None],
+        hand_on: Callable[[Request], None] | None = None,
+    ) -> None:
+        groups = table.pool.attention_dp
+        self.clock = clock
+        self.table = table
+        self._acceptances = acceptances
+        self._finished = finished
+        self._hand_on = hand_on
+        self.memory = KvCacheManager(table.room * groups)
+        self.host = KvCacheManager(table.values["host.memory"] * groups)
+        self._chunk = service.chunk
+        self._page = service.page
+        self._budget = (service.chunk or _WHOLE_BUDGET) * table.pool.pp * groups
+        self._most = service.max_batch or math.inf
+        keeps = service.prefix_caching and service.pause != "recompute" and (hand_on or service.prefill is None)
+        self._store = (self.host if service.pause == "host" else self.memory) if keeps else None
+        self.link_rate = math.inf
+        self.link_latency = 0.0
+        self._links_free = {way: [0.0] * groups for way in ("host", "fabric")}
+        self.waiting: deque[Request] = deque()
+        self.running: dict[Request, None] = {}
+        self._reading: deque[Request] = deque()
+        self._arrived: list[Request] = []
+        self._calendar: list[tuple[int, int, Request]] = []
+        self._order = count()
+        # Over the batch: the tokens of context, and the tokens and bytes that a step adds.
+        self._context = self._tokens_a_step = self._bytes_a_step = 0.0
+        self.admitted = self.steps = self.made = self.read = 0
+        self.busy = self.joules = 0.0
+        # The work under way, if any: its timer and its start, and then its steps, seconds, joules and prompt tokens.
+        self._timer: simpy.Event | None = None
+        self._began = 0.0
+        self._work: tuple[int, float, float, Pieces] = (0, 0.0, 0.0, [])
+
+    def submit(self, request: Request) -> None:
+        """Take a request. One whose cache is in the host's memory joins the queue once that has come back."""
+        if (
+            self._store is self.host
+            and request.sender is None
+            and (stored := min(self.host.claim(request.session), request.prefix)) > request.shared
+        ):
+            request.shared = stored
+            seconds = self.table.size(stored) / self.table.values["host.bandwidth"]
+            self._after(self._booked("host", seconds) + self.table.values["host.latency"], self._enqueue, request)
+        else:
+            self._enqueue(request)
+
+    def _booked(self, way: str, seconds: float) -> float:
+        """The delay until a copy of this length is over. Each attention group has links of its own."""
+        free = self._links_free[way]
+        lane = free.index(min(free))
+        free[lane] = max(free[lane], self.clock.now) + seconds
+        return free[lane] - self.clock.now
+
+    def _after(self, delay: float, action: Callable[[Request], None], request: Request) -> None:
+        self.clock.timeout(delay).callbacks.append(lambda _: action(request))
+
+    def _enqueue(self, request: Request) -> None:
+        request.queued = self.clock.now
+        self.waiting.append(request)
+        if len(self.waiting) == 1:
+            self._wake()
+
+    def _wake(self) -> None:
+        """Plan again: at once if the replica is idle, and otherwise when the step under way has ended."""
+        if self._timer is None:
+            return self._end_after(0.0, (0, 0.0, 0.0, []))
+        steps, seconds, _, _ = self._work
+        if steps > 1:
+            elapsed = self.clock.now - self._began
+            begun = int(steps * elapsed / seconds) + 1
+            if begun < steps:
+                self._timer.callbacks.clear()
+                seconds, joules = self._decoding(begun)
+                # The early steps of a stretch are its shortest.
+                while seconds < elapsed and begun < steps:
+                    begun += 1
+                    seconds, joules = self._decoding(begun)
+                self._end_after(max(seconds - elapsed, 0.0), (begun, seconds, joules, []))
+        return None
+
+    def _end_after(self, delay: float, work: tuple[int, float, float, Pieces]) -> None:
+        self._work = work
+        self._timer = self.clock.timeout(delay)
+        self._timer.callbacks.append(self._end)
+
+    def _decoding(self, steps: int) -> tuple[float, float]:
+        """Seconds and joules for the batch's next steps."""
+        batch = len(self.running)
+        seconds, joules = self.table.decode(batch, (self._context + self._tokens_a_step * (steps - 1) / 2) / batch)
+        return seconds * steps, joules * steps
+
+    def _begin(self) -> None:
+        """Start a step with some prompt tokens, or a stretch without any, or go idle."""
+        memory = self.memory
+        running = self.running
+        while self._arrived:
+            self._start(self._arrived.pop())
+        while running and memory.held + self._bytes_a_step > memory.capacity * (1 + 1e-10):
+            self._preempt(self._reading[-1] if self._reading else next(reversed(running)))
+        if not running:
+            self._context = self._tokens_a_step = self._bytes_a_step = 0.0
+        pieces = self._pieces() if self.waiting or self._reading else []
+        self._began = self.clock.now
+        if pieces:
+            seconds, joules = self._priced(pieces)
+            if running:
+                # A prompt that joins a step finds the weights being read and the kernels started anyway.
+                shared = self.table.bare
+                own = self._decoding(1)
+                seconds = own[0] + max(seconds - shared[0], 0.0)
+                joules = own[1] + max(joules - shared[1], 0.0)
+            self._end_after(seconds, (1, seconds, joules, pieces))
+        elif running:
+            steps = self._calendar[0][0] - self.steps
+            if (room := memory.capacity - memory.held) < steps * self._bytes_a_step:
+                steps = max(int(room / self._bytes_a_step), 1) if room > 0 else 1
+            seconds, joules = self._decoding(steps)
+            self._end_after(seconds, (steps, seconds, joules, pieces))
+        else:
+            self._timer = None
+
+    def _end(self, timer: simpy.Event) -> None:
+        steps, seconds, joules, pieces = self._work
+        self._work = (0, 0.0, 0.0, [])
+        self.steps += steps
+        self.busy += seconds
+        self.joules += joules
+        self._context += self._tokens_a_step * steps
+        self.memory.grow(self._bytes_a_step * steps)
+        calendar = self._calendar
+        while calendar and calendar[0][0] <= self.steps:
+            due, _, request = heapq.heappop(calendar)
+            if request.due == due:
+                self._attend(request)
+        if pieces:
+            self._have_read(pieces)
+        self._begin()
+
+    def _pieces(self) -> Pieces:
+        """The prompt tokens for the next step: of the prompts under way, and then of any that can be admitted."""
+        chunk = self._chunk
+        budget = self._budget
+        pieces: Pieces = []
+        while budget > 0:
+            if len(pieces) < len(self._reading):
+                request = self._reading[len(pieces)]
+                tokens = min(request.goal - request.read, chunk, budget) if chunk else request.goal - request.read
+                pieces.append((request, tokens))
+                budget -= tokens
+            elif not self._admit():
+                break
+        return pieces
+
+    def _priced(self, pieces: Pieces) -> tuple[float, float]:
+        """Unequal pieces are priced as equal ones with the same tokens, and as many pairs of tokens to score."""
+        if len(pieces) == 1:
+            return self.table.prefill(1, pieces[0][1], pieces[0][0].read)
+        tokens = sum([length for _, length in pieces])
+        pairs = sum([length * (request.read + length / 2) for request, length in pieces])
+        each = round(tokens / len(pieces))
+        return self.table.prefill(len(pieces), each, max(pairs / tokens - each / 2, 0.0))
+
+    def _admit(self) -> bool:
+        if not self.waiting or self.admitted >= self._most:
+            return False
+        request = self.waiting[0]
+        memory = self.memory
+        page = self._page
+        request.goal = request.prompt + max(request.made - 1, 0)
+        needed = self.table.size(request.goal + (request.output > 1 and not self._hand_on))
+        if (
+            self.admitted
+            and memory.held + needed + max(WATERMARK * memory.capacity, self._bytes_a_step) > memory.capacity
+        ):
+            return False
+        known = min(memory.claim(request.session), request.prefix)
+        if not memory.take(needed):
+            return False
+        self.waiting.popleft()
+        self.admitted = self.admitted + 1
+        request.held = needed
+        request.waited += self.clock.now - request.queued
+        if (sender := request.sender) is not None:
+            seconds = max(sender.table.size(request.prompt), needed) / sender.link_rate
+            delay = max(sender._booked("fabric", seconds), self._booked("fabric", needed / sender.link_rate))
+            self._after(delay + sender.link_latency, self._received, request)
+            return True
+        # Even a prompt that is cached whole runs its last token, to score the first output.
+        request.read = min(max(known, request.shared), request.goal - 1) // page * page
+        request.hit = request.read if request.hit < 0 else request.hit
+        self._reading.append(request)
+        return True
+
+    def _received(self, request: Request) -> None:
+        """A cache has come from a prefill replica, which can now let it go."""
+        sender = request.sender
+        request.sender = None
+        sender.memory.give(sender.table.size(request.prompt))
+        sender.remember(request.session, request.prompt)
+        sender._wake()
+        self._arrived.append(request)
+        self._wake()
+
+    def _have_read(self, pieces: Pieces) -> None:
+        for request, tokens in pieces:
+            request.read = request.read + tokens
+            self.read = self.read + tokens
+            if request.read < request.goal:
+                continue
+            self._reading.remove(request)
+            if math.isnan(request.first):
+                request.first = self.clock.now
+                request.made = min(request.output, 1)
+                self.made += request.made
+            if request.made == request.output:
+                self._finish(request)
+            elif self._hand_on:
+                # Its pages stay held until a decoding replica has room, and has fetched them.
+                self.admitted -= 1
+                request.sender = self
+                self._hand_on(request)
+            else:
+                self._start(request)
+
+    def _start(self, request: Request) -> None:
+        self.running[request] = None
+        self._context += request.prompt + request.made - 1
+        self._plan(request)
+
+    def _plan(self, request: Request) -> None:
+        """Put a running request in the calendar, for the step in which it ends or must be planned again."""
+        context = request.prompt + request.made - 1
+        gain = min(request.output - request.made, max(context // 4, _SHORTEST_PLAN), LONGEST_PLAN)
+        steps = self._acceptances.steps_for(gain) if self._acceptances else gain
+        request.since = self.steps
+        request.due = self.steps + steps
+        request.gain = gain
+        request.target = self.table.size(context + gain)
+        self._tokens_a_step += gain / steps
+        self._bytes_a_step += (request.target - request.held) / steps
+        heapq.heappush(self._calendar, (request.due, next(self._order), request))
+
+    def _catch_up(self, request: Request) -> None:
+        """Give a running request the tokens and bytes that it has gained, and take it out of the calendar."""
+        planned = request.due - request.since
+        taken = self.steps - request.since
+        tokens = request.gain * taken // planned
+        bytes_a_step = (request.target - request.held) / planned
+        self._context += tokens - request.gain * taken / planned
+        self._tokens_a_step -= request.gain / planned
+        self._bytes_a_step -= bytes_a_step
+        self.made += tokens
+        request.made += tokens
+        request.held += bytes_a_step * taken
+        request.due = -1
+
+    def _attend(self, request: Request) -> None:
+        self._catch_up(request)
+        if request.made < request.output:
+            self._plan(request)
+        else:
+            self._stop(request)
+            self._finish(request)
+
+    def _stop(self, request: Request) -> None:
+        del self.running[request]
+        self._context -= request.prompt + request.made - 1
+
+    def _release(self, request: Request) -> None:
+        self.memory.give(request.held)
+        self.admitted = self.admitted - 1
+        request.held = 0.0
+        if not self.admitted and not self._hand_on:
+            self.memory.held = 0.0  # Not what rounding has left of it.
+
+    def _preempt(self, request: Request) -> None:
+        if request in self.running:
+            self._catch_up(request)
+            self._stop(request)
+        else:
+            self._reading.remove(request)
+        self._release(request)
+        request.preemptions = request.preemptions + 1
+        request.queued = self.clock.now
+        request.shared = 0
+        self.waiting.appendleft(request)
+
+    def _finish(self, request: Request) -> None:
+        self._release(request)
+        self.remember(request.session, request.prompt + max(request.made - 1, 0))
+        self._finished(request)
+
+    def remember(self, session: int, tokens: int) -> None:
+        """Keep a turn's cache. The scheduler cannot know whether a session will go on, and supposes that it will."""
+        if session >= 0 and self._store:
+            self._store.keep(session, tokens, self.table.size(tokens))

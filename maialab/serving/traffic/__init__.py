@@ -1,0 +1,1 @@
+"""What arrives: `requests`, drawn from `workloads` or read from `traces`."""

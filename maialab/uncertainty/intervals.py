@@ -1,0 +1,59 @@
+"""An interval, what drives it, and how its ends and shares are printed."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maialab import units
+
+# The share of the outcomes that an interval holds.
+COVERAGE = 0.8
+
+
+class Interval(NamedTuple):
+    """The ends of a central interval, and the median. An end is 0 or infinite where too many draws fail."""
+
+    low: Any
+    median: Any
+    high: Any
+
+
+def show_bound(end: float, unit: str = "", digits: int = 0) -> str:
+    """An interval's end as text, rounded to so many figures if any are given."""
+    return "unbounded" if math.isinf(end) else units.show(units.rounded(end, digits) if digits else end, unit)
+
+
+def show_share(share: float) -> str:
+    """A share of the draws as text, in which a few do not look like none."""
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+class Influence(NamedTuple):
+    """What one doubtful input does to a result.
+
+    Attributes:
+        share: The part of the result's variance, on a log scale, that knowing this input would remove.
+        at_low, at_high: The result's median when the input is in the lowest and in the highest tenth of its draws.
+    """
+
+    name: str
+    share: float
+    at_low: float
+    at_high: float
+
+
+def show_ratio(ratio: float) -> str:
+    """A ratio as text."""
+    return "n/a" if math.isnan(ratio) else "unbounded" if math.isinf(ratio) else f"{ratio:.2f}×"
+
+
+def rate_ratio(a: Any, b: Any) -> Any:
+    """A ratio of rates: infinite if only the second is zero, and NaN if both are."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(a, b)
+
+
+def show_ratios(low: float, high: float) -> str:
+    """An interval of ratios as text."""
+    return f"{show_ratio(low)} to {show_ratio(high)}"
