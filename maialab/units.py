@@ -11,13 +11,22 @@ operations, watts, joules. GB is 10^9 bytes and GiB is 2^30.
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Number
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from maialab._support.arrays import Real
+from maialab._support.arrays import Array, Real
 from maialab._support.errors import InputError, quoted
+
+# What an argument may be. A count's text is like "8k", and a quantity's like "20 ms"; its number is in base units.
+Count: TypeAlias = int | float | str | np.number[Any]
+Quantity: TypeAlias = float | str | np.number[Any]
+# The same, or an array of them, which broadcasts with the other arguments.
+Counts: TypeAlias = Count | Sequence["Counts"] | Array
+Quantities: TypeAlias = Quantity | Sequence["Quantities"] | Array
 
 _LARGE = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "P": 10**15, "E": 10**18}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50}

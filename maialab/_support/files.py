@@ -10,9 +10,12 @@ import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 from maialab._support.errors import InputError, quoted
+
+# A name in a catalog, or a file.
+NameOrPath: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 16_000_000
 MAX_TOML_BYTES = 1_000_000

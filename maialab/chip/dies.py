@@ -19,6 +19,7 @@ from maialab._support.errors import InputError
 from maialab.hardware import Figure, Source, entries
 from maialab.hardware.catalog import catalog_sources
 from maialab.hardware.schema import Key
+from maialab.units import Quantities
 
 __all__ = ["Die", "chiplets", "dies_per_wafer", "figure", "flawless", "package_cost"]
 
@@ -44,7 +45,7 @@ def figure(key: str) -> Figure:
     return _figures()[names.choose("figure", key, _figures())]
 
 
-def dies_per_wafer(area: object) -> Real:
+def dies_per_wafer(area: Quantities) -> Real:
     """Square dies on a wafer: its usable area over theirs, less those that its rim cuts.
 
     >>> float(dies_per_wafer(820))
@@ -55,7 +56,7 @@ def dies_per_wafer(area: object) -> Real:
     return np.maximum(np.floor(math.pi * diameter**2 / 4 / size - math.pi * diameter / np.sqrt(2 * size)), 0.0)
 
 
-def flawless(area: object, defects: object, clustering: float | None = None) -> Real:
+def flawless(area: Quantities, defects: Quantities | None, clustering: float | None = None) -> Real:
     """The chance that an area has no defect. Defects bunch, so it follows the negative binomial law.
 
     >>> flawless([100, 800], defects=0.1).round(2).tolist()

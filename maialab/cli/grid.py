@@ -22,6 +22,7 @@ from maialab.hardware.schema import KEYS
 from maialab.inference import Step
 from maialab.inference.conditions import Conditions
 from maialab.uncertainty.steps import FIELDS, uncertainty
+from maialab.units import Quantities
 from maialab.workloads.layout import DEGREES
 from maialab.workloads.precision import weights_name
 
@@ -42,7 +43,7 @@ class Grid:
     choices: dict[str, list[Any]]
     axes: dict[str, Array]
     options: StepOptions
-    fixed: dict[str, object]
+    fixed: dict[str, Quantities]
     files: list[Path]
 
     @classmethod

@@ -12,6 +12,7 @@ from maialab._support.errors import InputError, quoted
 from maialab.hardware import System, load_system, software_names
 from maialab.hardware.schema import KEYS, key_named
 from maialab.inference.execution.evaluation import ENGINE_MEMORY_SHARE
+from maialab.units import Quantities
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object, in base units.")]
 Force = Annotated[bool, Option("--force", help="Replace a file even if someone may have edited it.")]
@@ -129,7 +130,7 @@ def changed_system(name: str, overrides: list[str] | None) -> System:
     return load_system(name).replace({key: figure_value(key, text) for key, text in changes.items()})
 
 
-def figure_value(key: str, text: str) -> object:
+def figure_value(key: str, text: str) -> Quantities:
     """A `--set` value for a key that holds a flag or a list; anything else stays text."""
     kind = KEYS[key].kind
     if kind == "flag":

@@ -14,6 +14,7 @@ from maialab.compiler.passes.allocation import Life
 from maialab.compiler.passes.assignment import Assignment
 from maialab.compiler.passes.formats import convert
 from maialab.compiler.passes.tiling import KernelTiling
+from maialab.units import Count
 
 PASSES = ("fusion", "pinning", "trace", "formats", "tiling", "assignment", "movement", "allocation", "semaphores")
 
@@ -35,7 +36,7 @@ class Compiled:
         """Simulate it, and check it for races. With no inputs it is for timing only."""
         return self.program.run(True, **inputs)
 
-    def explain(self, name: str, place: str | None = None, most: object = 24) -> str:
+    def explain(self, name: str, place: str | None = None, most: Count = 24) -> str:
         """Up to `most` lines of what one of `PASSES` made. A place, such as "tile 0.0", narrows the last three."""
         name = names.choose("pass", name, PASSES)
         limit = units.as_whole("most", most, 1, 10**9)

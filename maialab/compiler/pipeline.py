@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 
 from maialab._support import names
 from maialab._support.errors import quoted
-from maialab._support.files import naming
+from maialab._support.files import NameOrPath, naming
 from maialab.chip import Buffer, OverflowedError, Program, View
 from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
 from maialab.chip.programs.program import without_collection
@@ -15,7 +15,6 @@ from maialab.compiler.ir.tracing import KernelTrace
 from maialab.compiler.module import Module
 from maialab.compiler.passes import allocation, assignment, formats, fusion, movement, pinning, semaphores, tiling
 from maialab.hardware import System, load_system
-from maialab.inference.step import Name
 
 OPTIMISATIONS: Mapping[str, str] = {
     "fusion": "element-wise launches run inside the kernels before them",
@@ -34,7 +33,7 @@ _ROOMS = (0.45, 0.25, 0.12)
 _TIGHTEST = 0.95
 
 
-def checking(system: System | Name) -> System:
+def checking(system: System | NameOrPath) -> System:
     """For checking results: a system whose tensor unit also takes FP32, at half the rate of BF16. No Maia's does.
 
     >>> checking("maia300").computes_in("fp32")
@@ -50,7 +49,7 @@ def checking(system: System | Name) -> System:
 
 
 @without_collection()
-def compile(module: Module, system: System | Name, *, off: Iterable[str] | str = ()) -> Compiled:
+def compile(module: Module, system: System | NameOrPath, *, off: Iterable[str] | str = ()) -> Compiled:
     """Compile a module for a system that is described down to the tile, without the `OPTIMISATIONS` that are `off`.
 
     >>> from maialab import compiler

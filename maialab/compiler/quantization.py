@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from maialab._support import names
 from maialab._support.arrays import Array
+from maialab._support.files import NameOrPath
 from maialab.chip import Machine
 from maialab.chip.patterns.tiling import operand_formats
 from maialab.compiler.ir.ops import FP32, CompileError
 from maialab.compiler.pipeline import checking
 from maialab.formats import FORMATS, SCALE_RULES, Format, Packed, get_format
 from maialab.hardware import System, load_system
-from maialab.inference.step import Name
 
 BF16 = FORMATS["bf16"]
 
@@ -38,7 +38,7 @@ class Quantization:
     @classmethod
     def on(
         cls,
-        system: System | Name,
+        system: System | NameOrPath,
         weights: str | Format,
         activations: str | Format | None = None,
         kv: str | Format | None = None,

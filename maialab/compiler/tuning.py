@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from maialab import units
+from maialab._support.files import NameOrPath
 from maialab.compiler.ir.launches import Launch
 from maialab.compiler.ir.ops import CompileError
 from maialab.compiler.module import Module
 from maialab.compiler.pipeline import compile
 from maialab.hardware import System
-from maialab.inference.step import Name
+from maialab.units import Count
 
 
 class TunedConfig(NamedTuple):
@@ -22,7 +23,9 @@ class TunedConfig(NamedTuple):
     time: float
 
 
-def autotune(module: Module, system: System | Name, *, launch: object = 0, trials: object = 12) -> list[TunedConfig]:
+def autotune(
+    module: Module, system: System | NameOrPath, *, launch: Count = 0, trials: Count = 12
+) -> list[TunedConfig]:
     """Simulate a module with each of so many tilings of one of its launches. The fastest comes first.
 
     >>> from maialab import compiler

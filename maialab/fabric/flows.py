@@ -15,6 +15,7 @@ from maialab._support import names
 from maialab._support.arrays import Array, common_shape
 from maialab._support.errors import InputError
 from maialab.fabric.topology import Topology, require_topology
+from maialab.units import Count, Quantities
 
 __all__ = ["finish", "rates"]
 
@@ -64,7 +65,7 @@ def is_fair(paths: Array, capacities: Array, rates: Array) -> bool:
 
 
 def checked_flows(
-    topology: Topology, sources: npt.ArrayLike, targets: npt.ArrayLike, sizes: object = 1.0
+    topology: Topology, sources: npt.ArrayLike, targets: npt.ArrayLike, sizes: Quantities = 1.0
 ) -> tuple[Array, Array, Array]:
     """A caller's flows as three flat arrays of one length."""
     require_topology(topology)
@@ -77,7 +78,7 @@ def checked_flows(
     return first, second, third
 
 
-def generator_for(seed: object) -> np.random.Generator:
+def generator_for(seed: Count) -> np.random.Generator:
     """The source of the hashes. Flows and packets with one seed are hashed alike."""
     return np.random.default_rng(units.as_seed(seed))
 
@@ -118,7 +119,7 @@ def finish(
     topology: Topology,
     sources: npt.ArrayLike,
     targets: npt.ArrayLike,
-    sizes: object,
+    sizes: Quantities,
     *,
     routing: str = "spray",
     seed: int = 0,

@@ -8,6 +8,7 @@ import numpy.typing as npt
 from maialab._support import names
 from maialab.fabric import flows
 from maialab.fabric.topology import Topology
+from maialab.units import Quantities
 
 PATHS: Mapping[str, str] = {
     "fabric": "from memory to memory over the accelerators' own network",
@@ -17,7 +18,7 @@ PATHS: Mapping[str, str] = {
 
 
 def handoff(
-    topology: Topology, sources: npt.ArrayLike, targets: npt.ArrayLike, size: object, path: str = "fabric"
+    topology: Topology, sources: npt.ArrayLike, targets: npt.ArrayLike, size: Quantities, path: str = "fabric"
 ) -> float:
     """Seconds until each of some chips has handed `size` bytes to its counterpart, by one of `PATHS`.
 

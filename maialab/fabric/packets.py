@@ -20,6 +20,7 @@ from maialab.fabric.connections import Connection, Transport
 from maialab.fabric.paths import Paths
 from maialab.fabric.topology import Topology
 from maialab.fabric.wires import MAX_PACKETS, Wires
+from maialab.units import Quantities, Quantity
 
 __all__ = ["Outcome", "Transport", "simulate"]
 
@@ -66,11 +67,11 @@ def simulate(
     topology: Topology,
     sources: npt.ArrayLike,
     targets: npt.ArrayLike,
-    sizes: object,
+    sizes: Quantities,
     transport: Transport | None = None,
     *,
     loss: float = 0.0,
-    fails_at: object = 0.0,
+    fails_at: Quantity = 0.0,
     seed: int = 0,
 ) -> Outcome:
     """Send some flows, all starting together. The lists of chips and sizes broadcast together.

@@ -16,6 +16,7 @@ from maialab.fabric.algorithms import checked_group
 from maialab.fabric.collectives import CollectiveCost, protocols
 from maialab.fabric.timing import Timed, drain, fastest, loads, timings
 from maialab.fabric.topology import Topology
+from maialab.units import Count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,13 +46,13 @@ class Placement:
         object.__setattr__(self, "chips", chips)
 
     @classmethod
-    def packed(cls, topology: Topology, chips: object, first: int = 0) -> "Placement":
+    def packed(cls, topology: Topology, chips: Count, first: int = 0) -> "Placement":
         """Consecutive chips, from the `first`."""
         start = units.as_whole("first", first, 0, topology.chips - 1)
         return cls(topology, start + np.arange(units.as_whole("chips", chips, 1, topology.chips - start)))
 
     @classmethod
-    def spread(cls, topology: Topology, shards: object, each: object, slot: int = 0, rack: int = 0) -> "Placement":
+    def spread(cls, topology: Topology, shards: Count, each: Count, slot: int = 0, rack: int = 0) -> "Placement":
         """Shards of `each` consecutive ranks in consecutive racks, each from the same `slot` of its rack."""
         rack = units.as_whole("rack", rack, 0, topology.racks - 1)
         slot = units.as_whole("slot", slot, 0, topology.rack - 1)
@@ -60,7 +61,7 @@ class Placement:
         return cls(topology, (racks[:, None] * topology.rack + slots).ravel())
 
     @classmethod
-    def evenly(cls, topology: Topology, chips: object, racks: object = None) -> "Placement":
+    def evenly(cls, topology: Topology, chips: Count, racks: Count | None = None) -> "Placement":
         """Chips dealt evenly to some racks, by default the fewest, and within each to the fewest wired groups."""
         count = units.as_whole("chips", chips, 1, topology.chips)
         fewest = math.ceil(count / topology.rack)
@@ -76,7 +77,7 @@ class Placement:
         """The racks that it has chips in."""
         return tuple(np.unique(self.chips // self.topology.rack).tolist())
 
-    def striped(self, shards: object) -> "Placement":
+    def striped(self, shards: Count) -> "Placement":
         """The same chips, with the ranks dealt to its shards in turn, so that neighbouring ranks are far apart."""
         count = units.as_whole("shards", shards, 1, len(self.chips))
         if len(self.chips) % count:

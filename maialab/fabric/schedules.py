@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab.units import as_whole, count
+from maialab.units import Count, as_whole, count
 
 MAX_CHUNKS = 1024
 
@@ -62,7 +62,7 @@ class Schedule:
     blocks: int
     chunks: int = 1
 
-    def pipelined(self, chunks: object) -> "Schedule":
+    def pipelined(self, chunks: Count) -> "Schedule":
         """The same in this many chunks."""
         return replace(self, chunks=as_whole("chunks", chunks, 1, MAX_CHUNKS))
 

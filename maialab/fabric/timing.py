@@ -21,6 +21,7 @@ from maialab.fabric.algorithms import ALGORITHMS, NotApplicableError, checked_gr
 from maialab.fabric.collectives import CollectiveCost, protocols
 from maialab.fabric.schedules import MAX_CHUNKS, OPS, Schedule
 from maialab.fabric.topology import Topology, require_topology
+from maialab.units import Count, Quantities, Quantity
 
 CHUNKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 # A schedule with more stages than this is a ring, which keeps its links busy without being cut up.
@@ -74,11 +75,11 @@ class Timed:
     floor: float
     sent: float
 
-    def time(self, size: object, bulk_latency: Real = 0.0) -> Real:
+    def time(self, size: Quantities, bulk_latency: Real = 0.0) -> Real:
         """Seconds for a whole buffer of `size` bytes on each chip, under a software profile's `bulk_latency`."""
         return fastest([self], bulk_latency).time(units.as_real(size, "B"))
 
-    def bus_bandwidth(self, size: object) -> Real:
+    def bus_bandwidth(self, size: Quantities) -> Real:
         """The least bytes that must leave a chip, over the time. This is how nccl-tests counts."""
         return units.as_real(size, "B") * least_sent(self.op, self.ranks) / maximum(self.time(size), 1e-300)
 
@@ -140,7 +141,7 @@ def time_schedules(
 
 
 def timings(
-    op: str, topology: Topology, groups: npt.ArrayLike, *, algorithm: str | None = None, chunks: object = None
+    op: str, topology: Topology, groups: npt.ArrayLike, *, algorithm: str | None = None, chunks: Count | None = None
 ) -> list[Timed]:
     """Every algorithm that applies, at each number of `CHUNKS` worth trying, or just the ones named.
 
@@ -180,7 +181,7 @@ def _schedule_beside(op: str, algorithm: str, topology: Topology, chips: Array, 
     return schedule(op, algorithm, topology, chips)
 
 
-def choose(ways: Sequence[Timed], size: object, bulk_latency: Real = 0.0) -> Timed:
+def choose(ways: Sequence[Timed], size: Quantity, bulk_latency: Real = 0.0) -> Timed:
     """The fastest way for one size. Of those that are as fast, it is the one with the fewest rounds.
 
     >>> from maialab import fabric
@@ -192,7 +193,7 @@ def choose(ways: Sequence[Timed], size: object, bulk_latency: Real = 0.0) -> Tim
     return min(ways, key=lambda way: (float(f"{way.time(nbytes, bulk_latency):.9e}"), way.rounds))
 
 
-def one_size(size: object) -> float:
+def one_size(size: Quantity) -> float:
     """A buffer's size in bytes, as a number or as typed."""
     return units.as_quantity("bytes", size, "B", 1, 1e15)
 

@@ -18,6 +18,7 @@ from maialab._support.arrays import Array, refuse_arrays
 from maialab._support.errors import InputError, quoted
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
+from maialab.units import Count
 
 MAX_TRUNKS = 10_000_000
 
@@ -61,7 +62,7 @@ class Topology:
         rates, cables, dead: For each trunk, its bytes per second, its cables, and how many of those have failed.
     """
 
-    def __init__(self, system: System | str | os.PathLike[str], chips: object = None) -> None:
+    def __init__(self, system: System | str | os.PathLike[str], chips: Count | None = None) -> None:
         self.system = system = completed(load_system(system))
         self.values = values = system.values
         refuse_arrays(values, "A topology is one machine")

@@ -18,6 +18,7 @@ from maialab._support.errors import InputError, quoted
 from maialab.hardware import entries
 from maialab.hardware.schema import EXECUTIONS, KERNEL_BY_KERNEL, SCHEDULED_AHEAD, Key
 from maialab.hardware.system import OVERRIDE, System
+from maialab.units import Quantities
 
 _PROFILES = Path(__file__).parent / "profiles"
 _EFFICIENCY = (0.01, 1.0)
@@ -151,7 +152,7 @@ class Software:
         vars(part).update({name: points[name] for name in self.arrays}, is_ideal=False)
         return part
 
-    def replace(self, changes: Mapping[str, object]) -> "Software":
+    def replace(self, changes: Mapping[str, Quantities]) -> "Software":
         """This profile with some constants changed, for both executions. Its fit does not carry over."""
         constants: dict[str, Any] = {names.choose("constant", key, CONSTANTS): value for key, value in changes.items()}
         kept = {name: value for name, value in self.scheduled.items() if name not in constants}

@@ -16,7 +16,7 @@ from maialab.formats import Format, get_format
 from maialab.hardware.figure import Figure, Source
 from maialab.hardware.resolve import resolve
 from maialab.hardware.schema import KEYS, key_named
-from maialab.units import as_count
+from maialab.units import Quantities, as_count
 
 OVERRIDE = Source("An override")
 Seed = int | np.random.Generator | Callable[[str], np.random.Generator]
@@ -128,7 +128,7 @@ class System:
         """A rate for each chip, as one for each megawatt of provisioned rack power."""
         return per_chip * 1e6 / self["rack.power_per_chip"]
 
-    def replace(self, changes: Mapping[str, object]) -> "System":
+    def replace(self, changes: Mapping[str, Quantities]) -> "System":
         """This system with some figures changed, and whatever depends on them recomputed.
 
         A value is a number in the base unit, text such as "20 TB/s", or an array of either.

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from typing import Any
 
+from maialab._support.files import NameOrPath
 from maialab.hardware import System
 from maialab.inference.formats import Formats
 from maialab.inference.result import Step
-from maialab.inference.step import Name, decode_step
+from maialab.inference.step import decode_step
 from maialab.workloads import Model
 
 # The figures that no step reads, but that these models do, as shell patterns.
@@ -47,7 +48,11 @@ class Conditions:
 
     @classmethod
     def of_any_layout(
-        cls, model: Model | Name, system: System | Name, options: Mapping[str, Any], uses: Iterable[str] = ()
+        cls,
+        model: Model | NameOrPath,
+        system: System | NameOrPath,
+        options: Mapping[str, Any],
+        uses: Iterable[str] = (),
     ) -> "Conditions":
         """Those of all the steps with some `options` of `decode_step`."""
         # A step on two chips reads every figure that any other does.

@@ -18,13 +18,13 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.fabric import Links, collectives
 from maialab.formats import FORMATS, Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.hardware.schema import SCHEDULED_AHEAD
 from maialab.hardware.software import CONSTANTS
 from maialab.inference.resources.datapath import datapath
-from maialab.inference.step import Name
 from maialab.workloads import Model, blocks, load_model
 from maialab.workloads.operators import ACTIVATION_BYTES, ACTIVATION_OPS, NORM_OPS
 from maialab.workloads.precision import Precision, Weights, part_formats
@@ -226,15 +226,15 @@ def roofline(reading: float, computing: float, knee: float) -> float:
 
 
 def step(
-    model: Model | Name,
-    system: System | Name,
+    model: Model | NameOrPath,
+    system: System | NameOrPath,
     batch: int,
     context: int,
     *,
     tp: int = 1,
     weights: Weights = None,
     kv: str | Format = "bf16",
-    software: Software | Name = "typical",
+    software: Software | NameOrPath = "typical",
 ) -> PlainStep:
     """The time and energy of one more token for each request. The arguments are those of `decode_step`, unchecked."""
     model = load_model(model)

@@ -9,10 +9,11 @@ import numpy as np
 
 from maialab._support import names
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.hardware import System
 from maialab.inference.result import Step
-from maialab.inference.step import MAX_BATCH, MAX_DEGREE, Name, decode_step, prefill
-from maialab.units import as_count
+from maialab.inference.step import MAX_BATCH, MAX_DEGREE, decode_step, prefill
+from maialab.units import Counts, as_count
 from maialab.workloads import Model
 from maialab.workloads.model import MAX_TOKENS
 
@@ -22,7 +23,7 @@ MODES: Mapping[str, str] = {
 }
 
 
-def mode_named(name: object) -> str:
+def mode_named(name: Counts) -> str:
     """The key of `MODES` that a name spells. A closed loop is another name for fixed concurrency."""
     return "fixed_concurrency" if names.find(name, ["closed loop"]) else names.choose("mode", name, MODES)
 
@@ -51,14 +52,14 @@ class RequestTimes:
 
 
 def request_times(
-    model: Model | Name,
-    system: System | Name,
-    batch: object,
-    input_tokens: object,
-    output_tokens: object,
+    model: Model | NameOrPath,
+    system: System | NameOrPath,
+    batch: Counts,
+    input_tokens: Counts,
+    output_tokens: Counts,
     *,
     mode: str = "fixed_concurrency",
-    cached_tokens: object = 0,
+    cached_tokens: Counts = 0,
     **options: Any,
 ) -> RequestTimes:
     """First-token, per-token and total time for `batch` equal requests. Counts may be arrays.

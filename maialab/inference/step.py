@@ -1,18 +1,16 @@
 """`decode_step` and `prefill`: check the arguments, then evaluate the model on them."""
 
 import math
-import os
-from typing import TypeAlias
 
 from maialab._support.arrays import Real
-from maialab._support.files import naming
+from maialab._support.files import NameOrPath, naming
 from maialab.fabric import Placement
 from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference.result import Step
 from maialab.inference.setup import StepSetup, checked_shape
 from maialab.inference.speculation import Speculation, as_speculation
-from maialab.units import as_count, as_quantity
+from maialab.units import Counts, as_count, as_quantity
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
 from maialab.workloads.precision import Precision, Weights, part_formats
@@ -21,24 +19,22 @@ from maialab.workloads.routing import Routing
 MAX_BATCH = 1e9
 MAX_DEGREE = 2**24
 
-Name: TypeAlias = str | os.PathLike[str]
-
 
 def decode_step(
-    model: Model | Name,
-    system: System | Name,
-    batch: object,
-    context: object,
+    model: Model | NameOrPath,
+    system: System | NameOrPath,
+    batch: Counts,
+    context: Counts,
     *,
-    tp: object = 1,
-    pp: object = 1,
-    ep: object = 1,
-    attention_dp: object = 1,
-    cp: object = 1,
+    tp: Counts = 1,
+    pp: Counts = 1,
+    ep: Counts = 1,
+    attention_dp: Counts = 1,
+    cp: Counts = 1,
     weights: Weights = None,
     activations: str | Format | None = None,
     kv: str | Format = "bf16",
-    software: Software | Name = "typical",
+    software: Software | NameOrPath = "typical",
     routing_skew: float = 0.0,
     redundant_experts: int = 0,
     placement: Placement | None = None,
@@ -95,21 +91,21 @@ def decode_step(
 
 
 def prefill(
-    model: Model | Name,
-    system: System | Name,
-    batch: object,
-    prompt: object,
+    model: Model | NameOrPath,
+    system: System | NameOrPath,
+    batch: Counts,
+    prompt: Counts,
     *,
-    context: object = 0,
-    tp: object = 1,
-    pp: object = 1,
-    ep: object = 1,
-    attention_dp: object = 1,
-    cp: object = 1,
+    context: Counts = 0,
+    tp: Counts = 1,
+    pp: Counts = 1,
+    ep: Counts = 1,
+    attention_dp: Counts = 1,
+    cp: Counts = 1,
     weights: Weights = None,
     activations: str | Format | None = None,
     kv: str | Format = "bf16",
-    software: Software | Name = "typical",
+    software: Software | NameOrPath = "typical",
     routing_skew: float = 0.0,
     redundant_experts: int = 0,
     placement: Placement | None = None,
@@ -157,6 +153,6 @@ def _precision(weights: Weights, activations: str | Format | None, kv: str | For
 _RANGES = {"batch": (1, MAX_BATCH), "context": (0, MAX_TOKENS), "prompt": (1, MAX_TOKENS)}
 
 
-def _counts(given: dict[str, object]) -> dict[str, Real]:
+def _counts(given: dict[str, Counts]) -> dict[str, Real]:
     checked_shape(given)  # before anything is copied
     return {name: as_count(name, value, *_RANGES.get(name, (1, MAX_DEGREE))) for name, value in given.items()}

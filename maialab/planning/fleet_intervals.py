@@ -15,6 +15,7 @@ from maialab.serving import Steady, steady
 from maialab.serving.closed_form import BATCHES
 from maialab.uncertainty.draws import Draws
 from maialab.uncertainty.intervals import COVERAGE, Influence, Interval, show_share
+from maialab.units import Count
 
 DRAWS = 2000
 
@@ -65,7 +66,7 @@ class FleetUncertainty:
         return {"coverage": COVERAGE, "draws": len(self.draws), "meets": self.meets, **intervals}
 
 
-def fleet_uncertainty(fleet: Fleet, *, draws: object = DRAWS, seed: int = 0) -> FleetUncertainty:
+def fleet_uncertainty(fleet: Fleet, *, draws: Count = DRAWS, seed: int = 0) -> FleetUncertainty:
     """Size a fleet again with everything doubtful drawn from its range, prices included.
 
     The layouts stay. In each draw the closed form finds the best batch again, and the fleet grows or shrinks as that

@@ -12,14 +12,15 @@ import numpy as np
 from maialab import units
 from maialab._support.arrays import refuse_arrays
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab._support.names import printable
 from maialab._support.tables import Table, data_frame
 from maialab.formats import get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference import Step
 from maialab.inference.conditions import Conditions
-from maialab.inference.step import Name
 from maialab.planning.search import Choice, Search
+from maialab.units import Count, Quantity
 from maialab.workloads import Model, load_model
 from maialab.workloads.layout import DEGREES
 from maialab.workloads.model import MAX_TOKENS
@@ -123,13 +124,13 @@ class Plan:
 
 
 def plan(
-    model: Model | Name,
-    system: System | Name,
-    context: object,
-    tpot: object = None,
+    model: Model | NameOrPath,
+    system: System | NameOrPath,
+    context: Count,
+    tpot: Quantity | None = None,
     *,
-    chips: object = None,
-    software: Software | Name = "typical",
+    chips: Count | None = None,
+    software: Software | NameOrPath = "typical",
     **options: Any,
 ) -> Plan:
     """Search the layouts and batches of one replica for the best trade of one user's speed against throughput.

@@ -8,8 +8,8 @@ from typing import Any
 from maialab import units
 from maialab._support import names
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.hardware import System
-from maialab.inference.step import Name
 from maialab.planning.designs import Design, designs
 from maialab.planning.fleets import Fleet
 from maialab.planning.layouts import MAX_CHIPS
@@ -22,6 +22,7 @@ from maialab.serving.load_tests.steady_state import LIFETIMES
 from maialab.serving.service import MAX_REPLICAS
 from maialab.serving.simulation.simulator import Progress
 from maialab.serving.traffic.workloads import load_workload
+from maialab.units import Count, Quantity
 from maialab.workloads import Model
 
 # A further design is tried if the closed form says that it could do with this share of the chips.
@@ -44,17 +45,17 @@ class _Load:
 
 
 def fleet(
-    model: Model | Name,
-    system: System | Name,
+    model: Model | NameOrPath,
+    system: System | NameOrPath,
     workload: Workload | Traffic | str,
-    demand: object = None,
+    demand: Quantity | None = None,
     target: Target | None = None,
     *,
-    rate: object = None,
+    rate: Quantity | None = None,
     share: float = 0.9,
-    chips: object = None,
-    availability: object = 0.999,
-    utilisation: object = None,
+    chips: Count | None = None,
+    availability: Quantity = 0.999,
+    utilisation: Quantity | None = None,
     plant: str = "water",
     progress: Progress | None = None,
     **options: Any,
@@ -107,7 +108,9 @@ def fleet(
     return replace(best, spare_trays=spares, utilisation=used, plant=plant, notes=(*_notes(best, load), *best.notes))
 
 
-def _load(base: Service, given: Workload | Traffic | str, demand: object, rate: object, target: Target) -> _Load:
+def _load(
+    base: Service, given: Workload | Traffic | str, demand: Quantity | None, rate: Quantity | None, target: Target
+) -> _Load:
     if demand is not None and rate is not None:
         raise InputError("Give a demand or a rate, and not both.")
     timed = isinstance(given, Traffic) and given.rate < math.inf

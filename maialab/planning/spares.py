@@ -8,9 +8,11 @@ import numpy.typing as npt
 
 from maialab import units
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.fabric import Placement, handoff
 from maialab.inference import REASONS, Step, decode_step, prefill
-from maialab.inference.step import MAX_BATCH, Name
+from maialab.inference.step import MAX_BATCH
+from maialab.units import Count
 from maialab.workloads import Model
 from maialab.workloads.model import MAX_TOKENS
 
@@ -39,10 +41,10 @@ class Failover:
 
 
 def failover(
-    model: Model | Name,
+    model: Model | NameOrPath,
     placement: Placement,
-    batch: object,
-    context: object,
+    batch: Count,
+    context: Count,
     *,
     rank: int = 0,
     spare: int | None = None,

@@ -8,8 +8,8 @@ import numpy as np
 
 from maialab import units
 from maialab._support.arrays import Array
+from maialab._support.files import NameOrPath
 from maialab.hardware import System, load_system
-from maialab.inference.step import Name
 from maialab.rack.ratings import CLOCKS
 
 MAX_RACKS = 1000
@@ -19,7 +19,7 @@ MAX_RACKS = 1000
 class Row:
     """Racks of one system behind one pair of feeds. Its `power` is by default what they are provisioned with."""
 
-    system: System | Name
+    system: System | NameOrPath
     racks: int
     power: float | str | None = None
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from maialab import units
 from maialab._support import names
 from maialab._support.arrays import Real
+from maialab._support.files import NameOrPath
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
-from maialab.inference.step import Name
+from maialab.units import Quantities
 
 PLANTS: Mapping[str, str] = {
     "water": "the liquid gives its heat to the facility's water",
@@ -39,7 +40,7 @@ class Cooling:
     overhead: Real
 
     @classmethod
-    def of(cls, system: System | Name, heat: object = None, plant: str = "water") -> "Cooling":
+    def of(cls, system: System | NameOrPath, heat: Quantities | None = None, plant: str = "water") -> "Cooling":
         """For some watts, by default the rack's provisioned power, and one of `PLANTS`.
 
         >>> round(Cooling.of("maia300").liquid_flow * 60e3)  # litres a minute

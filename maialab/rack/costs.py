@@ -7,11 +7,11 @@ import numpy as np
 
 from maialab import units
 from maialab._support.arrays import Real
-from maialab._support.files import naming
+from maialab._support.files import NameOrPath, naming
 from maialab.hardware import System
-from maialab.inference.step import Name
 from maialab.rack.cooling import Cooling
 from maialab.rack.power import Power
+from maialab.units import Counts, Quantities
 
 _JOULES_IN_KWH = 3.6e6
 _EQUIPMENT = {"accelerators": "price.accelerator", "hosts": "price.host", "network": "price.network"}
@@ -28,7 +28,7 @@ class Cost:
     parts: Mapping[str, Real]
 
     @classmethod
-    def of(cls, system: System | Name, chips: object, package: object, plant: str = "water") -> "Cost":
+    def of(cls, system: System | NameOrPath, chips: Counts, package: Quantities, plant: str = "water") -> "Cost":
         """For some chips with this mean power in a package. The prices are the system's `price.*` figures."""
         rack = Power.of(system)
         count = units.as_count("chips", chips, 1, 1e12)
@@ -49,7 +49,7 @@ class Cost:
         """Dollars in all."""
         return sum(self.parts.values()) * units.HOUR
 
-    def per_million(self, output_tokens_per_s: object) -> Real:
+    def per_million(self, output_tokens_per_s: Quantities) -> Real:
         """Dollars for a million output tokens, with their prompts."""
         with naming("output_tokens_per_s"):
             units.check_range(np.nan_to_num(rate := units.as_real(output_tokens_per_s, ""), nan=1.0), 1e-9, 1e18)

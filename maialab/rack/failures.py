@@ -11,14 +11,15 @@ import numpy as np
 from maialab import units
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
-from maialab.inference.step import Name
+from maialab.units import Count, Quantity
 
 MAX_CHIPS = 10**8
 
 
-def availability(system: System | Name, chips: object, *, replica: object = 1, spares: object = 0) -> float:
+def availability(system: System | NameOrPath, chips: Count, *, replica: Count = 1, spares: Count = 0) -> float:
     """The share of the time that a replica is up, in a fleet of this many working chips and some spare trays.
 
     A replica is down while any of its trays is. With a spare, that lasts `rack.failover_time`, and else until repair.
@@ -57,7 +58,7 @@ def _binomial(count: int, chance: float) -> tuple[Array, Array]:
     return failed, weights / weights.sum()
 
 
-def spares_for(system: System | Name, chips: object, *, replica: object = 1, target: object = 0.999) -> int:
+def spares_for(system: System | NameOrPath, chips: Count, *, replica: Count = 1, target: Quantity = 0.999) -> int:
     """The fewest spare trays that give this availability. An error if the failovers alone take too much time.
 
     >>> spares_for("maia300", 12288, replica=8) > spares_for("maia300", 96, replica=8)

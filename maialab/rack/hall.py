@@ -18,6 +18,7 @@ from maialab.rack.control import Controller, Row
 from maialab.rack.power import Power
 from maialab.rack.ratings import CLOCKS, Demand, Rating
 from maialab.serving.simulation.simulator import Process
+from maialab.units import Count
 
 TICK = 300.0
 MAX_ROWS = 64
@@ -146,7 +147,7 @@ class Hall:
         events: Sequence[FeedLoss | Update] = (),
         *,
         steered: bool = True,
-        seed: object = 0,
+        seed: Count = 0,
     ) -> Day:
         """Serve some kinds of traffic, the most urgent first, from midnight to midnight.
 

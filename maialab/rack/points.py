@@ -4,15 +4,15 @@ import numpy as np
 
 from maialab import units
 from maialab._support.errors import InputError
-from maialab._support.files import naming
+from maialab._support.files import NameOrPath, naming
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.hardware.rules import rules_for
-from maialab.inference.step import Name
 from maialab.rack.power import Power
+from maialab.units import Quantities
 
 
-def at_point(system: System | Name, *, clock: object = 1.0, cap: object = None) -> System:
+def at_point(system: System | NameOrPath, *, clock: Quantities = 1.0, cap: Quantities | None = None) -> System:
     """A system run more gently, for `decode_step` or a `Service`. Either setting may be an array.
 
     Args:
@@ -28,7 +28,7 @@ def at_point(system: System | Name, *, clock: object = 1.0, cap: object = None) 
     values = completed(system).values
     computed = rules_for(system.figures)
     speed = units.as_quantities("clock", clock, "", 0.1, 1)
-    changes: dict[str, object] = {}
+    changes: dict[str, Quantities] = {}
     if np.any(speed != 1) or np.ndim(speed):
         voltage = 1 - values["power.voltage_slope"] * (1 - speed)
         rates = (key for key in system.figures if key.startswith(("chip.clock", "compute.peak.", "compute.vector")))

@@ -14,10 +14,11 @@ import numpy as np
 from maialab import units
 from maialab._support.arrays import Real
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab._support.tables import Table
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
-from maialab.inference.step import Name
+from maialab.units import Counts, Quantities, Quantity
 
 PARTS: Mapping[str, str] = {
     "accelerators": "Accelerators",
@@ -53,7 +54,7 @@ class Power:
     slope: Real
 
     @classmethod
-    def of(cls, system: System | Name) -> "Power":
+    def of(cls, system: System | NameOrPath) -> "Power":
         """A system's rack. Its figures may be arrays."""
         system = completed(load_system(system))
         values = system.values
@@ -89,7 +90,7 @@ class Power:
         """The draw with no work."""
         return self.draw(self.system.idle_power)
 
-    def draw(self, package: object) -> Real:
+    def draw(self, package: Quantities) -> Real:
         """What the rack takes from its feeds with this mean power in a package, such as a step's `power_per_chip`."""
         watts = units.as_real(package, "W")
         if np.any((watts < 0) | (watts > self.system["power.tdp"] * (1 + 1e-9))):
@@ -139,7 +140,7 @@ def _network(values: Mapping[str, Any]) -> dict[str, Real]:
     return {"switches": chips * switched * values["energy.switch"], "uplinks": chips * leaving * edge}
 
 
-def chips_in(system: System | Name, power: object) -> int:
+def chips_in(system: System | NameOrPath, power: Quantity) -> int:
     """The accelerators that some power provides for, with their racks and without the hall's overhead.
 
     >>> chips_in("maia300", "167 kW")
@@ -148,7 +149,7 @@ def chips_in(system: System | Name, power: object) -> int:
     return math.floor(units.as_quantity("power", power, "W", 0, 1e15) / load_system(system)["rack.power_per_chip"])
 
 
-def tokens_per_mw(system: System | Name, output_tokens_per_s: object, chips: object) -> Real:
+def tokens_per_mw(system: System | NameOrPath, output_tokens_per_s: Quantities, chips: Counts) -> Real:
     """Tokens a second for each megawatt provisioned. Count output tokens only, and every chip that they need.
 
     >>> round(tokens_per_mw("maia300", 167_000, chips=96))

@@ -15,7 +15,7 @@ from maialab._support.errors import InputError
 from maialab.formats import SCALE_RULES, Format, fake_quantize, get_format
 from maialab.reference.checkpoint import Network
 from maialab.reference.forward import logits, residual_stream, unchanged
-from maialab.units import as_count
+from maialab.units import Counts, as_count
 
 # A text is scored in separate windows of this many tokens, or of the model's longest context if that is less.
 WINDOW = 512
@@ -64,7 +64,7 @@ def measure_quality(
     activations: str | Format | None = None,
     kv: str | Format | None = None,
     scale_rule: str = "floor",
-    tokens: object = 2048,
+    tokens: Counts = 2048,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Quality:
     """Round a model's numbers to some formats, with no calibration, and score it on a text.

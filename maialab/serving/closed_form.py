@@ -21,6 +21,7 @@ from maialab.serving.report import Target
 from maialab.serving.service import Service
 from maialab.serving.traffic.requests import Traffic
 from maialab.serving.traffic.workloads import Workload, load_workload
+from maialab.units import Counts
 
 _SAMPLE = 4000
 # Standard deviations of the count of live sessions that their caches must have room for.
@@ -116,7 +117,7 @@ class Steady:
 def steady(
     service: Service,
     shape: Shape,
-    batch: object,
+    batch: Counts,
     *,
     degrees: Mapping[str, Any] | None = None,
     prefill_degrees: Mapping[str, Any] | None = None,

@@ -9,12 +9,13 @@ from maialab import units
 from maialab._support import names
 from maialab._support.arrays import refuse_arrays
 from maialab._support.errors import InputError, quoted
+from maialab._support.files import NameOrPath
 from maialab.formats import Format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.hardware.system import OVERRIDE
 from maialab.inference.conditions import HOST, Conditions
 from maialab.inference.speculation import Speculation
-from maialab.inference.step import MAX_DEGREE, Name, memory_share
+from maialab.inference.step import MAX_DEGREE, memory_share
 from maialab.workloads import Model, load_model
 from maialab.workloads.layout import DEGREES, describe
 from maialab.workloads.precision import Weights, part_formats
@@ -99,15 +100,15 @@ class Service:
     6
     """
 
-    model: Model | Name
-    system: System | Name
+    model: Model | NameOrPath
+    system: System | NameOrPath
     pool: Pool = field(default_factory=Pool)
     _: KW_ONLY
     prefill: Pool | None = None
     weights: Weights = None
     activations: str | Format | None = None
     kv: str | Format = "bf16"
-    software: Software | Name = "typical"
+    software: Software | NameOrPath = "typical"
     routing_skew: float = 0.0
     redundant_experts: int = 0
     max_batch: int | None = None

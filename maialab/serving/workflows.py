@@ -15,6 +15,7 @@ from maialab._support.errors import InputError
 from maialab.fabric import Links
 from maialab.inference import REASONS, decode_step, prefill
 from maialab.serving.service import Service
+from maialab.units import Count
 from maialab.workloads.model import MAX_TOKENS
 
 MAX_MODELS = 10_000
@@ -48,7 +49,7 @@ class Workflow:
 
 
 def workflow(
-    services: Sequence[Service], prompt: object, output: object, *, batch: object = 1, domain: object = None
+    services: Sequence[Service], prompt: Count, output: Count, *, batch: Count = 1, domain: Count | None = None
 ) -> Workflow:
     """Place some models, and call each once.
 

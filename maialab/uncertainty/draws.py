@@ -10,12 +10,13 @@ from maialab import units
 from maialab._support import names
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.hardware import Software, System, load_software, load_system, software_names
 from maialab.hardware.schema import SCHEDULED_AHEAD
 from maialab.hardware.software import CONSTANTS
-from maialab.inference.step import Name
 from maialab.uncertainty.intervals import COVERAGE, Influence, Interval
 from maialab.uncertainty.vendors import profiles_for, scheduled_constants, software_ranges
+from maialab.units import Count
 
 DRAWS = 10_000
 MODEL_ERROR = "model error"
@@ -99,9 +100,9 @@ class Draws:
     @classmethod
     def of(
         cls,
-        system: System | Name,
-        software: Software | Name = "typical",
-        count: object = DRAWS,
+        system: System | NameOrPath,
+        software: Software | NameOrPath = "typical",
+        count: Count = DRAWS,
         seed: int = 0,
         *,
         axes: int = 0,

@@ -15,6 +15,7 @@ from maialab.hardware import load_software
 from maialab.inference import Step
 from maialab.uncertainty.draws import DRAWS, Draws
 from maialab.uncertainty.intervals import COVERAGE, Influence, Interval, show_bound, show_share
+from maialab.units import Count
 
 MAX_EVALUATIONS = 20_000_000
 # The fields that a report gives intervals for, and their units.
@@ -120,7 +121,7 @@ class Uncertainty:
         return self._table()._repr_html_()
 
 
-def uncertainty(step: Step, *, draws: object = DRAWS, seed: int = 0) -> Uncertainty:
+def uncertainty(step: Step, *, draws: Count = DRAWS, seed: int = 0) -> Uncertainty:
     """Evaluate a decode step or a prefill again, with everything doubtful drawn from its range.
 
     >>> from maialab import decode_step

@@ -13,7 +13,7 @@ import numpy as np
 
 from maialab._support.arrays import Mask
 from maialab.formats import Format, get_format
-from maialab.units import as_count
+from maialab.units import Counts, as_count
 from maialab.workloads.blocks import Embedding, Head, Layer, Matrix, ModelBlock
 from maialab.workloads.layout import Layout, Sharding
 from maialab.workloads.precision import Checkpoint, Precision, Weights, part_formats
@@ -112,7 +112,7 @@ class Model:
         whole = Sharding(self._precision(weights))
         return math.ceil(sum(count * block.weight_bytes(whole) for block, count in self.blocks.items()))
 
-    def kv_bytes(self, context: object, kv: str | Format = "bf16", *, reserve_full: bool = False) -> Any:
+    def kv_bytes(self, context: Counts, kv: str | Format = "bf16", *, reserve_full: bool = False) -> Any:
         """Bytes of cache and state that one request needs, unsharded: an int, or an array of them.
 
         >>> from maialab import load_model

@@ -14,6 +14,7 @@ from maialab import units
 from maialab._support.arrays import Array, Real, anywhere, ceil_div, exp, maximum, minimum, sqrt
 from maialab._support.errors import InputError
 from maialab._support.files import naming
+from maialab.units import Count, Counts, Quantity
 
 # Experts of like popularity are treated as one class, so that a sweep pays for at most this many exponentials.
 _CLASSES = 32
@@ -32,7 +33,7 @@ class Routing:
     redundant: int = 0
 
     @classmethod
-    def checked(cls, skew: object, redundant: object) -> "Routing":
+    def checked(cls, skew: Quantity, redundant: Count) -> "Routing":
         """The routing that a caller's arguments describe."""
         with naming("routing_skew"):
             exponent = units.as_real(skew, "")
@@ -100,7 +101,7 @@ def _with_copies(chances: Array, redundant: int) -> Array:
     return np.sort(np.repeat(chances / copies, copies))[::-1]
 
 
-def experts_touched(experts: int, chosen: int, tokens: object, skew: float = 0.0) -> Real:
+def experts_touched(experts: int, chosen: int, tokens: Counts, skew: float = 0.0) -> Real:
     """The expected number of a layer's experts that at least one of these tokens visits.
 
     >>> float(round(experts_touched(8, 2, tokens=3), 3))

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from maialab._support.files import NameOrPath
 from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Home, View
 from maialab.chip.isa.numa import split
@@ -20,7 +21,6 @@ from maialab.chip.programs.ring_buffers import Ring, handover, made
 from maialab.chip.programs.units import Cluster, Tile
 from maialab.formats import Format, get_format
 from maialab.hardware import System
-from maialab.inference.step import Name
 from maialab.units import as_whole
 
 
@@ -315,7 +315,7 @@ class _ClusterAttention:
 
 
 def attention(
-    system: System | Name,
+    system: System | NameOrPath,
     requests: int,
     context: int,
     heads: int,

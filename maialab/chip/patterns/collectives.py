@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maialab._support.files import NameOrPath
 from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import View
 from maialab.chip.isa.numa import split
@@ -14,7 +15,6 @@ from maialab.chip.programs.pod import Member, Pod
 from maialab.chip.programs.ring_buffers import Ring, handover
 from maialab.fabric import Schedule, schedule
 from maialab.hardware import System
-from maialab.inference.step import Name
 from maialab.units import as_whole
 
 _LONGEST_PIECE = 2**15
@@ -28,7 +28,12 @@ class _Held(NamedTuple):
 
 
 def collective(
-    system: System | Name, op: str, chips: int | Sequence[int], length: int, algorithm: str = "direct", chunks: int = 1
+    system: System | NameOrPath,
+    op: str,
+    chips: int | Sequence[int],
+    length: int,
+    algorithm: str = "direct",
+    chunks: int = 1,
 ) -> Pod:
     """A collective on buffers of `length` BF16 values, from `x` to `y`, both in the first cluster's CSRAM.
 

@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from maialab._support import names
+from maialab._support.files import NameOrPath
 from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Buffer, View
 from maialab.chip.patterns import tiling
@@ -15,7 +16,6 @@ from maialab.chip.programs.units import Tile
 from maialab.formats import Format, get_format
 from maialab.hardware import System
 from maialab.inference.resources.tiling import STEPS
-from maialab.inference.step import Name
 from maialab.units import as_whole
 
 # A matrix in HBM, or a copy of it in each cluster's CSRAM.
@@ -179,7 +179,7 @@ def _loaders(clusters: Sequence[int], turn: int, multicast: bool) -> Iterator[tu
 
 
 def gemm(
-    system: System | Name | Program,
+    system: System | NameOrPath | Program,
     m: int,
     n: int,
     k: int,
@@ -224,7 +224,13 @@ def _plain(format: str | Format) -> Format:
 
 
 def chain(
-    system: System | Name, m: int, width: int, inner: int, format: str | Format = "bf16", *, through: str = "csram"
+    system: System | NameOrPath,
+    m: int,
+    width: int,
+    inner: int,
+    format: str | Format = "bf16",
+    *,
+    through: str = "csram",
 ) -> Program:
     """`y = silu(x @ up.T) @ down.T`, for inputs `x` of [m, width], `up` of [inner, width] and `down` of [width, inner].
 

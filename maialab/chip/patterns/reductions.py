@@ -2,17 +2,17 @@
 
 import math
 
+from maialab._support.files import NameOrPath
 from maialab.chip.isa.numa import split
 from maialab.chip.programs.program import Program
 from maialab.chip.programs.ring_buffers import Ring, handover
 from maialab.hardware import System
-from maialab.inference.step import Name
 from maialab.units import as_whole
 
 _LONGEST_PIECE = 2**15
 
 
-def reduction(system: System | Name, peers: int, length: int) -> Program:
+def reduction(system: System | NameOrPath, peers: int, length: int) -> Program:
     """`total = own + theirs.sum(axis=0)`, in BF16 with FP32 sums.
 
     `own`, of [length], starts in HBM. `theirs`, of [peers, length], arrives from the network and never touches HBM.

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from maialab import units
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.chip import Replay, Run
 from maialab.chip.simulation.values import Given
 from maialab.compiler import kernels
@@ -25,8 +26,8 @@ from maialab.compiler.pipeline import compile
 from maialab.compiler.quantization import Quantization
 from maialab.formats import Format
 from maialab.hardware import System
-from maialab.inference.step import Name
 from maialab.reference import Network
+from maialab.units import Count
 
 MAX_CONTEXT = 2**15
 # Tokens of a prompt that one run reads, and the fewest that are worth a program of their own.
@@ -63,8 +64,8 @@ class Decoder:
     def __init__(
         self,
         network: Network,
-        system: System | Name,
-        context: object,
+        system: System | NameOrPath,
+        context: Count,
         *,
         weights: str | Format | None = None,
         activations: str | Format | None = None,
@@ -189,7 +190,7 @@ class Decoder:
     def generate(
         self,
         prompt: npt.ArrayLike,
-        count: object,
+        count: Count,
         stop: Collection[int] = (),
         made: Callable[[int], None] | None = None,
     ) -> Generation:

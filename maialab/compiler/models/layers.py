@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from maialab import units
 from maialab._support.errors import UnsupportedModelError
+from maialab._support.files import NameOrPath
 from maialab.chip import Buffer, View
 from maialab.compiler import kernels
 from maialab.compiler import language as tl
 from maialab.compiler.ir.ops import CompileError
 from maialab.compiler.module import Module
 from maialab.formats import Format, get_format
-from maialab.inference.step import Name
+from maialab.units import Count
 from maialab.workloads import Model, load_model
 from maialab.workloads.blocks import Attention, FeedForward
 
@@ -174,11 +175,11 @@ def blocks_of(model: Model, index: int) -> tuple[Attention, FeedForward]:
 
 
 def decoder_layer(
-    model: Model | Name,
-    batch: object,
-    context: object,
+    model: Model | NameOrPath,
+    batch: Count,
+    context: Count,
     *,
-    tp: object = 1,
+    tp: Count = 1,
     weights: str | Format = "fp8",
     activations: str | Format | None = None,
     kv: str | Format = "fp8",

@@ -8,6 +8,7 @@ import numpy as np
 
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError, quoted
+from maialab._support.files import NameOrPath
 from maialab.chip import Run
 from maialab.chip.programs.replay import Replay
 from maialab.compiler.compiled import Compiled
@@ -18,7 +19,6 @@ from maialab.compiler.pytorch.translation import Translator, as_array, import_to
 from maialab.compiler.quantization import Quantization
 from maialab.formats import Format
 from maialab.hardware import System
-from maialab.inference.step import Name
 
 
 class TorchProgram:
@@ -87,7 +87,7 @@ def _embeddings_and_heads(module: Any) -> set[int]:
 def from_torch(
     module: Any,
     inputs: Any,
-    system: System | Name,
+    system: System | NameOrPath,
     *,
     weights: str | Format = "bf16",
     activations: str | Format | None = None,

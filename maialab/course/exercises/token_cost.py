@@ -11,7 +11,7 @@ from maialab.evidence.comparisons import claims
 from maialab.formats import get_format
 from maialab.hardware import load_system
 from maialab.inference import Step, decode_step
-from maialab.units import number
+from maialab.units import Counts, number
 from maialab.workloads import load_model
 
 # The briefs of exercises 1.3 and 1.5.
@@ -100,7 +100,7 @@ def largest_batch(answer: object) -> Verdict:
     return judge_function(answer, _largest_batch, cases, "Bandwidth, arithmetic and capacity each set a ceiling.")
 
 
-def serve(chips: object, batch: object) -> Step:
+def serve(chips: Counts, batch: Counts) -> Step:
     """The step of exercise 1.5."""
     return decode_step("llama-3.1-70b", "maia300", batch, CONTEXT, tp=chips, weights="fp8", kv="fp8")
 

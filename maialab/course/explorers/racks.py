@@ -12,12 +12,13 @@ from maialab.hardware import load_system
 from maialab.inference import Step, decode_step, prefill
 from maialab.rack import Cost, Rating, at_point
 from maialab.serving import WORKLOADS, Pool, Target
+from maialab.units import Quantities
 
 CAPS = np.arange(250.0, 951, 10)
 TARGETS = dict.fromkeys(WORKLOADS, Target()) | {"summarisation": Target("60 s", "1 s")}  # type: ignore[arg-type]
 
 
-def capped(phase: str, cap: object, clock: object = 1.0, software: str = "typical") -> Step:
+def capped(phase: str, cap: Quantities, clock: Quantities = 1.0, software: str = "typical") -> Step:
     """A decode step for 64 requests, or one prompt, of 4,096 tokens on one Maia 300 at an operating point."""
     system = at_point("maia300", cap=cap, clock=clock)
     options = llama().replace(software=software).options

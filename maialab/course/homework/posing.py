@@ -11,6 +11,7 @@ from maialab import units
 from maialab.course.homework import editions
 from maialab.course.homework.problems import LABELS, WEEKS, Problem
 from maialab.course.homework.roster import identity
+from maialab.units import Count
 
 EDITION = 3
 TOLERANCE = 0.002
@@ -60,7 +61,7 @@ def digest(secret: str, student: str, purpose: str) -> str:
     return hmac.new(secret.encode(), f"{purpose}\n{identity(student)}".encode(), "sha256").hexdigest()
 
 
-def pose(secret: str, student: str, week: object, edition: int = EDITION) -> list[Posed]:
+def pose(secret: str, student: str, week: Count, edition: int = EDITION) -> list[Posed]:
     """One student's problems for a week. Edition 1 is what maialab 0.1 set."""
     number = units.as_whole("week", week, 1, len(WEEKS))
     problems = {f"{number}{label}": each for label, each in zip(LABELS, WEEKS[number], strict=True)}

@@ -9,6 +9,7 @@ import numpy as np
 from maialab import units
 from maialab._support import names
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab._support.tables import Table
 from maialab.evidence.calibration.cross_validation import GROUPS, held_out
 from maialab.evidence.calibration.least_squares import BOUNDS
@@ -20,7 +21,7 @@ from maialab.evidence.validation.scoring import gathered, score, too_fast
 from maialab.hardware import Software, load_software
 from maialab.hardware.software import CONSTANTS, Fit
 from maialab.inference import scope
-from maialab.inference.step import Name
+from maialab.units import Quantity
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,9 +62,9 @@ def calibrate(
     measurements: Source,
     *,
     name: str = "calibrated",
-    base: Software | Name | None = "typical",
+    base: Software | NameOrPath | None = "typical",
     vendor: str = "",
-    fix: Mapping[str, object] | None = None,
+    fix: Mapping[str, Quantity] | None = None,
     leave_out: Sequence[str] = (),
     citations: Mapping[str, str] | None = None,
 ) -> Calibration:

@@ -12,6 +12,7 @@ import numpy as np
 from maialab import units
 from maialab._support import files, names
 from maialab._support.arrays import plain
+from maialab._support.files import NameOrPath
 from maialab.evidence.comparisons import generations
 from maialab.evidence.comparisons.comparison import Bench, Comparison
 from maialab.evidence.comparisons.ratios import Ratio, model_error
@@ -22,6 +23,8 @@ from maialab.inference.conditions import Conditions
 from maialab.serving import Target
 from maialab.uncertainty.intervals import COVERAGE, show_ratio, show_ratios
 from maialab.uncertainty.steps import uncertainty
+from maialab.units import Count, Counts
+from maialab.workloads import Model
 
 FOLLOWS = "follows from the specifications"
 CONDITIONAL = "holds under these conditions"
@@ -241,7 +244,7 @@ def _price(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) 
 
 
 def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
-    def rates(batch: object = 1, **options: Any) -> Any:
+    def rates(batch: Counts = 1, **options: Any) -> Any:
         return decode_step(
             entry["model"], systems[0], batch, entry["context"], software="ideal", **options
         ).tokens_per_s
@@ -276,7 +279,9 @@ _TESTS: Mapping[str, Callable[[Claim, Entry, Sequence[System], Bench], Claim]] =
 }
 
 
-def reference_bench(model: Any = MODEL, context: object = CONTEXT, tpot: Any = TPOT, **options: Any) -> Bench:
+def reference_bench(
+    model: Model | NameOrPath = MODEL, context: Count = CONTEXT, tpot: Any = TPOT, **options: Any
+) -> Bench:
     """The work on which claims about performance get their intervals."""
     return Bench(model, context=context, target=Target(tpot=tpot), **options)
 

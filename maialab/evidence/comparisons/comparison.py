@@ -12,7 +12,7 @@ from maialab import units
 from maialab._support import names
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab._support.files import naming
+from maialab._support.files import NameOrPath, naming
 from maialab._support.tables import Table
 from maialab.evidence.comparisons.contenders import Contender, measured_profile, native_formats
 from maialab.evidence.comparisons.ratios import Ratio, model_error, worlds_of
@@ -20,11 +20,11 @@ from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.hardware.catalog import completed
 from maialab.hardware.schema import KERNEL_BY_KERNEL
-from maialab.inference.step import Name
 from maialab.planning.layouts import MAX_CHIPS
 from maialab.serving import Service, Shape, Target, Traffic, Workload
 from maialab.serving.traffic.workloads import load_workload
 from maialab.uncertainty.intervals import COVERAGE, show_ratio, show_ratios, show_share
+from maialab.units import Count
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
 from maialab.workloads.precision import Weights, part_formats, weights_name
@@ -55,16 +55,16 @@ class Bench:
 
     def __init__(
         self,
-        model: Model | Name,
+        model: Model | NameOrPath,
         *,
-        context: object = None,
+        context: Count | None = None,
         traffic: Traffic | Workload | str | None = None,
         target: Target | None = None,
-        software: Software | Name = "typical",
+        software: Software | NameOrPath = "typical",
         weights: Weights = None,
         kv: str | Format | None = None,
-        chips: object = 96,
-        draws: object = DRAWS,
+        chips: Count = 96,
+        draws: Count = DRAWS,
         seed: int = 0,
         **policies: Any,
     ) -> None:
@@ -115,7 +115,7 @@ class Bench:
         endless = Shape(1, 1e12, self.context or 0, self.context or 0, 1)
         return Contender.of(service, endless, Target(1e9, self.target.tpot), self._chips, prompts=False)
 
-    def compare(self, a: System | Name, b: System | Name) -> "Comparison":
+    def compare(self, a: System | NameOrPath, b: System | NameOrPath) -> "Comparison":
         """`a` against `b`. An error if neither meets the target."""
         first = load_system(a)
         second = load_system(b)
@@ -344,7 +344,7 @@ class Comparison:
         return f"{self.verdicts()!r}\n{names.printable(self.executions)}"
 
 
-def compare(a: System | Name, b: System | Name, model: Model | Name, **work: Any) -> Comparison:
+def compare(a: System | NameOrPath, b: System | NameOrPath, model: Model | NameOrPath, **work: Any) -> Comparison:
     """Two systems at one piece of work, which the keyword arguments describe as for a `Bench`.
 
     >>> compare("h200", "h200", "llama-3.1-8b", context="8k", chips=2, draws=100).equal

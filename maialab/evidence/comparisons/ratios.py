@@ -19,6 +19,7 @@ from maialab.evidence.comparisons.contenders import Contender
 from maialab.hardware import load_software
 from maialab.uncertainty.draws import MODEL_ERROR, SOFTWARE, Draws, errors
 from maialab.uncertainty.intervals import Influence, rate_ratio
+from maialab.units import Count
 
 
 def _seed(*parts: object) -> int:
@@ -34,7 +35,7 @@ def model_error() -> float:
     return load_software("typical").evidence["chip_left_out_spread"]
 
 
-def worlds_of(sides: Sequence[Contender], count: object, seed: int, *, equal: bool) -> list[Draws]:
+def worlds_of(sides: Sequence[Contender], count: Count, seed: int, *, equal: bool) -> list[Draws]:
     """Each side's draws.
 
     Sides with an `equal` profile and one execution share its constants, and each keeps only a chip's error. With two

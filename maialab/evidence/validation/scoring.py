@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.evidence.measurements.loading import Source, load_measurements
 from maialab.evidence.measurements.measurement import Measurement, Measurements, Unscored, by_setup
 from maialab.evidence.validation.scores import Score, Validation
 from maialab.hardware import Software, System, load_software
 from maialab.hardware.software import profile_for
 from maialab.inference import REASONS
-from maialab.inference.step import Name
 
 
 def score(rows: Sequence[Measurement], choose: Callable[[System], Software]) -> list[Score | Unscored]:
@@ -67,7 +67,7 @@ def too_fast(rows: Sequence[Measurement]) -> list[str]:
     ]
 
 
-def validate(measurements: Source = "serving", *, software: Software | Name | None = None) -> Validation:
+def validate(measurements: Source = "serving", *, software: Software | NameOrPath | None = None) -> Validation:
     """Predict each measured row, and compare.
 
     Args:

@@ -17,11 +17,10 @@ import numpy as np
 from maialab import units
 from maialab._support.arrays import Array, Real, common_shape, plain, refuse_arrays
 from maialab._support.errors import InputError, quoted
-from maialab._support.files import existing, naming, read_toml, whole_file
+from maialab._support.files import NameOrPath, existing, naming, read_toml, whole_file
 from maialab.chip import dies
 from maialab.hardware import System, load_system
 from maialab.hardware.resolve import COMPUTED
-from maialab.inference.step import Name
 from maialab.rack import Power
 
 BASE = "maia300"
@@ -93,7 +92,7 @@ class Blueprint:
         common_shape({name: getattr(self, name) for name in CHOICES})
 
     @classmethod
-    def of(cls, system: System | Name) -> "Blueprint":
+    def of(cls, system: System | NameOrPath) -> "Blueprint":
         """The choices in a file with `base = "maia300"`.
 
         Any other figure that it gives must be what follows from those, as in a file from `save_system`.

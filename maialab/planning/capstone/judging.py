@@ -9,15 +9,16 @@ import numpy as np
 from maialab import units
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
+from maialab._support.files import NameOrPath
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.formats import Formats
-from maialab.inference.step import Name
 from maialab.planning import Blueprint, contest
 from maialab.planning.capstone import scoring
 from maialab.planning.capstone.blueprints import BASE, PROBLEMS
 from maialab.uncertainty.draws import Draws
 from maialab.uncertainty.intervals import Influence, rate_ratio
+from maialab.units import Count, Quantity
 
 # The assumptions that are drawn: all that a step depends on, but for the choices and what fixes the budgets.
 _DRAWN = (
@@ -82,7 +83,7 @@ def _fault(design: Blueprint) -> str:
 
 
 def judge(
-    design: Blueprint | System | Name, mix: Mapping[str, object] = contest.MIX, *, draws: object = 300
+    design: Blueprint | System | NameOrPath, mix: Mapping[str, Quantity] = contest.MIX, *, draws: Count = 300
 ) -> Judgement:
     """Score one blueprint, or a TOML file that makes its choices. An error if it breaks a budget.
 

@@ -17,6 +17,7 @@ from maialab.inference.formats import Formats
 from maialab.planning.capstone.blueprints import BASE, CHOICES, Blueprint
 from maialab.planning.contest import JOBS, MIX, PROFILE
 from maialab.serving import Pool, Service, Shape, steady
+from maialab.units import Quantity
 
 GRID: Mapping[str, Array] = {
     "stacks": np.arange(2, 13, 2),
@@ -90,7 +91,7 @@ def rates(
     return best * own["chips"].ravel()
 
 
-def shares(mix: Mapping[str, object]) -> dict[str, float]:
+def shares(mix: Mapping[str, Quantity]) -> dict[str, float]:
     """A mix as fractions that add up to one, without the kinds that it has none of."""
     given: dict[str, float] = {}
     for name, share in mix.items():
@@ -109,7 +110,7 @@ def mixed(parts: Mapping[str, float], by_kind: Mapping[str, Real]) -> Array:
 
 def score(
     blueprint: Blueprint,
-    mix: Mapping[str, object] = MIX,
+    mix: Mapping[str, Quantity] = MIX,
     base: System | None = None,
     software: Software | None = None,
     slowdown: Real = 1.0,
@@ -138,12 +139,12 @@ class DesignSearch:
     choices: Mapping[str, Array]
     rates: Mapping[str, Array]
 
-    def scores(self, mix: Mapping[str, object] = MIX) -> Array:
+    def scores(self, mix: Mapping[str, Quantity] = MIX) -> Array:
         """Each priced design's score on a mix, over Maia 300's."""
         parts = shares(mix)
         return mixed(parts, {kind: self.rates[kind] * benchmark()[kind] for kind in parts}) / mixed(parts, benchmark())
 
-    def best(self, mix: Mapping[str, object] = MIX) -> Blueprint:
+    def best(self, mix: Mapping[str, Quantity] = MIX) -> Blueprint:
         """The winner for a mix."""
         index = self.scores(mix).argmax()
         return Blueprint(**{name: column[index].item() for name, column in self.choices.items()})
@@ -152,7 +153,7 @@ class DesignSearch:
         return f"<Field of {self.costed:,} designs, of which {len(self.choices['fp4']):,} were priced>"
 
 
-def search(grid: Mapping[str, Array] = GRID, *, unspent: object = 0.02) -> DesignSearch:
+def search(grid: Mapping[str, Array] = GRID, *, unspent: Quantity = 0.02) -> DesignSearch:
     """Cost every design of a grid, with and without FP4, and price the traffic on those that can be built.
 
     A design that leaves more than a share of the silicon budget `unspent` is not priced, since it could buy more.

@@ -14,6 +14,7 @@ from maialab.serving.simulation.simulator import Progress, play
 from maialab.serving.simulation.step_tables import StepTables
 from maialab.serving.traffic.warm_start import joined, surge_of, unevenness
 from maialab.serving.traffic.workloads import Workload, load_workload
+from maialab.units import Count, Quantity
 
 # A run has this many requests at the least, and at the most unless more are asked for.
 FEWEST_REQUESTS = 2000
@@ -32,7 +33,9 @@ _CLOSED_FORM_ERROR = 0.03
 _DOUBLINGS = 2
 
 
-def requests_to_settle(service: Service, workload: Workload, *, rate: object = None, users: object = None) -> int:
+def requests_to_settle(
+    service: Service, workload: Workload, *, rate: Quantity | None = None, users: Count | None = None
+) -> int:
     """About how many requests it takes to fill a service and then to watch it, by Little's law."""
     sessions = float(workload.traffic(1, rate=rate, users=users).users)
     turns = workload.turns_played
@@ -57,9 +60,9 @@ def steady_state(
     workload: Workload | str,
     target: Target | None = None,
     *,
-    rate: object = None,
-    users: object = None,
-    seed: object = 0,
+    rate: Quantity | None = None,
+    users: Count | None = None,
+    seed: Count = 0,
     progress: Progress | None = None,
 ) -> Report:
     """Play a workload, at a `rate` of sessions or for some `users`, for as long as it takes to settle or to overload.

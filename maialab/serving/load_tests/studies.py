@@ -12,13 +12,14 @@ from maialab.serving.report import Report, Target
 from maialab.serving.service import MAX_REPLICAS, Pool, Service
 from maialab.serving.simulation.simulator import Progress, serve
 from maialab.serving.traffic.requests import Traffic
+from maialab.units import Count
 
 Run = tuple[Service | Mapping[str, Service], Traffic]
 _MOST_SPLITS = 16
 
 
 def study(
-    runs: Iterable[Run], executor: Executor | None = None, *, seed: object = 0, progress: Progress | None = None
+    runs: Iterable[Run], executor: Executor | None = None, *, seed: Count = 0, progress: Progress | None = None
 ) -> list[Report]:
     """A report for each pair of a service and some traffic, in order. An executor changes nothing but the speed.
 
@@ -54,10 +55,10 @@ def splits(
     service: Service,
     traffic: Traffic,
     target: Target,
-    chips: object = None,
+    chips: Count | None = None,
     executor: Executor | None = None,
     *,
-    seed: object = 0,
+    seed: Count = 0,
     progress: Progress | None = None,
 ) -> list[Split]:
     """Ways to divide some chips between prefill and decode, and not to, with the most goodput first.

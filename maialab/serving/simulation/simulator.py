@@ -17,6 +17,7 @@ from maialab.serving.simulation.request import Request
 from maialab.serving.simulation.step_tables import StepTables
 from maialab.serving.traffic.requests import Traffic
 from maialab.serving.traffic.warm_start import History
+from maialab.units import Count
 
 Progress = Callable[[int, int], None]
 Process = Generator[simpy.Event, Any, None]
@@ -159,7 +160,7 @@ class _ServingSimulation:
 
 
 def serve(
-    service: Service | Mapping[str, Service], traffic: Traffic, *, seed: object = 0, progress: Progress | None = None
+    service: Service | Mapping[str, Service], traffic: Traffic, *, seed: Count = 0, progress: Progress | None = None
 ) -> Report:
     """Play some traffic until every request has ended or been rejected.
 

@@ -17,6 +17,7 @@ from maialab.hardware.catalog import completed
 from maialab.inference import REASONS, Step, decode_step, prefill
 from maialab.inference.speculation import Speculation
 from maialab.serving.service import Pool, Service
+from maialab.units import Counts
 from maialab.workloads.model import MAX_TOKENS
 
 _ROWS = 128
@@ -93,7 +94,7 @@ class StepTable:
         self._prefills: dict[int, _Grid] = {}
         self.bare = tuple(map(float, self._priced(self._step(1, 0))))
 
-    def _step(self, batch: object, context: object, draft: Speculation | None = None) -> Step:
+    def _step(self, batch: Counts, context: Counts, draft: Speculation | None = None) -> Step:
         return decode_step(self.service.model, self.service.machine, batch, context, draft=draft, **self._options)
 
     def _bytes(self, contexts: Array) -> Array:

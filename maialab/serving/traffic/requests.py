@@ -11,6 +11,7 @@ from maialab import units
 from maialab._support.arrays import Array, common_shape
 from maialab._support.errors import InputError
 from maialab._support.files import naming
+from maialab.units import Count, Quantity
 
 MAX_REQUESTS = 10_000_000
 # A longer request is still read, and then rejected like any other that can never fit.
@@ -163,11 +164,11 @@ class Traffic:
             pause=self.pause[rows],
         )
 
-    def faster(self, factor: object) -> "Traffic":
+    def faster(self, factor: Quantity) -> "Traffic":
         """The same requests, arriving so many times as often. Pauses stay as they are."""
         return replace(self, arrival=self.arrival / units.as_quantity("speed", factor, "", 1e-6, 1e6))
 
-    def closed(self, users: object) -> "Traffic":
+    def closed(self, users: Count) -> "Traffic":
         """The same requests in a closed loop, which ignores their times of arrival."""
         return replace(self, users=units.as_whole("users", users, 1, MAX_REQUESTS))
 
@@ -176,7 +177,7 @@ class Traffic:
         return f"<Traffic: {units.count(len(self), 'request')}, with a mean of {lengths}>"
 
 
-def _seconds(name: str, value: object) -> Array:
+def _seconds(name: str, value: npt.ArrayLike) -> Array:
     seconds = units.as_quantities(name, value, "s", 0, MAX_SECONDS)
     return np.asarray(seconds)
 

@@ -12,8 +12,9 @@ from maialab import units
 from maialab._support import names
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab.inference.step import Name
+from maialab._support.files import NameOrPath
 from maialab.serving.traffic.requests import MAX_REQUESTS, Traffic
+from maialab.units import Count, Quantity
 from maialab.workloads import Model, load_model
 from maialab.workloads.model import MAX_TOKENS
 
@@ -96,7 +97,7 @@ class Workload:
             longest=max(np.ceil((prompts + outputs).max()), prompt + output) + 1,
         )
 
-    def within(self, model: Model | Name) -> "Workload":
+    def within(self, model: Model | NameOrPath) -> "Workload":
         """This workload on a model, whose context ends a session, unless even the mean request was asked to pass it.
 
         >>> WORKLOADS["agents"].within("llama-3.1-8b").longest
@@ -134,7 +135,9 @@ class Workload:
             )
         return notes
 
-    def traffic(self, requests: object, *, rate: object = None, users: object = None, seed: object = 0) -> Traffic:
+    def traffic(
+        self, requests: Count, *, rate: Quantity | None = None, users: Count | None = None, seed: Count = 0
+    ) -> Traffic:
         """This many requests: from sessions that start at random, `rate` in a second, or from a closed loop of `users`.
 
         >>> Workload(100, 10, turns=3, added=5, spread=0).traffic(4, users=1).prompt.tolist()
