@@ -24,7 +24,7 @@ from maialab.chip.programs.pod import Pod
 from maialab.chip.programs.program import Program
 from maialab.chip.programs.replay import Replay
 from maialab.chip.programs.ring_buffers import Ring, handover, together
-from maialab.chip.programs.units import Cluster, Tile
+from maialab.chip.programs.tiles_and_clusters import Cluster, Tile
 from maialab.chip.simulation.profile import Run
 
 __all__ = [

@@ -15,6 +15,7 @@
 """
 
 from maialab.compiler import kernels, language
+from maialab.compiler.autotuner import autotune
 from maialab.compiler.compiled import Compiled
 from maialab.compiler.ir.ops import CompileError
 from maialab.compiler.models.decoder import Decoder, Generation
@@ -22,7 +23,6 @@ from maialab.compiler.models.layers import decoder_layer
 from maialab.compiler.module import Module
 from maialab.compiler.pipeline import checking, compile
 from maialab.compiler.pytorch.export import TorchProgram, from_torch
-from maialab.compiler.tuning import autotune
 
 __all__ = [
     "CompileError",

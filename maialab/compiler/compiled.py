@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from maialab import units
 from maialab._support import names
 from maialab.chip import Buffer, Program, Run
-from maialab.chip.simulation.values import Given
+from maialab.chip.simulation.interpreter import Given
 from maialab.compiler.ir.launches import Exchange, Launch
 from maialab.compiler.ir.ops import Op
 from maialab.compiler.ir.tracing import KernelTrace

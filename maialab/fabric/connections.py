@@ -12,8 +12,8 @@ from typing import Any
 
 import simpy
 
-from maialab.fabric.paths import Paths
-from maialab.fabric.wires import Packet, Wires
+from maialab.fabric.packet_network import Packet, Wires
+from maialab.fabric.path_selection import Paths
 
 # The largest window, and the timeout, in round trips.
 WINDOW = 1.5

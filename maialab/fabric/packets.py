@@ -17,9 +17,9 @@ from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 from maialab.fabric import flows
 from maialab.fabric.connections import Connection, Transport
-from maialab.fabric.paths import Paths
+from maialab.fabric.packet_network import MAX_PACKETS, Wires
+from maialab.fabric.path_selection import Paths
 from maialab.fabric.topology import Topology
-from maialab.fabric.wires import MAX_PACKETS, Wires
 from maialab.units import Quantities, Quantity
 
 __all__ = ["Outcome", "Transport", "simulate"]

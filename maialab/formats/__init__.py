@@ -5,7 +5,7 @@ from maialab.formats.codecs import FloatScaled, Microexponents, Microscaled, Pla
 from maialab.formats.datapath import block_product
 from maialab.formats.elements import Codebook, Integer, Minifloat, VectorCodebook
 from maialab.formats.format import Format
-from maialab.formats.packed import Packed
+from maialab.formats.packed_matrix import Packed
 from maialab.formats.reshaper import Sparse, convert, sparsify
 from maialab.formats.scales import SCALE_RULES
 from maialab.formats.tensors import Quantized, cast, fake_quantize, quantize

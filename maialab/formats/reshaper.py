@@ -11,8 +11,8 @@ import numpy.typing as npt
 
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError, quoted
+from maialab.formats.bit_packing import pack, unpack
 from maialab.formats.format import Format
-from maialab.formats.packing import pack, unpack
 from maialab.formats.tensors import Quantized, Seed, as_numbers, axis_of, quantize
 
 GROUP = 16

@@ -11,12 +11,12 @@ from maialab import units
 from maialab._support import names
 from maialab._support.arrays import Array, boxes
 from maialab._support.errors import InputError, quoted
-from maialab.formats import fast
+from maialab.formats import fast_mx
+from maialab.formats.bit_packing import pack, unpack
 from maialab.formats.catalog import get_format
 from maialab.formats.codecs import BlockField, Codec, Options
 from maialab.formats.elements import MINIFLOATS, Dice, Minifloat, code_type
 from maialab.formats.format import Format
-from maialab.formats.packing import pack, unpack
 from maialab.formats.scales import SCALE_RULES
 
 # Values in one piece: few enough to stay in the processor's cache, and to keep the extra memory small.
@@ -131,12 +131,12 @@ def fake_quantize(
     def plainly(blocks: Array) -> Array:
         return _float32(codec.decode(codec.encode(_wide(blocks), options), options.tensor_scale))
 
-    quick = codec if np.can_cast(values.dtype, np.float32) and options.dice is None and fast.handles(codec) else None
+    quick = codec if np.can_cast(values.dtype, np.float32) and options.dice is None and fast_mx.handles(codec) else None
     # The fast path makes fewer and narrower temporaries, so its pieces can be larger.
     for box in tiling.boxes(4 if quick else 1):
         blocks = tiling.blocks(values[box])
         if quick:
-            rounded, undone = fast.round_trip(np.ascontiguousarray(blocks, np.float32), quick, options.rule)
+            rounded, undone = fast_mx.round_trip(np.ascontiguousarray(blocks, np.float32), quick, options.rule)
             if len(undone):
                 rounded[undone] = plainly(blocks[undone])
         else:

@@ -7,12 +7,12 @@
 575000
 """
 
-from maialab.rack.control import Row
+from maialab.rack.controller import Row
 from maialab.rack.cooling import PLANTS, Cooling
 from maialab.rack.costs import Cost
 from maialab.rack.failures import availability, spares_for
 from maialab.rack.hall import Day, FeedLoss, Hall, Update
-from maialab.rack.points import at_point
+from maialab.rack.operating_points import at_point
 from maialab.rack.power import Power, chips_in, tokens_per_mw
 from maialab.rack.ratings import Demand, Rating
 

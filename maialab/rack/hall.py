@@ -14,7 +14,7 @@ from maialab import units
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError, quoted
 from maialab.hardware import load_system
-from maialab.rack.control import Controller, Row
+from maialab.rack.controller import Controller, Row
 from maialab.rack.power import Power
 from maialab.rack.ratings import CLOCKS, Demand, Rating
 from maialab.serving.simulation.simulator import Process

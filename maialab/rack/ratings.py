@@ -9,7 +9,7 @@ from maialab import units
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError, quoted
 from maialab.rack.costs import Cost
-from maialab.rack.points import at_point
+from maialab.rack.operating_points import at_point
 from maialab.serving import Service, Shape, Target, Workload, steady
 from maialab.serving.closed_form import BATCHES
 

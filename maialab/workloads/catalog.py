@@ -9,8 +9,8 @@ from typing import Any
 
 from maialab._support import files, names
 from maialab._support.errors import InputError, quoted
+from maialab.workloads.config_reader import read_config
 from maialab.workloads.model import Model
-from maialab.workloads.reader import read_config
 
 
 @cache

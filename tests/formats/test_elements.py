@@ -8,8 +8,8 @@ from gfloat import formats as theirs
 
 from maialab import InputError
 from maialab.formats import Codebook, Integer, Minifloat, VectorCodebook, cast
+from maialab.formats.bit_packing import pack, unpack
 from maialab.formats.elements import FP32, MINIFLOATS, code_type
-from maialab.formats.packing import pack, unpack
 from maialab.formats.scales import scale_values
 
 ORACLES = {

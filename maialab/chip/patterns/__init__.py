@@ -6,7 +6,7 @@ program of yours.
 
 from maialab.chip.patterns.attention import attend, attention
 from maialab.chip.patterns.collectives import collective
-from maialab.chip.patterns.products import chain, gemm, multiply
+from maialab.chip.patterns.matmul import chain, gemm, multiply
 from maialab.chip.patterns.reductions import reduction
 
 __all__ = ["attend", "attention", "chain", "collective", "gemm", "multiply", "reduction"]

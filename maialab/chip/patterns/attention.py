@@ -13,12 +13,12 @@ from maialab._support.files import NameOrPath
 from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Home, View
 from maialab.chip.isa.numa import split
-from maialab.chip.patterns.splitting import STAGED_PIECES, AttentionSchedule, Batch, Team, parts_of, schedule
+from maialab.chip.patterns.attention_schedule import STAGED_PIECES, AttentionSchedule, Batch, Team, parts_of, schedule
 from maialab.chip.patterns.tiling import operand_formats
 from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
 from maialab.chip.programs.program import Program, without_collection
 from maialab.chip.programs.ring_buffers import Ring, handover, made
-from maialab.chip.programs.units import Cluster, Tile
+from maialab.chip.programs.tiles_and_clusters import Cluster, Tile
 from maialab.formats import Format, get_format
 from maialab.hardware import System
 from maialab.units import as_whole

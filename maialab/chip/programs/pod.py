@@ -32,9 +32,9 @@ from maialab.chip.isa.buffers import Buffer, View
 from maialab.chip.isa.instructions import Instruction, Queue
 from maialab.chip.isa.semaphores import Semaphore, Signals
 from maialab.chip.programs.program import Program, play
-from maialab.chip.programs.units import Order
+from maialab.chip.programs.tiles_and_clusters import Order
+from maialab.chip.simulation.interpreter import Given
 from maialab.chip.simulation.profile import Run
-from maialab.chip.simulation.values import Given
 from maialab.fabric import Topology
 from maialab.fabric.algorithms import checked_group
 from maialab.formats.tensors import as_numbers

@@ -28,8 +28,8 @@ from maialab.chip.errors import ProgramError
 from maialab.chip.isa import numa
 from maialab.chip.isa.buffers import PLACEMENTS, Buffer, Home, Memory
 from maialab.chip.programs.assembler import Assembler, Shape
-from maialab.chip.programs.units import Cluster, Unit
-from maialab.chip.simulation import races, simulator, values
+from maialab.chip.programs.tiles_and_clusters import Cluster, Unit
+from maialab.chip.simulation import interpreter, races, simulator
 from maialab.chip.simulation.profile import Run
 from maialab.formats import Format
 from maialab.hardware import System
@@ -146,7 +146,7 @@ class Program(Assembler, Unit):
         for unit, engine, _ in everyone:
             unit.sync(engine, wait=passed)
 
-    def run(self, /, check: bool = True, **inputs: values.Given) -> Run:
+    def run(self, /, check: bool = True, **inputs: interpreter.Given) -> Run:
         """Simulate the program. With an array for each input it computes the outputs too; with none, only times.
 
         A deadlock, a race and a read of unwritten data are errors. `run(check=False, ...)` skips the last two checks,
@@ -164,20 +164,22 @@ class Program(Assembler, Unit):
         return f"<Program for {self.machine.system.title!r}: {units.count(len(self.instructions), 'instruction')}>"
 
 
-def play(chips: Sequence[Program], named: Mapping[str, Buffer], inputs: Mapping[str, values.Given], check: bool) -> Run:
+def play(
+    chips: Sequence[Program], named: Mapping[str, Buffer], inputs: Mapping[str, interpreter.Given], check: bool
+) -> Run:
     """Run the programs of one or more chips, which share their instructions and semaphores."""
     if not isinstance(check, bool):
         raise ProgramError("Give the inputs by name, as in run(x=array) or run(**arrays).")
     first = chips[0]
-    arrays = values.checked(named, inputs)
+    arrays = interpreter.checked(named, inputs)
     if inputs:
-        values.require_all(named, arrays)
+        interpreter.require_all(named, arrays)
     queues = [queue for chip in chips for unit in chip.units for queue in unit.queues.values() if queue.instructions]
     with without_collection():
         record = simulator.simulate(first.noc, queues, first.semaphores, len(first.instructions))
         if check:
             races.check(queues, first.semaphores, record.order, first.written)
     computes = bool(inputs) or not any(buffer.is_input for buffer in named.values())
-    outputs = values.Arithmetic(record.order, named).run(arrays) if computes else None
+    outputs = interpreter.Arithmetic(record.order, named).run(arrays) if computes else None
     empty = frozenset(name for name, buffer in named.items() if not buffer.is_input and buffer not in first.written)
     return Run(first.noc, tuple(first.instructions), record, outputs, empty, len(chips))

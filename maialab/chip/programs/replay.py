@@ -6,7 +6,7 @@ from maialab._support import names
 from maialab._support.arrays import Array
 from maialab.chip.isa.buffers import Buffer
 from maialab.chip.programs.program import Program
-from maialab.chip.simulation import values
+from maialab.chip.simulation import interpreter
 from maialab.formats import SCALE_RULES
 
 
@@ -24,12 +24,12 @@ class Replay:
         self._scale_rule = names.choose("scale rule", scale_rule, SCALE_RULES)
         self.run = program.run()
         self._named = program.named
-        self._arithmetic = values.Arithmetic(self.run.record.order, program.named, self._scale_rule)
+        self._arithmetic = interpreter.Arithmetic(self.run.record.order, program.named, self._scale_rule)
         self._held: dict[Buffer, Array] = {}
 
-    def load(self, inputs: Mapping[str, values.Given]) -> None:
+    def load(self, inputs: Mapping[str, interpreter.Given]) -> None:
         """Give some inputs their data."""
-        self._held |= values.checked(self._named, inputs, self._scale_rule)
+        self._held |= interpreter.checked(self._named, inputs, self._scale_rule)
 
     def stored(self, name: str) -> Array:
         """The values that an input holds now."""
@@ -41,8 +41,8 @@ class Replay:
             if (ours := self._named.get(theirs.name)) and (ours.shape, ours.format) == (theirs.shape, theirs.format):
                 self._held[ours] = data
 
-    def __call__(self, inputs: Mapping[str, values.Given]) -> Mapping[str, Array]:
+    def __call__(self, inputs: Mapping[str, interpreter.Given]) -> Mapping[str, Array]:
         """Load some inputs, run, and return every input and output by name."""
         self.load(inputs)
-        values.require_all(self._named, self._held)
+        interpreter.require_all(self._named, self._held)
         return self._arithmetic.run(dict(self._held))

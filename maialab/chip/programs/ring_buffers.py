@@ -7,7 +7,7 @@ from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Buffer, View
 from maialab.chip.isa.semaphores import Semaphore
 from maialab.chip.programs.assembler import Assembler, Shape
-from maialab.chip.programs.units import Order, WithSram
+from maialab.chip.programs.tiles_and_clusters import Order, WithSram
 from maialab.formats import Format
 from maialab.units import as_whole
 

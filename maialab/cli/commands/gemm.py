@@ -10,7 +10,7 @@ from maialab import chip
 from maialab.charts.timelines import timeline
 from maialab.chip.architecture.noc import LEVELS
 from maialab.chip.isa.buffers import PLACEMENTS
-from maialab.chip.patterns.products import divides_rows
+from maialab.chip.patterns.matmul import divides_rows
 from maialab.cli import output
 from maialab.cli.options import Force, Json, Overrides, changed_system
 from maialab.formats import get_format

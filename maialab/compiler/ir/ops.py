@@ -8,7 +8,7 @@ from typing import Any
 from maialab._support.names import printable
 from maialab.chip import Buffer, ProgramError, View
 from maialab.chip.isa.buffers import Memory
-from maialab.chip.programs.units import Unit
+from maialab.chip.programs.tiles_and_clusters import Unit
 from maialab.formats import FORMATS, Format
 
 # Stand-ins for the homes of a module's tensors and of a kernel's blocks, until the compiler has chosen them.

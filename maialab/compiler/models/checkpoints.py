@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from maialab._support.arrays import Array
-from maialab.chip.simulation.values import Given
+from maialab.chip.simulation.interpreter import Given
 from maialab.compiler.models.layers import blocks_of
 from maialab.compiler.quantization import Quantization
 from maialab.formats import FORMATS, Format, Packed

@@ -17,7 +17,7 @@ from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
 from maialab.chip import Replay, Run
-from maialab.chip.simulation.values import Given
+from maialab.chip.simulation.interpreter import Given
 from maialab.compiler import kernels
 from maialab.compiler.models import checkpoints
 from maialab.compiler.models.layers import Layers, blocks_of, mask_name

@@ -20,7 +20,7 @@ from maialab.chip import Buffer, Program, Semaphore, View
 from maialab.chip.engines import dma
 from maialab.chip.isa.instructions import Queue
 from maialab.chip.isa.semaphores import SignalCount
-from maialab.chip.programs.units import Order
+from maialab.chip.programs.tiles_and_clusters import Order
 from maialab.compiler.ir.ops import Op, overlap
 
 

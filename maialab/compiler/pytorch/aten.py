@@ -13,7 +13,7 @@ from maialab.chip import Buffer, View
 from maialab.compiler import kernels
 from maialab.compiler import language as tl
 from maialab.compiler.ir.ops import CompileError
-from maialab.compiler.pytorch.shapes import Arrangements, Value
+from maialab.compiler.pytorch.symbolic_tensors import Arrangements, Value
 from maialab.compiler.pytorch.value_ranges import IntegerType, require_exact, require_in_range
 from maialab.compiler.quantization import Quantization
 from maialab.formats import Packed

@@ -20,7 +20,7 @@ from maialab.compiler import language as tl
 from maialab.compiler.ir.ops import CompileError
 from maialab.compiler.pytorch import value_ranges
 from maialab.compiler.pytorch.aten import ELEMENTWISE, METHODS, Operations, copy
-from maialab.compiler.pytorch.shapes import Arrangements, Value
+from maialab.compiler.pytorch.symbolic_tensors import Arrangements, Value
 from maialab.compiler.pytorch.value_ranges import IntegerType
 from maialab.compiler.quantization import Quantization
 from maialab.formats import FORMATS

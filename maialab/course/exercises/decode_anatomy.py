@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from maialab.course.common import bytes_read, time_bars
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.course.figures import bytes_read, time_bars
 from maialab.hardware import load_system
 from maialab.inference import REASONS, Step, decode_step
 from maialab.units import show

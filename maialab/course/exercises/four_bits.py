@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from maialab.course.common import time_bars
 from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
+from maialab.course.figures import time_bars
 from maialab.course.trials import trial
 from maialab.formats import FloatScaled, Format, get_format
 from maialab.formats.candidates import TERNARY

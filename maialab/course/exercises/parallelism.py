@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from maialab._support.errors import InputError, quoted
-from maialab.course.common import time_bars
 from maialab.course.exercises.verdict import Verdict, judge_number
+from maialab.course.figures import time_bars
 from maialab.fabric import Placement, Schedule, Topology
 from maialab.fabric.schedules import Stage
 from maialab.hardware import System, load_system

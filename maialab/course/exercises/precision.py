@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from maialab.charts.data import Axis, Lines, Series
-from maialab.course.common import bell, sqnr
 from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.course.figures import bell, sqnr
 from maialab.formats import Format, Microscaled, Minifloat, fake_quantize, get_format, quantize
 from maialab.formats.elements import E2M1, E4M3
 from maialab.hardware import load_system

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from maialab.charts.data import Axis, Lines, Series
-from maialab.course.common import MODEL_TITLES
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear
+from maialab.course.figures import MODEL_TITLES
 from maialab.evidence import Bench
 from maialab.evidence.comparisons import generations
 from maialab.evidence.comparisons.claims import entries

@@ -4,8 +4,8 @@ import numpy as np
 
 from maialab import units
 from maialab.charts.data import Axis, Lines, Series
-from maialab.course.common import MODEL_TITLES, byte_bars, bytes_read
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
+from maialab.course.figures import MODEL_TITLES, byte_bars, bytes_read
 from maialab.inference import decode_step, experts_touched
 from maialab.workloads import load_model
 from maialab.workloads.blocks import Experts

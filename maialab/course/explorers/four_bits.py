@@ -4,8 +4,8 @@ import numpy as np
 
 from maialab import units
 from maialab.charts.data import Axis, Lines, Series
-from maialab.course.common import FORMAT_TITLES, sqnr
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic, toggle
+from maialab.course.figures import FORMAT_TITLES, sqnr
 from maialab.course.trials import sample, trial
 from maialab.formats import fake_quantize, get_format
 from maialab.inference import Step, decode_step

@@ -1,8 +1,8 @@
 """The landing page's explorer."""
 
 from maialab import units
-from maialab.course.common import time_bars
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic, toggle
+from maialab.course.figures import time_bars
 from maialab.hardware import load_system
 from maialab.inference import decode_step
 

@@ -7,8 +7,8 @@ import numpy as np
 from maialab import units
 from maialab.charts.data import Axis, Lines, Series
 from maialab.charts.frontiers import frontier_chart
-from maialab.course.common import MODEL_TITLES
 from maialab.course.explorer import Explorer, ExplorerView, choice, logarithmic
+from maialab.course.figures import MODEL_TITLES
 from maialab.fabric import Timed, Topology, choose, fastest, timings
 from maialab.fabric.algorithms import ALGORITHMS
 from maialab.planning import Plan, plan

@@ -5,8 +5,8 @@ import numpy as np
 from maialab import units
 from maialab._support.arrays import Array
 from maialab.charts.data import Axis, Lines, Series
-from maialab.course.common import bell, sqnr
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
+from maialab.course.figures import bell, sqnr
 from maialab.formats import SCALE_RULES, Format, Microscaled, Minifloat, cast, fake_quantize
 from maialab.formats.elements import E2M1
 

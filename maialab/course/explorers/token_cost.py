@@ -6,8 +6,8 @@ import numpy as np
 
 from maialab import units
 from maialab.charts.data import Axis, Lines, Series
-from maialab.course.common import MAIA_COLORS
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic, toggle
+from maialab.course.figures import MAIA_COLORS
 from maialab.formats import get_format
 from maialab.hardware import load_system
 from maialab.inference import decode_step

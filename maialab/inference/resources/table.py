@@ -11,7 +11,7 @@ from typing import Any
 
 from maialab._support.arrays import Real, anywhere, ceil, largest, maximum, minimum, sqrt, where
 from maialab.fabric import Links, Placement
-from maialab.fabric.network import Interconnect
+from maialab.fabric.interconnect import Interconnect
 from maialab.formats import Format
 from maialab.hardware import Software
 from maialab.hardware.system import memory_bandwidth

@@ -11,8 +11,8 @@ from maialab.workloads.blocks.attention import Attention
 from maialab.workloads.blocks.block import Matrix, ModelBlock
 from maialab.workloads.blocks.experts import Experts
 from maialab.workloads.blocks.feed_forward import FeedForward
-from maialab.workloads.blocks.latent import LatentAttention
-from maialab.workloads.blocks.linear import LinearAttention
+from maialab.workloads.blocks.latent_attention import LatentAttention
+from maialab.workloads.blocks.linear_attention import LinearAttention
 from maialab.workloads.blocks.vocabulary import Embedding, Head
 
 Layer: TypeAlias = tuple[ModelBlock, ModelBlock]

@@ -7,10 +7,10 @@ import numpy.typing as npt
 
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab.formats import fast
+from maialab.formats import fast_mx
+from maialab.formats.bit_packing import unpack
 from maialab.formats.codecs import Microscaled
 from maialab.formats.format import Format
-from maialab.formats.packing import unpack
 from maialab.formats.tensors import Quantized, quantize
 
 # A scale's code is its exponent plus 127, and the last code is NaN.
@@ -60,7 +60,7 @@ class Packed:
         codec = self.format.codec
         if self.format.name == "bf16":  # the upper half of a float32
             return np.left_shift(elements.view("<u2")[:, columns], 16, dtype=np.uint32).view(np.float32)
-        if codec and fast.handles(codec) and codec.element.bits in (4, 8) and isinstance(columns, slice):
+        if codec and fast_mx.handles(codec) and codec.element.bits in (4, 8) and isinstance(columns, slice):
             start, stop, step = columns.indices(self.shape[1])
             if step == 1 and not start % codec.block and not stop % codec.block:
                 table = _by_byte(codec)

@@ -12,7 +12,7 @@ from maialab.chip.patterns import tiling
 from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
 from maialab.chip.programs.program import Program, without_collection
 from maialab.chip.programs.ring_buffers import Ring, handover, made, together
-from maialab.chip.programs.units import Tile
+from maialab.chip.programs.tiles_and_clusters import Tile
 from maialab.formats import Format, get_format
 from maialab.hardware import System
 from maialab.inference.resources.tiling import STEPS

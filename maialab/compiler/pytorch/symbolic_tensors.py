@@ -12,7 +12,7 @@ import numpy as np
 
 from maialab._support.arrays import Array
 from maialab.chip import Buffer, View
-from maialab.chip.simulation.values import Given
+from maialab.chip.simulation.interpreter import Given
 from maialab.compiler import kernels
 from maialab.compiler import language as tl
 from maialab.compiler.ir.ops import FP32, CompileError

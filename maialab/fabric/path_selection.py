@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from maialab._support.arrays import Array
-from maialab.fabric.wires import Cable, Wires
+from maialab.fabric.packet_network import Cable, Wires
 
 # The numbers that a sender tries on each port, and the timeouts in a row after which it gives a port or a path up.
 _NUMBERS = 64
