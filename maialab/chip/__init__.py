@@ -1,10 +1,11 @@
 """Maia's software-defined dataflow machine, event by event. A program moves real numbers, and is timed.
 
-1. `machine` builds memories, engines and links from a system's figures; `noc` finds the way between them.
-2. `program` and `places` are the builder: `buffers` are allocated, and `instructions` wait on and signal semaphores.
-3. `simulator` plays the queues on SimPy, and `races` proves that no other timing would change the result.
-4. `profile` is the outcome, and `replay` repeats its arithmetic.
-5. `patterns` holds ready-made programs, and `pod` joins several chips.
+1. `architecture` builds memories, engines and links from a system's figures, and finds the routes between them.
+2. `isa` has what a program is made of: buffers, and instructions that wait on and signal semaphores.
+3. `engines` says what each instruction computes and costs.
+4. `programs` is the builder, for one chip or a pod of them.
+5. `simulation` plays the queues on SimPy, proves that no other timing would change the result, and profiles the run.
+6. `patterns` holds ready-made programs.
 
 Beside it, `caches` models a cache for comparison, and `dies` the yield and cost of silicon.
 

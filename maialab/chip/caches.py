@@ -22,15 +22,15 @@ def lru(stream: Sequence[Hashable], capacity: int) -> list[bool]:
     >>> sum(lru("abcabcabc", capacity=2))
     9
     """
-    room = as_whole("capacity", capacity, 1, 2**31 - 1)
-    held = OrderedDict[Hashable, None]()
+    slots = as_whole("capacity", capacity, 1, 2**31 - 1)
+    resident = OrderedDict[Hashable, None]()
     misses = []
     for block in stream:
-        misses.append(block not in held)
-        held[block] = None
-        held.move_to_end(block)
-        if len(held) > room:
-            held.popitem(last=False)
+        misses.append(block not in resident)
+        resident[block] = None
+        resident.move_to_end(block)
+        if len(resident) > slots:
+            resident.popitem(last=False)
     return misses
 
 
@@ -42,23 +42,23 @@ def optimal(stream: Sequence[Hashable], capacity: int) -> list[bool]:
     >>> sum(optimal("abcabcabc", capacity=2))
     6
     """
-    room = as_whole("capacity", capacity, 1, 2**31 - 1)
-    following = [0] * len(stream)
+    slots = as_whole("capacity", capacity, 1, 2**31 - 1)
+    next_use = [0] * len(stream)
     seen = dict[Hashable, int]()
     for position in reversed(range(len(stream))):
-        following[position] = seen.get(stream[position], len(stream))
+        next_use[position] = seen.get(stream[position], len(stream))
         seen[stream[position]] = position
-    held: dict[Hashable, int] = {}
+    resident: dict[Hashable, int] = {}
     furthest: list[tuple[int, int]] = []
     misses = []
     for position, block in enumerate(stream):
-        misses.append(block not in held)
-        while block not in held and len(held) >= room:
+        misses.append(block not in resident)
+        while block not in resident and len(resident) >= slots:
             # An entry is stale if its block has been used since.
-            if held.get(stream[(last := heapq.heappop(furthest)[1])]) == last:
-                del held[stream[last]]
-        held[block] = position
-        heapq.heappush(furthest, (-following[position], position))
+            if resident.get(stream[(last := heapq.heappop(furthest)[1])]) == last:
+                del resident[stream[last]]
+        resident[block] = position
+        heapq.heappush(furthest, (-next_use[position], position))
     return misses
 
 
@@ -68,15 +68,15 @@ def pinned(stream: Sequence[Hashable], keep: set[Hashable]) -> list[bool]:
     >>> sum(pinned("abcabcabc", keep={"a"}))
     7
     """
-    held: set[Hashable] = set()
+    resident: set[Hashable] = set()
     misses = []
-    passing = list[Hashable]()
+    streaming = list[Hashable]()
     for block in stream:
-        misses.append(block not in held and block not in passing)
+        misses.append(block not in resident and block not in streaming)
         if block in keep:
-            held.add(block)
+            resident.add(block)
         else:
-            passing = [block]
+            streaming = [block]
     return misses
 
 

@@ -65,8 +65,8 @@ def flawless(area: Quantities, defects: Quantities | None, clustering: float | N
     size = units.as_quantities("area", area, "", 0, 1e5)
     density = units.as_quantities("defects", defects, "", 0, 100)
     given = figure("wafer.clustering").value if clustering is None else clustering
-    bunching = units.as_quantities("clustering", given, "", 0.01, 1e9)
-    return (1 + size / 100 * density / bunching) ** -bunching
+    alpha = units.as_quantities("clustering", given, "", 0.01, 1e9)
+    return (1 + size / 100 * density / alpha) ** -alpha
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,9 @@ class Die:
         if not self.spares:
             return float(flawless(self.area, self.defects))
         # A die's own defect density is gamma-distributed, and given that density its parts fail independently.
-        bunching = figure("wafer.clustering").value
-        local = np.linspace(0, 1 + 12 / math.sqrt(bunching), 4001)[1:, None]
-        weights = np.exp((bunching - 1) * np.log(local) - bunching * local)
+        alpha = figure("wafer.clustering").value
+        local = np.linspace(0, 1 + 12 / math.sqrt(alpha), 4001)[1:, None]
+        weights = np.exp((alpha - 1) * np.log(local) - alpha * local)
         mean = local * self.area / 100 * float(self.defects or 0.0)
         good = np.exp(-mean * self.tile_share / (self.clusters * self.tiles))
         bad = np.arange(self.spares + 1)

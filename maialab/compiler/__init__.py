@@ -1,10 +1,10 @@
 """A small teaching toolchain for the simulated chip. It is our own, and not Microsoft's SDK.
 
-1. Kernels are written in the `language`, as those of `kernels` are, and launched in a `module`. `layers` makes a
-   model's layers of them, and `pytorch` makes a module from a PyTorch one, by `translation`.
-2. `pipeline` traces them into `ops`, and runs the `passes`; `compiled` is the result.
-   `tuning` tries tilings on the simulator.
-3. `decoder` makes text with a real checkpoint.
+1. Kernels are written in the `language`, as those of `kernels` are, and launched in a `module`.
+2. `pipeline` traces them into the `ir`, and runs the `passes`; `compiled` is the result. The `autotuner` tries
+   tilings on the simulator.
+3. `models` makes a language model's layers of kernels, and text with a real checkpoint. `pytorch` makes a module from
+   a PyTorch one. Both choose their formats by `quantization`.
 
 >>> import numpy as np
 >>> module = Module()

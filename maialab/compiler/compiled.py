@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from maialab import units
 from maialab._support import names
 from maialab.chip import Buffer, Program, Run
-from maialab.chip.simulation.interpreter import Given
+from maialab.chip.simulation.interpreter import InputData
 from maialab.compiler.ir.launches import Exchange, Launch
 from maialab.compiler.ir.ops import Op
 from maialab.compiler.ir.tracing import KernelTrace
-from maialab.compiler.passes.allocation import Life
+from maialab.compiler.passes.allocation import LiveRange
 from maialab.compiler.passes.assignment import Assignment
 from maialab.compiler.passes.formats import convert
 from maialab.compiler.passes.tiling import KernelTiling
@@ -29,10 +29,10 @@ class Compiled:
     tilings: Mapping[Launch, Sequence[KernelTiling]]
     assignments: Mapping[Launch, Assignment]
     ops: Sequence[Op]
-    lives: Sequence[Life]
+    lives: Sequence[LiveRange]
     off: Set[str]
 
-    def run(self, /, **inputs: Given) -> Run:
+    def run(self, /, **inputs: InputData) -> Run:
         """Simulate it, and check it for races. With no inputs it is for timing only."""
         return self.program.run(True, **inputs)
 
@@ -68,7 +68,11 @@ class Compiled:
         if name == "movement":
             yield from (repr(op) for op in self.ops if op.unit and op.unit.place.name in places)
         elif name == "allocation":
-            yield from (repr(life) for life in self.lives if (at := life.buffer.memory.place) and at.name in places)
+            yield from (
+                repr(live_range)
+                for live_range in self.lives
+                if (at := live_range.buffer.memory.place) and at.name in places
+            )
         else:
             yield from (each.listed for each in self.program.instructions if each.queue.place.name in places)
 

@@ -36,7 +36,7 @@ __all__ = [
 
 Inputs = str | Format | None
 # Far below any score, and still finite, so that zero times it is zero.
-_NEVER = -1e30
+_MASKED_SCORE = -1e30
 
 
 def _require(holds: bool, shapes: str, *tensors: View) -> None:
@@ -231,7 +231,7 @@ def route(chosen: View, shares: View, scores: View) -> None:
     for turn in range(chosen.shape[1]):
         tl.store(chosen[rows, turn], best := tl.vector("row_argmax", left))
         raw.append(tl.exp(tl.row_max(left) - top))
-        left = tl.vector("multiply_add", tl.vector("equal", numbers, best), _NEVER, left)
+        left = tl.vector("multiply_add", tl.vector("equal", numbers, best), _MASKED_SCORE, left)
     total = sum(raw[1:], raw[0])
     for turn, share in enumerate(raw):
         tl.store(shares[rows, turn], share / total)

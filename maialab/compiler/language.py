@@ -27,6 +27,7 @@ from maialab._support import names
 from maialab._support.errors import quoted
 from maialab.chip import View
 from maialab.chip.engines.compute import VECTOR_OPS
+from maialab.chip.isa.buffers import Index
 from maialab.compiler.ir.ops import FP32, TENSORS, CompileError, Op
 from maialab.compiler.ir.tracing import GridAxis, current
 from maialab.formats import Format, get_format
@@ -69,7 +70,7 @@ class Block:
         """As of an array."""
         return self.view.shape
 
-    def __getitem__(self, index: object) -> "Block":
+    def __getitem__(self, index: Index) -> "Block":
         return Block(_view(self)[index])
 
     def __add__(self, other: Operand) -> "Block":
@@ -123,13 +124,13 @@ def _tensor(view: object) -> View:
     return view
 
 
-def _numbers(rows: object) -> View:
+def _row_indices(rows: object) -> View:
     if len((view := _tensor(rows)).shape) != 1 or view.format is not FP32:
         raise CompileError(f"Row numbers are a list in FP32, which holds them exactly, and {view} is not one.")
     return view
 
 
-def _updated(block: Block) -> View:
+def _updated_in_place(block: Block) -> View:
     """A block that an operation overwrites in place."""
     view = _view(block)
     versions = current().versions
@@ -174,7 +175,7 @@ def load(
     if rows is not None:
         if len(taken) < 2:
             raise CompileError(f"A gather takes rows of a matrix, and {source} has one axis.")
-        taken = (_numbers(rows).size, *taken[1:])
+        taken = (_row_indices(rows).size, *taken[1:])
     taken = (taken[::-1] if transpose else taken) or (1,)
     if shape is not None:
         rest = math.prod(taken) // max(-math.prod(shape), 1)
@@ -190,8 +191,8 @@ def store(target: View, block: Block, *, reshape: bool = False, rows: View | Non
 
     Their shapes may differ in lengths of one, and with `reshape` in any way that keeps the size.
     """
-    shape = _tensor(target).shape if rows is None else (_numbers(rows).size, *_tensor(target).shape[1:])
-    if _view(block).size != math.prod(shape) or not (reshape or _long(shape) == _long(block.shape)):
+    shape = _tensor(target).shape if rows is None else (_row_indices(rows).size, *_tensor(target).shape[1:])
+    if _view(block).size != math.prod(shape) or not (reshape or _squeezed(shape) == _squeezed(block.shape)):
         raise CompileError(f"A block of {block.shape} does not fit {target}, which takes {shape}.")
     if (epilogue := current().epilogues.get(target.buffer)) is not None:
         epilogue(target, block)
@@ -199,12 +200,12 @@ def store(target: View, block: Block, *, reshape: bool = False, rows: View | Non
         current().ops.append(Op("store", [target], [block.view], rows))
 
 
-def _long(shape: Sequence[int]) -> list[int]:
+def _squeezed(shape: Sequence[int]) -> list[int]:
     return [length for length in shape if length > 1]
 
 
 def vector(op: str, *operands: Operand) -> Block:
-    """One of the vector unit's operations, by its name in `chip.engines.VECTOR_OPS`."""
+    """One of the vector unit's operations, by its name in `chip.engines.compute.VECTOR_OPS`."""
     op = op if op in VECTOR_OPS else names.choose("vector operation", op, VECTOR_OPS)
     given = [float(x) if isinstance(x, Real) else _view(x) for x in operands]
     shapes = [x.shape for x in given if isinstance(x, View)]
@@ -242,7 +243,7 @@ def dot(a: Block, b: Block, sums: Block | None = None, *, inputs: str | Format |
     ):
         given = f"{a.shape} and {b.shape}" + (f" with sums of {sums.shape}" if sums is not None else "")
         raise CompileError(f"dot makes [m, n] from [m, k] and [n, k], and was given {given}.")
-    out = current().new((a.shape[0], b.shape[0])) if sums is None else _updated(sums)
+    out = current().new((a.shape[0], b.shape[0])) if sums is None else _updated_in_place(sums)
     operands = [left, right] if sums is None else [left, right, out]
     current().ops.append(Op("dot", [out], operands, options={"inputs": inputs and get_format(inputs)}))
     return Block(out)
@@ -257,7 +258,7 @@ def softmax(scores: Block, state: Block | None = None, *, scale: float = 1.0) ->
     if len(_view(scores).shape) != 2:
         raise CompileError(f"softmax takes a block of [rows, n], not {scores.shape}.")
     shares = current().new(scores.shape)
-    kept = current().new((scores.shape[0], 3)) if state is None else _updated(state)
+    kept = current().new((scores.shape[0], 3)) if state is None else _updated_in_place(state)
     operands = [scores.view] if state is None else [scores.view, kept]
     current().ops.append(Op("softmax", [shares, kept], operands, options={"scale": scale, "first": state is None}))
     return Block(shares), Block(kept)

@@ -5,22 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from maialab import units
 from maialab._support.errors import quoted
 from maialab.chip import Buffer, View
+from maialab.chip.isa.buffers import BufferShape
 from maialab.compiler import language as tl
-from maialab.compiler.ir.launches import Exchange, Launch
+from maialab.compiler.ir.launches import Exchange, KernelArgument, Launch
 from maialab.compiler.ir.ops import TENSORS, CompileError
 from maialab.compiler.ir.tracing import current
 from maialab.formats import Format, get_format
 
-Shape = Sequence[int] | int
 
-
-def part(operand: View, box: Sequence[range]) -> View:
+def broadcast_part(operand: View, box: Sequence[range]) -> View:
     """The part of an operand that broadcasts against a box of the result."""
     taken = zip(operand.shape, box[len(box) - len(operand.shape) :], strict=True)
     return operand[tuple(span if length > 1 else range(1) for length, span in taken)]
 
 
-def value_by_value(function: Callable[..., tl.Block], blocks: Sequence[tl.Block]) -> tl.Block:
+def call_elementwise(function: Callable[..., tl.Block], blocks: Sequence[tl.Block]) -> tl.Block:
     """Call a function whose result must not depend on where the blocks' edges are."""
     start = len(current().ops)
     result = function(*blocks)
@@ -35,7 +34,7 @@ def elementwise(out: View, *operands: View, function: Callable[..., tl.Block]) -
     first = {"m": tl.by(out.shape[0], 1)} if len(out.shape) > 1 else {}
     *rows, columns = tl.grid(**first, n=out.shape[-1])
     box = (*rows, *map(range, out.shape[1:-1]), columns)
-    tl.store(out[box], value_by_value(function, [tl.load(part(operand, box)) for operand in operands]))
+    tl.store(out[box], call_elementwise(function, [tl.load(broadcast_part(operand, box)) for operand in operands]))
 
 
 class Module:
@@ -56,7 +55,7 @@ class Module:
         self.launches: list[Launch | Exchange] = []
         self._names: set[str] = {"check"}
 
-    def _tensor(self, role: str, name: str, shape: Shape, format: str | Format) -> Buffer:
+    def _tensor(self, role: str, name: str, shape: BufferShape, format: str | Format) -> Buffer:
         if str(name) in self._names:
             raise CompileError(f"The name {quoted(name)} is taken.")
         tensor = Buffer(name, TENSORS, shape, get_format(format))
@@ -64,15 +63,15 @@ class Module:
         self.roles[tensor] = role
         return tensor
 
-    def input(self, name: str, shape: Shape, format: str | Format = "bf16") -> Buffer:
+    def input(self, name: str, shape: BufferShape, format: str | Format = "bf16") -> Buffer:
         """A tensor that is in HBM at the start. A kernel may change it, as it does a cache."""
         return self._tensor("input", name, shape, format)
 
-    def output(self, name: str, shape: Shape, format: str | Format = "bf16") -> Buffer:
+    def output(self, name: str, shape: BufferShape, format: str | Format = "bf16") -> Buffer:
         """A tensor that is in HBM at the end."""
         return self._tensor("output", name, shape, format)
 
-    def temporary(self, name: str, shape: Shape, format: str | Format = "bf16") -> Buffer:
+    def temporary(self, name: str, shape: BufferShape, format: str | Format = "bf16") -> Buffer:
         """A tensor between two kernels, which the compiler may keep in SRAM or remove. Its name may be repeated."""
         numbered = (f"{name} {n}" for n in range(2, len(self._names) + 3))
         unused = name if name not in self._names else next(n for n in numbered if n not in self._names)
@@ -86,9 +85,9 @@ class Module:
     def launch(
         self,
         kernel: Callable[..., None],
-        *arguments: object,
+        *arguments: KernelArgument,
         blocks: Mapping[str, int] | None = None,
-        **constants: object,
+        **constants: KernelArgument,
     ) -> None:
         """Run a kernel after all the earlier ones. `blocks` fixes some sizes, and the compiler chooses the rest."""
         if not callable(kernel):

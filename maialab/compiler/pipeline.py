@@ -7,9 +7,9 @@ from maialab._support.errors import quoted
 from maialab._support.files import NameOrPath, naming
 from maialab.chip import Buffer, OverflowedError, Program, View
 from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
-from maialab.chip.programs.program import without_collection
+from maialab.chip.programs.program import gc_paused
 from maialab.compiler.compiled import Compiled
-from maialab.compiler.ir.launches import Exchange, Launch
+from maialab.compiler.ir.launches import Exchange, KernelArgument, Launch
 from maialab.compiler.ir.ops import CompileError
 from maialab.compiler.ir.tracing import KernelTrace
 from maialab.compiler.module import Module
@@ -29,8 +29,8 @@ OPTIMISATIONS: Mapping[str, str] = {
 }
 # The share of a TSRAM that one program's live blocks may take. Half leaves room for the next ones to arrive. If no
 # tiling is that small, more is allowed; if the free bytes then lie in pieces, less.
-_ROOMS = (0.45, 0.25, 0.12)
-_TIGHTEST = 0.95
+_TSRAM_SHARES = (0.45, 0.25, 0.12)
+_MAX_TSRAM_SHARE = 0.95
 
 
 def checking(system: System | NameOrPath) -> System:
@@ -48,7 +48,7 @@ def checking(system: System | NameOrPath) -> System:
     )
 
 
-@without_collection()
+@gc_paused()
 def compile(module: Module, system: System | NameOrPath, *, off: Iterable[str] | str = ()) -> Compiled:
     """Compile a module for a system that is described down to the tile, without the `OPTIMISATIONS` that are `off`.
 
@@ -61,37 +61,39 @@ def compile(module: Module, system: System | NameOrPath, *, off: Iterable[str] |
         raise CompileError(f"Expected a Module with at least one launch, not {quoted(module)}.")
     unused = {names.choose("optimisation", name, OPTIMISATIONS) for name in ([off] if isinstance(off, str) else off)}
     launches = list(module.launches) if "fusion" in unused else fusion.fuse(module)
-    for room in _ROOMS:
+    for sram_share in _TSRAM_SHARES:
         try:
-            return _compiled(module, launches, Program(system), unused, room)
-        except _NoRoomError as error:
+            return _run_passes(module, launches, Program(system), unused, sram_share)
+        except _AllocationError as error:
             failure = error
             if "reuse" in unused:
                 break
     raise CompileError(f"It does not fit{' without reuse' * ('reuse' in unused)}. {failure}")
 
 
-class _NoRoomError(Exception):
+class _AllocationError(Exception):
     """The blocks fitted by the tiling's count, and the allocation found no place for one."""
 
 
-def _compiled(
-    module: Module, launches: Sequence[Launch | Exchange], chip: Program, off: Set[str], room: float
+def _run_passes(
+    module: Module, launches: Sequence[Launch | Exchange], chip: Program, off: Set[str], sram_share: float
 ) -> Compiled:
     pinned = set() if "pinning" in off else pinning.pin(module, launches, chip.machine)
     reshaper = "reshaper" not in off
-    known = dict[Hashable, list[tiling.KernelTiling]]()
+    tiling_cache = dict[Hashable, list[tiling.KernelTiling]]()
     tilings = {}
     assignments = {}
     count = 0
     for launch in (launch for launch in launches if isinstance(launch, Launch)):
-        if (key := _likeness(launch, pinned)) not in known:
+        if (key := _tiling_cache_key(launch, pinned)) not in tiling_cache:
             try:
-                known[key] = tiling.tilings(launch, chip, pinned, room, reshaper=reshaper)
+                tiling_cache[key] = tiling.tilings(launch, chip, pinned, sram_share, reshaper=reshaper)
             except tiling.DoesNotFitError:
-                known[key] = tiling.tilings(launch, chip, pinned, _TIGHTEST, reshaper=reshaper)
+                tiling_cache[key] = tiling.tilings(launch, chip, pinned, _MAX_TSRAM_SHARE, reshaper=reshaper)
         tilings[launch] = (
-            sorted(known[key], key=lambda one: (one.programs, -one.nbytes)) if "tiling" in off else known[key]
+            sorted(tiling_cache[key], key=lambda one: (one.programs, -one.nbytes))
+            if "tiling" in off
+            else tiling_cache[key]
         )
         first = KernelTrace(launch, sizes := tilings[launch][0].sizes)
         if (count := count + len(first.ops) * tilings[launch][0].programs) > MAX_INSTRUCTIONS:
@@ -104,22 +106,26 @@ def _compiled(
 
     local = set() if "numa" in off else {tensor for where in assignments.values() for tensor in where.local}
     removed = pinned | {tensor for launch in tilings for tensor in launch.epilogues}
-    homes = {t: _home(chip, t, role, t in local) for t, role in module.roles.items() if t not in removed}
-    mover = movement.Mover(chip, homes, [tensor for tensor in module.roles if tensor in pinned], "multicast" not in off)
+    homes = {t: _global_buffer(chip, t, role, t in local) for t, role in module.roles.items() if t not in removed}
+    planner = movement.CopyPlanner(
+        chip, homes, [tensor for tensor in module.roles if tensor in pinned], "multicast" not in off
+    )
     for each in launches:
-        mover.launch(assignments[each]) if isinstance(each, Launch) else mover.exchange(each)
+        planner.launch(assignments[each]) if isinstance(each, Launch) else planner.exchange(each)
     try:
-        lives = allocation.allocate(mover.ops, reuse="reuse" not in off, double_buffering="double_buffering" not in off)
+        live_ranges = allocation.allocate(
+            planner.ops, reuse="reuse" not in off, double_buffering="double_buffering" not in off
+        )
     except OverflowedError as error:
-        raise _NoRoomError(error) from None
-    semaphores.emit(semaphores.order(mover.ops, chip, pruning="pruning" not in off), chip)
-    return Compiled(chip, launches, pinned, tilings, assignments, mover.ops, lives, off)
+        raise _AllocationError(error) from None
+    semaphores.emit(semaphores.find_waits(planner.ops, chip, pruning="pruning" not in off), chip)
+    return Compiled(chip, launches, pinned, tilings, assignments, planner.ops, live_ranges, off)
 
 
-def _likeness(launch: Launch, pinned: Set[Buffer]) -> Hashable:
+def _tiling_cache_key(launch: Launch, pinned: Set[Buffer]) -> Hashable:
     """Launches that are alike in this are tiled alike, as the layers of a model are."""
 
-    def described(value: object) -> Hashable:
+    def described(value: KernelArgument) -> Hashable:
         if isinstance(value, View):
             return value.shape, value.format, value.buffer in pinned
         return value if isinstance(value, Hashable) and not isinstance(value, tuple) else id(value)
@@ -131,10 +137,10 @@ def _likeness(launch: Launch, pinned: Set[Buffer]) -> Hashable:
         *launch.blocks,
         *launch.blocks.values(),
     )
-    return launch.kernel, *map(described, settings), *(_likeness(other, pinned) for other in launch.fused)
+    return launch.kernel, *map(described, settings), *(_tiling_cache_key(other, pinned) for other in launch.fused)
 
 
-def _home(chip: Program, tensor: Buffer, role: str, local: bool) -> Buffer:
+def _global_buffer(chip: Program, tensor: Buffer, role: str, local: bool) -> Buffer:
     if role in ("incoming", "outgoing"):
         return chip.remote(tensor.name, tensor.shape, tensor.format, incoming=role == "incoming")
     return (chip.input if role == "input" else chip.output)(

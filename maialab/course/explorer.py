@@ -7,12 +7,16 @@ and runs the same function in the browser.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from maialab._support import names
 from maialab._support.errors import InputError, quoted
 from maialab.charts.data import Chart
 from maialab.units import number
+
+# A value that a control can take.
+Setting: TypeAlias = bool | int | float | str
+S = TypeVar("S", bound=Setting)
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,11 @@ class Control:
     kind: str
     name: str
     label: str
-    values: tuple[Any, ...]
+    values: tuple[Setting, ...]
     texts: tuple[str, ...]
-    default: Any
+    default: Setting
 
-    def position(self, value: object) -> int:
+    def position(self, value: Setting) -> int:
         """Where a value is in the list."""
         if value not in self.values:
             raise InputError(f"{self.name} cannot be {quoted(value)}. Choose from: {', '.join(map(str, self.values))}.")
@@ -59,7 +63,7 @@ def logarithmic(name: str, label: str, low: int, high: int, default: int, unit: 
     return _slider(name, label, [*doublings, *(v * 3 // 2 for v in doublings[:-1])], default, unit)
 
 
-def choice(name: str, label: str, options: Mapping[Any, str], default: object) -> Control:
+def choice(name: str, label: str, options: Mapping[S, str], default: S) -> Control:
     """One of some values, each with its text."""
     return Control("choice", name, label, tuple(options), tuple(options.values()), default)
 
@@ -91,7 +95,7 @@ class Explorer:
     controls: Sequence[Control]
     function: Callable[..., ExplorerView]
 
-    def view(self, **settings: object) -> ExplorerView:
+    def view(self, **settings: Setting) -> ExplorerView:
         """The view at these settings, with the other controls at their defaults."""
         controls = {control.name: control for control in self.controls}
         for name, value in settings.items():

@@ -44,7 +44,7 @@ TIME_PARTS = {
 
 
 @cache
-def bell() -> Array:
+def gaussian_sample() -> Array:
     """16,384 values from a unit Gaussian, the same on every machine."""
     values = np.random.default_rng(0).standard_normal(2**14).astype(np.float32)
     values.flags.writeable = False

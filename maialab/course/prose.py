@@ -8,6 +8,8 @@ it reads the same in any viewer.
 import re
 from html import escape
 
+import numpy as np
+
 from maialab import units
 from maialab._support.errors import InputError
 from maialab.hardware import System
@@ -58,7 +60,7 @@ class Prose:
             self._declare(name, figure.text(), doubt)
 
     @staticmethod
-    def claim(holds: object, sentence: str) -> None:
+    def claim(holds: bool | np.bool_, sentence: str) -> None:
         """Stop the notebook if a statement in its text is no longer true."""
         if not holds:
             raise AssertionError(f"The text says that {sentence}, and that no longer holds.")

@@ -1,4 +1,4 @@
-"""Charts of a run on the simulated chip."""
+"""Where the time and the energy of a run on the simulated chip went, as bars."""
 
 from collections.abc import Mapping
 

@@ -4,7 +4,7 @@
 2. `flows` shares the links out fairly. `packets`, which is imported on its own, plays small cases packet by packet.
 3. `algorithms` writes collectives as `schedules`, which run on real arrays, and `timing` times them on a topology.
 4. `links` and `collectives` are the closed forms of the same, for arrays of designs.
-5. `placement` puts jobs on chips, and `network` is what a step asks. `handoff` moves a KV cache.
+5. `placement` puts jobs on chips, and `interconnect` is what a step asks. `handoff` moves a KV cache.
 """
 
 from maialab.fabric import flows

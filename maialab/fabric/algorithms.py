@@ -61,15 +61,15 @@ def schedule(op: str, algorithm: str, topology: Topology, chips: npt.ArrayLike) 
     if algorithm == "ring" and op != "all-to-all":
         stages, lanes = _rings(_levels(topology, members), ranks)
     elif algorithm == "ring":
-        stages = _pairwise(ranks)
+        stages = _pairwise_exchange(ranks)
     else:
         levels = _LEVELS[algorithm](topology, members)
-        stages = _transposing(levels, ranks) if op == "all-to-all" else _reducing(levels, ranks)
+        stages = _all_to_all_stages(levels, ranks) if op == "all-to-all" else _reduce_scatter_stages(levels, ranks)
     if op in ("all-reduce", "all-gather", "broadcast"):
         gathering = [stage.backwards() for stage in reversed(stages)]
         stages = gathering if op == "all-gather" else [*stages, *gathering]
     if op == "broadcast":
-        stages = _from_root(stages, ranks, ranks * lanes)
+        stages = _broadcast_stages(stages, ranks, ranks * lanes)
     return Schedule(op, algorithm, ranks, tuple(stage for stage in stages if stage.source.size), ranks * lanes)
 
 
@@ -93,7 +93,7 @@ def _levels(topology: Topology, members: Array) -> list[Array]:
     return levels
 
 
-def _halves(topology: Topology, members: Array) -> list[Array]:
+def _halving_levels(topology: Topology, members: Array) -> list[Array]:
     """Levels of two. The nearest ranks pair off first, while there is most to send."""
     if (ranks := len(members)) & (ranks - 1):
         raise NotApplicableError(f"halving needs a power of two, not {ranks} chips.")
@@ -101,7 +101,7 @@ def _halves(topology: Topology, members: Array) -> list[Array]:
     return [position >> (step + 1) for step in range(ranks.bit_length() - 1)]
 
 
-def _nested(topology: Topology, members: Array) -> list[Array]:
+def _hierarchical_levels(topology: Topology, members: Array) -> list[Array]:
     if len(levels := _levels(topology, members)) < 2:
         raise NotApplicableError("these chips are all alike in distance, so hierarchical is the same as direct.")
     return levels
@@ -109,12 +109,12 @@ def _nested(topology: Topology, members: Array) -> list[Array]:
 
 _LEVELS: Mapping[str, Callable[[Topology, Array], list[Array]]] = {
     "direct": lambda _, members: [0 * members],
-    "halving": _halves,
-    "hierarchical": _nested,
+    "halving": _halving_levels,
+    "hierarchical": _hierarchical_levels,
 }
 
 
-def _reducing(levels: list[Array], ranks: int) -> list[Stage]:
+def _reduce_scatter_stages(levels: list[Array], ranks: int) -> list[Stage]:
     """At each level, every unit sums each part in one of its inner units: the one that sits where the owner's does."""
     parts = np.arange(ranks)
     # Each rank's unit at the level below, and for each such unit and each part, the rank that holds their sum.
@@ -137,7 +137,7 @@ def _reducing(levels: list[Array], ranks: int) -> list[Stage]:
     return stages
 
 
-def _transposing(levels: list[Array], ranks: int) -> list[Stage]:
+def _all_to_all_stages(levels: list[Array], ranks: int) -> list[Stage]:
     """An all-to-all, level by level: each round swaps one digit of a block's rank with that digit of its part."""
     order = np.lexsort([np.arange(ranks), *levels])
     source, block = np.indices((ranks, ranks))
@@ -155,7 +155,7 @@ def _transposing(levels: list[Array], ranks: int) -> list[Stage]:
     return stages
 
 
-def _pairwise(ranks: int) -> list[Stage]:
+def _pairwise_exchange(ranks: int) -> list[Stage]:
     """An all-to-all in which each rank swaps with one other in each round."""
     own = np.arange(ranks)
     odd = ranks - 1 + ranks % 2
@@ -199,11 +199,11 @@ def _ring(levels: list[Array], members: Array, lane: int, turned: int) -> tuple[
     return [rank for index in order for rank in ways[index][0]], period * len(ways)
 
 
-def _from_root(stages: list[Stage], ranks: int, blocks: int) -> list[Stage]:
+def _broadcast_stages(stages: list[Stage], ranks: int, blocks: int) -> list[Stage]:
     """Of an all-reduce's messages, those that carry rank 0's data to a rank that lacks it."""
     has = np.zeros((ranks, blocks), bool)
-    kept = []
     has[0] = True
+    kept = []
     for stage in stages:
         needed = stage.only(has[stage.source, stage.block] & ~has[stage.target, stage.slot])
         has[needed.target, needed.slot] = True

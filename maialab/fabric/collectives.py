@@ -21,7 +21,7 @@ from maialab.fabric.links import Group, Links
 
 Algorithm = tuple[Real, Real]  # seconds, and seconds per byte
 # Numbers of chunks, as multiples of the fewest that fill a cascade's pipeline.
-_CHUNKINGS = (1, 3, 12)
+_CHUNK_MULTIPLES = (1, 3, 12)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _cascades(group: Group, passes: int) -> list[Algorithm]:
     lost = lost + passes * second * third * (seconds(1, 1, 0) + seconds(passes - 1, passes - 1, passes) - steady)
     fewest = maximum(passes * total(used) - 1, 1.0)
     slowest = reduce(maximum, group.latencies)
-    counts = (minimum(fewest, 3.0), *(fewest * multiple for multiple in _CHUNKINGS))
+    counts = (minimum(fewest, 3.0), *(fewest * multiple for multiple in _CHUNK_MULTIPLES))
     chunked = [(latency + (count - 1) * slowest, steady + lost / count) for count in counts]
     # Rings keep every level at work from the start, and take a round for each chip.
     return [(latency, whole), *chunked, (passes * (chips - 1) * slowest, steady)]
@@ -105,10 +105,10 @@ def protocols(algorithms: list[Algorithm], bulk_latency: Real) -> tuple[Algorith
         eager = [(latency, 2 * per_byte) for latency, per_byte in algorithms]
         algorithms = eager + [(latency + bulk_latency, per_byte) for latency, per_byte in algorithms]
     varies = any(isinstance(term, np.ndarray) for algorithm in algorithms for term in algorithm)
-    return tuple(algorithms if varies else _undominated(algorithms))
+    return tuple(algorithms if varies else _pareto_front(algorithms))
 
 
-def _undominated(algorithms: list[Algorithm]) -> list[Algorithm]:
+def _pareto_front(algorithms: list[Algorithm]) -> list[Algorithm]:
     """Without those that no size would choose, which are not worth evaluating on an array."""
     kept: list[Algorithm] = []
     for latency, per_byte in sorted(algorithms):

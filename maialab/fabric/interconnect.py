@@ -16,20 +16,20 @@ class Interconnect:
 
     links: Links
     placement: Placement | None = None
-    _known: list[tuple[str, Real, Real, CollectiveCost]] = field(
+    _cache: list[tuple[str, Real, Real, CollectiveCost]] = field(
         default_factory=list, init=False, repr=False, compare=False
     )
 
     def cost(self, op: str, chips: Real, stride: Real = 1.0) -> CollectiveCost:
         """A collective in each group of this many ranks, `stride` apart."""
         # Most blocks of a model ask for the same one.
-        for known_op, known_chips, known_stride, cost in self._known:
+        for known_op, known_chips, known_stride, cost in self._cache:
             if known_op == op and _same(known_chips, chips) and _same(known_stride, stride):
                 return cost
-        self._known.append((op, chips, stride, cost := self._work_out(op, chips, stride)))
+        self._cache.append((op, chips, stride, cost := self._uncached_cost(op, chips, stride)))
         return cost
 
-    def _work_out(self, op: str, chips: Real, stride: Real) -> CollectiveCost:
+    def _uncached_cost(self, op: str, chips: Real, stride: Real) -> CollectiveCost:
         # A layout that does not divide is reported as impossible, whatever it is said to cost.
         if self.placement is None or is_exactly(chips, 1) or len(self.placement.chips) % (chips * stride):
             return CLOSED_FORMS[op](self.links, chips, stride)

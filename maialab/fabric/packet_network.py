@@ -11,7 +11,7 @@ Switches cut through: a packet may start on a free cable before its tail has com
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVarTuple
 
 import numpy as np
 import simpy
@@ -22,11 +22,12 @@ from maialab.fabric.topology import Topology
 
 MAX_PACKETS = 2_000_000
 # The shares of a port's buffer between which the chance of a mark rises from none to certainty.
-MARKING = (0.2, 0.8)
-_SAMPLES = 200
+ECN_THRESHOLDS = (0.2, 0.8)
+_QUEUE_SAMPLES = 200
+Arguments = TypeVarTuple("Arguments")
 
 
-class Ends(Protocol):
+class FlowEndpoints(Protocol):
     """What the network tells a flow."""
 
     def arrived(self, packet: "Packet") -> None:
@@ -40,7 +41,7 @@ class Ends(Protocol):
 class Packet:
     """`path` is the number of its `cables` among those that its sender knows, and `delay` the latency of each."""
 
-    ends: Ends
+    endpoints: FlowEndpoints
     number: int
     attempt: int
     nbytes: float
@@ -54,53 +55,53 @@ class Packet:
 class Cable:
     """One direction of a link. `held` is the bytes from it that the next switch has received and not passed on."""
 
-    def __init__(self, wires: "Wires", rate: float, *, doomed: bool) -> None:
-        self.wires = wires
+    def __init__(self, network: "PacketNetwork", rate: float, *, will_fail: bool) -> None:
+        self.network = network
         self.rate = rate
-        self.doomed = doomed
+        self.will_fail = will_fail
         self.queue: deque[Packet] = deque()
         self.queued = self.held = 0.0
-        self._sleep: simpy.Event | None = None
-        wires.clock.process(self._send())
+        self._wakeup: simpy.Event | None = None
+        network.clock.process(self._send())
 
     def wake(self) -> None:
         """There may be something to send, or room to send it to."""
-        if self._sleep:
-            self._sleep.succeed()
-            self._sleep = None
+        if self._wakeup:
+            self._wakeup.succeed()
+            self._wakeup = None
 
     def _send(self) -> Generator[simpy.Event, Any, None]:
-        wires = self.wires
-        clock = self.wires.clock
+        network = self.network
+        clock = network.clock
         queue = self.queue
         while True:
-            if not queue or (wires.lossless and self.held >= wires.buffer):
+            if not queue or (network.lossless and self.held >= network.buffer):
                 since = clock.now if queue else None
-                self._sleep = clock.event()
-                yield self._sleep
-                wires.paused += 0.0 if since is None else clock.now - since
+                self._wakeup = clock.event()
+                yield self._wakeup
+                network.paused += 0.0 if since is None else clock.now - since
                 continue
             packet = queue.popleft()
             yield clock.timeout(packet.nbytes / self.rate)
             self.queued -= packet.nbytes
             if packet.hop:
-                wires.log.append((clock.now, self.queued + packet.nbytes))
+                network.log.append((clock.now, self.queued + packet.nbytes))
                 (before := packet.cables[packet.hop - 1]).held -= packet.nbytes
                 before.wake()
-            if self.doomed and clock.now >= wires.fails_at:
-                wires.drop(packet)
+            if self.will_fail and clock.now >= network.fails_at:
+                network.drop(packet)
                 continue
             packet.hop += 1
-            wires.after(max(packet.delay - self._head_start(packet), 0.0), wires.forward, packet)
+            network.after(max(packet.delay - self._cut_through_lead(packet), 0.0), network.forward, packet)
 
-    def _head_start(self, packet: Packet) -> float:
+    def _cut_through_lead(self, packet: Packet) -> float:
         """How long before its tail arrives a packet can start on its next cable, without running out of bytes."""
         if packet.hop == len(packet.cables):
             return 0.0
         return packet.nbytes / max(self.rate, packet.cables[packet.hop].rate)
 
 
-class Wires:
+class PacketNetwork:
     """The cables that some flows use, made as they are first needed, and the counts of what happened on them."""
 
     def __init__(
@@ -126,14 +127,14 @@ class Wires:
         self._paced: dict[int, float] = {}
         self._cables: dict[tuple[int, int], Cable] = {}
 
-    def along(self, route: Array, picks: Array) -> list[Cable]:
+    def cables_along(self, route: Array, picks: Array) -> list[Cable]:
         """The cables of one path. Where ports are shared, a chip's exit and entry are limits, and not cables."""
         columns = slice(1, -1) if self.topology.shared else slice(None)
         keys = [key for key in zip(route[columns].tolist(), picks[columns].tolist(), strict=True) if key[0]]
         for trunk, cable in keys:
             if (trunk, cable) not in self._cables:
-                doomed = bool(self.topology.is_dead(np.array(trunk), np.array(cable)))
-                self._cables[trunk, cable] = Cable(self, float(self.cable_rates[trunk]), doomed=doomed)
+                will_fail = bool(self.topology.is_dead(np.array(trunk), np.array(cable)))
+                self._cables[trunk, cable] = Cable(self, float(self.cable_rates[trunk]), will_fail=will_fail)
         return [self._cables[key] for key in keys]
 
     def pace(self, route: Array, nbytes: float) -> float:
@@ -146,7 +147,7 @@ class Wires:
             wait = max(wait, start - now)
         return wait
 
-    def after(self, delay: float, action: Callable[..., None], *arguments: object) -> None:
+    def after(self, delay: float, action: Callable[[*Arguments], None], *arguments: *Arguments) -> None:
         """Do something later."""
         self.clock.timeout(delay).callbacks.append(lambda _: action(*arguments))
 
@@ -161,12 +162,12 @@ class Wires:
         """A packet joins the queue for its next cable, or arrives."""
         if packet.hop == len(packet.cables):
             corrupted = self.loss and self.generator.random() < self.loss
-            return self.drop(packet) if corrupted else packet.ends.arrived(packet)
+            return self.drop(packet) if corrupted else packet.endpoints.arrived(packet)
         cable = packet.cables[packet.hop]
         if not self.lossless and packet.hop and cable.queued >= self.buffer:
             return self.drop(packet)
         fill = cable.queued / self.buffer
-        low, high = MARKING
+        low, high = ECN_THRESHOLDS
         if packet.hop and fill > low and not packet.marked and self.generator.uniform(low, high) < fill:
             packet.marked = True
         if packet.hop:
@@ -178,12 +179,12 @@ class Wires:
     def drop(self, packet: Packet) -> None:
         """Lose a packet."""
         self.dropped += 1
-        packet.ends.lost(packet)
+        packet.endpoints.lost(packet)
 
     def longest_queues(self) -> tuple[Array, Array]:
         """The middles of some equal spans of time, and the longest queue that a packet left in each."""
         times, queued = np.array(self.log or [(self.clock.now, 0.0)]).T
-        longest = np.zeros(_SAMPLES)
-        width = times.max() / _SAMPLES
-        np.maximum.at(longest, np.minimum(times / width, _SAMPLES - 1).astype(np.intp), queued)
-        return (np.arange(_SAMPLES) + 0.5) * width, longest
+        longest = np.zeros(_QUEUE_SAMPLES)
+        width = times.max() / _QUEUE_SAMPLES
+        np.maximum.at(longest, np.minimum(times / width, _QUEUE_SAMPLES - 1).astype(np.intp), queued)
+        return (np.arange(_QUEUE_SAMPLES) + 0.5) * width, longest

@@ -1,8 +1,8 @@
 """Transport packet by packet, on SimPy, for small cases.
 
 It has the features that Microsoft lists for its transport, ATL. How each one works here is our own choice, after
-the open literature. `wires` has the cables and switches, `connections` the two ends of a flow, and `paths` its choice
-of a way.
+the open literature. `packet_network` has the cables and switches, `connections` the two ends of a flow, and
+`path_selection` its choice of a way.
 """
 
 import math
@@ -17,8 +17,8 @@ from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 from maialab.fabric import flows
 from maialab.fabric.connections import Connection, Transport
-from maialab.fabric.packet_network import MAX_PACKETS, Wires
-from maialab.fabric.path_selection import Paths
+from maialab.fabric.packet_network import MAX_PACKETS, PacketNetwork
+from maialab.fabric.path_selection import PathSelector
 from maialab.fabric.topology import Topology
 from maialab.units import Quantities, Quantity
 
@@ -97,21 +97,21 @@ def simulate(
     routes = topology.routes(starts, ends)
     generator = flows.generator_for(seed)
     hashed = topology.pick_cables(routes, generator)
-    wires = Wires(simpy.Environment(), topology, transport.lossless, loss, fails_at, generator)
+    network = PacketNetwork(simpy.Environment(), topology, transport.lossless, loss, fails_at, generator)
     connections = []
     for route, first, size, domain in zip(routes, hashed, nbytes, topology.domains(starts, ends), strict=True):
-        paths = Paths(wires, route, first, spray=transport.spray)
-        connections.append(Connection(wires, transport, paths, float(size), float(topology.latencies[domain])))
-    wires.clock.run()
+        paths = PathSelector(network, route, first, spray=transport.spray)
+        connections.append(Connection(network, transport, paths, float(size), float(topology.latencies[domain])))
+    network.clock.run()
     arrivals = [np.array(connection.arrivals) for connection in connections]
     if any(math.isnan(times.sum()) for times in arrivals):
         raise InputError("The flows stalled before they had finished.")
     return Outcome(
         finish=np.array([times.max() for times in arrivals]),
         arrivals=arrivals,
-        sent=wires.sent,
-        resent=wires.sent - sum(map(len, arrivals)),
-        dropped=wires.dropped,
-        paused=wires.paused,
-        queue=wires.longest_queues(),
+        sent=network.sent,
+        resent=network.sent - sum(map(len, arrivals)),
+        dropped=network.dropped,
+        paused=network.paused,
+        queue=network.longest_queues(),
     )

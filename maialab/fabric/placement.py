@@ -14,7 +14,7 @@ from maialab._support.errors import InputError
 from maialab.fabric import flows
 from maialab.fabric.algorithms import checked_group
 from maialab.fabric.collectives import CollectiveCost, protocols
-from maialab.fabric.timing import Timed, drain, fastest, loads, timings
+from maialab.fabric.timing import Timed, drain_time, fastest, timings, trunk_loads
 from maialab.fabric.topology import Topology
 from maialab.units import Count
 
@@ -91,7 +91,7 @@ class Placement:
         `taken` lists chips that other jobs have.
         """
         topology = self.topology
-        size = self.topology.tray
+        size = topology.tray
         broken = self.chips[units.as_whole("rank", rank, 0, len(self.chips) - 1)] // size
         busy = {
             chip // size
@@ -123,8 +123,8 @@ class Placement:
     def hops(self, stages: int, bulk_latency: Real = 0.0) -> list[CollectiveCost]:
         """The hand-over from each pipeline stage to the next, in which every chip sends to its counterpart."""
         rows = self.groups(stages).reshape(stages, -1)
-        routed = (loads(self.topology, *pair) for pair in pairwise(rows))
-        lines = (protocols([(latency, drain(self.topology, counts))], bulk_latency) for counts, latency in routed)
+        routed = (trunk_loads(self.topology, *pair) for pair in pairwise(rows))
+        lines = (protocols([(latency, drain_time(self.topology, counts))], bulk_latency) for counts, latency in routed)
         return [CollectiveCost(line, sent=1.0, launches=1.0) for line in lines]
 
     def __repr__(self) -> str:

@@ -25,16 +25,16 @@ from maialab.units import Count, Quantities, Quantity
 
 CHUNKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 # A schedule with more stages than this is a ring, which keeps its links busy without being cut up.
-_MOST_PIPELINED = 24
+_MAX_PIPELINED_STAGES = 24
 
 
-def loads(topology: Topology, sources: Array, targets: Array) -> tuple[Array, float]:
+def trunk_loads(topology: Topology, sources: Array, targets: Array) -> tuple[Array, float]:
     """How many of some messages cross each trunk, and the longest latency among them."""
     counts = np.bincount(topology.routes(sources, targets).ravel(), minlength=len(topology.rates))
     return counts.astype(float), float(topology.latencies[topology.domains(sources, targets)].max())
 
 
-def drain(topology: Topology, nbytes: Array) -> float:
+def drain_time(topology: Topology, nbytes: Array) -> float:
     """The least time in which the trunks can carry these bytes, with the switches helping the direct links."""
     rates = topology.rates
     direct = topology.trunks["direct"]
@@ -115,7 +115,7 @@ def time_schedules(
         if key not in traffic:
             traffic[key] = len(nbytes)
             routed = [
-                (*loads(topology, chips[stage.source.ravel()], chips[stage.target.ravel()]), plan.blocks)
+                (*trunk_loads(topology, chips[stage.source.ravel()], chips[stage.target.ravel()]), plan.blocks)
                 for stage, (plan, chips) in zip(together, groups, strict=True)
                 if stage
             ]
@@ -132,7 +132,7 @@ def time_schedules(
     for pieces in chunks:
         rounds = Counter(tuple(sorted(stages[n] for n in active)) for active in longest.pipelined(pieces).rounds())
         for active in rounds.keys() - drained.keys():
-            drained[active] = drain(topology, np.sum([nbytes[n] * k for n, k in Counter(active).items()], axis=0))
+            drained[active] = drain_time(topology, np.sum([nbytes[n] * k for n, k in Counter(active).items()], axis=0))
         latency = sum(max(latencies[n] for n in active) * times for active, times in rounds.items())
         per_byte = sum(drained[active] * times for active, times in rounds.items()) / pieces
         what = (longest.op, longest.algorithm, longest.ranks)
@@ -159,9 +159,9 @@ def timings(
     counts = None if chunks is None else [units.as_whole("chunks", chunks, 1, MAX_CHUNKS)]
 
     def timed(name: str) -> list[Timed]:
-        plans = [(_schedule_beside(op, name, topology, row, alone=len(rows) == 1), row) for row in rows]
+        plans = [(_group_schedule(op, name, topology, row, alone=len(rows) == 1), row) for row in rows]
         stages = max(len(plan.stages) for plan, _ in plans)
-        return time_schedules(topology, plans, counts or (CHUNKS if 1 < stages <= _MOST_PIPELINED else (1,)))
+        return time_schedules(topology, plans, counts or (CHUNKS if 1 < stages <= _MAX_PIPELINED_STAGES else (1,)))
 
     if algorithm is not None:
         return timed(names.choose("algorithm", algorithm, ALGORITHMS))
@@ -172,7 +172,7 @@ def timings(
     return found
 
 
-def _schedule_beside(op: str, algorithm: str, topology: Topology, chips: Array, *, alone: bool) -> Schedule:
+def _group_schedule(op: str, algorithm: str, topology: Topology, chips: Array, *, alone: bool) -> Schedule:
     """A group's schedule. Among several groups, one that has no levels goes direct, and the others need not."""
     if algorithm == "hierarchical" and not alone:
         with suppress(NotApplicableError):

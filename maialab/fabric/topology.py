@@ -7,7 +7,6 @@ and a GPU's scale-out network, are taken not to block. "Rack" stands for any swi
 
 import copy
 import math
-import os
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy.typing as npt
 from maialab import units
 from maialab._support.arrays import Array, refuse_arrays
 from maialab._support.errors import InputError, quoted
+from maialab._support.files import NameOrPath
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.units import Count
@@ -62,7 +62,7 @@ class Topology:
         rates, cables, dead: For each trunk, its bytes per second, its cables, and how many of those have failed.
     """
 
-    def __init__(self, system: System | str | os.PathLike[str], chips: Count | None = None) -> None:
+    def __init__(self, system: System | NameOrPath, chips: Count | None = None) -> None:
         self.system = system = completed(load_system(system))
         self.values = values = system.values
         refuse_arrays(values, "A topology is one machine")
@@ -109,7 +109,7 @@ class Topology:
         start = 1
         for kind, (count, _, _) in parts.items():
             self.trunks[kind] = slice(start, start + count)
-            start = start + count
+            start += count
         self.rates = np.full(start, math.inf)
         self.cables = np.ones(start, int)
         self.dead = np.zeros(start, int)

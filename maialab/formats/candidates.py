@@ -12,7 +12,16 @@ from functools import cache
 import numpy as np
 
 from maialab._support.arrays import Array
-from maialab.formats.codecs import BlockField, Codec, Codes, Microscaled, Options, TwoLevel, divided, largest_in
+from maialab.formats.codecs import (
+    BlockField,
+    Codec,
+    Codes,
+    EncodeOptions,
+    Microscaled,
+    TwoLevel,
+    block_amax,
+    safe_divide,
+)
 from maialab.formats.elements import E2M1, Codebook, Element, Integer, Minifloat, VectorCodebook
 from maialab.formats.scales import scale_values
 
@@ -35,12 +44,12 @@ class MxPlus(Codec):
     def fields(self) -> dict[str, BlockField]:
         return {"scales": BlockField(8), "index": BlockField(8)}
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
         codes = Microscaled(E2M1, self.block).encode(blocks, options._replace(rule="floor"))
-        scaled = divided(blocks, scale_values(codes["scales"]))
+        scaled = safe_divide(blocks, scale_values(codes["scales"]))
         index = np.abs(scaled).argmax(axis=1, keepdims=True)
         top = np.take_along_axis(scaled, index, axis=1)
-        fine = Integer(4).encode(np.maximum(2 * np.abs(top) - 8, 0), options.dice) + _SIGN * (top < 0)
+        fine = Integer(4).encode(np.maximum(2 * np.abs(top) - 8, 0), options.rng) + _SIGN * (top < 0)
         # In a block of zeros, or one under the smallest scale, nothing reaches the top exponent.
         reaches = np.abs(top) >= 4
         coarse = np.take_along_axis(codes["elements"], index, axis=1)
@@ -69,8 +78,8 @@ class MacroBlock(Codec):
     def fields(self) -> dict[str, BlockField]:
         return {"scales": BlockField(8, self.block // 16), "factor": BlockField(8)}
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
-        largest = largest_in(blocks)
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
+        largest = block_amax(blocks)
         significand = np.frexp(np.where(np.isfinite(largest) & (largest > 0), largest, self.element.largest))[0]
         factor = np.floor((2 * np.frexp(self.element.largest / significand)[0] - 1) * 256).astype(np.uint8)
         stretched = (blocks * (1 + factor / 256)).reshape(-1, 16)
@@ -98,7 +107,7 @@ class Rotated(Microscaled):
         # A rotation fills a short block's padding too. Naming a power of two also rejects any other block.
         return 1 << (max(self.block, 1) - 1).bit_length()
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
         # Infinities of both signs would meet in the sums.
         return super().encode(np.where(np.isinf(blocks), np.nan, blocks) @ hadamard(self.block), options)
 
@@ -116,9 +125,9 @@ class FourOverSix(TwoLevel):
     def tensor_range(self) -> float:
         return 256 * self.element.largest  # Mapping to 4 needs a block scale half as large again.
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
-        six, four = (self._mapping_to(target, blocks, options) for target in (6, 4))
-        unit = divided(blocks, np.where(np.isfinite(largest_in(blocks)), options.tensor_scale, 0))
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
+        six, four = (self._encode_with_amax_at(target, blocks, options) for target in (6, 4))
+        unit = safe_divide(blocks, np.where(np.isfinite(block_amax(blocks)), options.tensor_scale, 0))
         errors = [((self.decode(codes) - unit) ** 2).sum(axis=1, keepdims=True) for codes in (six, four)]
         return {name: np.where(errors[1] < errors[0], four[name], six[name]) for name in six}
 

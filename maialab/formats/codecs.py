@@ -17,7 +17,7 @@ import numpy as np
 
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab.formats.elements import E4M3, FP16, Dice, Element, Integer, Minifloat
+from maialab.formats.elements import E4M3, FP16, Element, Integer, Minifloat, RoundingRng
 from maialab.formats.scales import scale_codes, scale_values, top_exponent
 
 Codes: TypeAlias = dict[str, Array]
@@ -25,11 +25,11 @@ Codes: TypeAlias = dict[str, Array]
 _FLOAT32 = np.finfo(np.float32)
 
 
-class Options(NamedTuple):
+class EncodeOptions(NamedTuple):
     """What a caller chose, and the whole tensor's scale."""
 
     rule: str = "floor"
-    dice: Dice = None
+    rng: RoundingRng = None
     tensor_scale: float = 1.0
 
 
@@ -77,7 +77,7 @@ class Codec:
         """That scale, given the largest finite magnitude."""
         return float(np.float32(np.clip(largest / self.tensor_range, float(_FLOAT32.tiny), float(_FLOAT32.max))))
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
         """The codes of "elements" and of each field, with a row for each block."""
         raise NotImplementedError
 
@@ -86,23 +86,23 @@ class Codec:
         raise NotImplementedError
 
 
-def largest_in(blocks: Array) -> Array:
+def block_amax(blocks: Array) -> Array:
     """Each block's largest magnitude, as a column; NaN if it holds one."""
     return np.abs(blocks).max(axis=-1, keepdims=True)
 
 
-def divided(blocks: Array, scales: Array | float) -> Array:
+def safe_divide(blocks: Array, scales: Array | float) -> Array:
     """Values over their scales, with zero wherever the scale is zero or NaN."""
     return np.divide(blocks, scales, out=np.zeros_like(blocks), where=np.greater(scales, 0))
 
 
-def _special(element: Element) -> bool:
+def _has_special_values(element: Element) -> bool:
     return isinstance(element, Minifloat) and element.specials != "none"
 
 
-def _keeping_specials(element: Element, values: Array, dice: Dice) -> Array:
+def _encode_keeping_specials(element: Element, values: Array, rng: RoundingRng) -> Array:
     """Finite values saturate, but an infinity stays one, or becomes NaN if the type has none."""
-    codes = element.encode(values, dice)
+    codes = element.encode(values, rng)
     if isinstance(element, Minifloat) and (infinite := np.isinf(values)).any():
         codes[infinite] = element.encode(values[infinite], saturate=False)
     return codes
@@ -112,10 +112,10 @@ def _keeping_specials(element: Element, values: Array, dice: Dice) -> Array:
 class Plain(Codec):
     """Elements alone. Finite values saturate; NaN and infinity are kept, or refused if the type has no NaN."""
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
-        if not _special(self.element) and not np.isfinite(blocks).all():
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
+        if not _has_special_values(self.element) and not np.isfinite(blocks).all():
             raise InputError("This format has no scale and no code for NaN or infinity.")
-        return {"elements": _keeping_specials(self.element, blocks, options.dice)}
+        return {"elements": _encode_keeping_specials(self.element, blocks, options.rng)}
 
     def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
         return self.element.decode(codes["elements"])
@@ -133,10 +133,12 @@ class TensorScaled(Codec):
         return self.element.largest
 
     def tensor_scale(self, largest: float, all_finite: bool) -> float:
-        return super().tensor_scale(largest, all_finite) if all_finite or _special(self.element) else np.nan
+        return super().tensor_scale(largest, all_finite) if all_finite or _has_special_values(self.element) else np.nan
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
-        return {"elements": _keeping_specials(self.element, divided(blocks, options.tensor_scale), options.dice)}
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
+        return {
+            "elements": _encode_keeping_specials(self.element, safe_divide(blocks, options.tensor_scale), options.rng)
+        }
 
     def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
         return self.element.decode(codes["elements"]) * tensor_scale
@@ -158,9 +160,12 @@ class Microscaled(Codec):
     def fields(self) -> dict[str, BlockField]:
         return {"scales": BlockField(8)}
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
-        scales = scale_codes(largest_in(blocks), self.element, options.rule)
-        return {"elements": self.element.encode(divided(blocks, scale_values(scales)), options.dice), "scales": scales}
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
+        scales = scale_codes(block_amax(blocks), self.element, options.rule)
+        return {
+            "elements": self.element.encode(safe_divide(blocks, scale_values(scales)), options.rng),
+            "scales": scales,
+        }
 
     def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
         return self.element.decode(codes["elements"]) * scale_values(codes["scales"])
@@ -181,11 +186,11 @@ class Microexponents(Microscaled):
     def fields(self) -> dict[str, BlockField]:
         return {"scales": BlockField(8), "shifts": BlockField(1, self.block // 2)}
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
-        scales = scale_codes(largest_in(blocks), self.element, options.rule)
-        scaled = divided(blocks, scale_values(scales))
-        shifts = largest_in(scaled.reshape(len(blocks), -1, 2))[..., 0] < 2.0 ** top_exponent(self.element)
-        elements = self.element.encode(scaled * (1.0 + shifts.repeat(2, axis=1)), options.dice)
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
+        scales = scale_codes(block_amax(blocks), self.element, options.rule)
+        scaled = safe_divide(blocks, scale_values(scales))
+        shifts = block_amax(scaled.reshape(len(blocks), -1, 2))[..., 0] < 2.0 ** top_exponent(self.element)
+        elements = self.element.encode(scaled * (1.0 + shifts.repeat(2, axis=1)), options.rng)
         return {"elements": elements, "scales": scales, "shifts": shifts.astype(np.uint8)}
 
     def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
@@ -217,26 +222,26 @@ class FloatScaled(Codec):
     def repeats_short_blocks(self) -> bool:
         return self.fit == "least_squares"
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
-        largest = largest_in(blocks)
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
+        largest = block_amax(blocks)
         finite = np.isfinite(largest)
         if self.fit == "largest":
-            scales = self._stored(largest / self.element.largest, finite)
+            scales = self._encode_scales(largest / self.element.largest, finite)
             return {
-                "elements": self.element.encode(divided(blocks, FP16.decode(scales)), options.dice),
+                "elements": self.element.encode(safe_divide(blocks, FP16.decode(scales)), options.rng),
                 "scales": scales,
             }
-        unit = divided(blocks, np.where(finite, largest, 0))  # so that the squares below cannot overflow
-        spread = np.sqrt((unit**2).mean(axis=1, keepdims=True))
-        elements = self.element.encode(divided(unit, spread), options.dice)
+        unit = safe_divide(blocks, np.where(finite, largest, 0))  # so that the squares below cannot overflow
+        rms = np.sqrt((unit**2).mean(axis=1, keepdims=True))
+        elements = self.element.encode(safe_divide(unit, rms), options.rng)
         chosen = self.element.decode(elements)
-        best = divided((unit * chosen).sum(axis=1, keepdims=True), (chosen**2).sum(axis=1, keepdims=True))
+        best = safe_divide((unit * chosen).sum(axis=1, keepdims=True), (chosen**2).sum(axis=1, keepdims=True))
         # Refitting would bias a stochastic rounding.
-        scales = (best if options.dice is None else spread) * np.where(finite, largest, 0)
-        return {"elements": elements, "scales": self._stored(scales, finite)}
+        scales = (best if options.rng is None else rms) * np.where(finite, largest, 0)
+        return {"elements": elements, "scales": self._encode_scales(scales, finite)}
 
     @staticmethod
-    def _stored(scales: Array, finite: Array) -> Array:
+    def _encode_scales(scales: Array, finite: Array) -> Array:
         smallest = np.where(scales > 0, 2.0 ** (FP16.least_exponent - FP16.mantissa_bits), 0)
         return FP16.encode(np.where(finite, np.maximum(scales, smallest), np.nan))
 
@@ -258,15 +263,15 @@ class TwoLevel(Codec):
     def tensor_range(self) -> float:
         return E4M3.largest * self.element.largest
 
-    def encode(self, blocks: Array, options: Options) -> Codes:
-        return self._mapping_to(self.element.largest, blocks, options)
+    def encode(self, blocks: Array, options: EncodeOptions) -> Codes:
+        return self._encode_with_amax_at(self.element.largest, blocks, options)
 
-    def _mapping_to(self, target: float, blocks: Array, options: Options) -> Codes:
-        largest = largest_in(blocks)
+    def _encode_with_amax_at(self, target: float, blocks: Array, options: EncodeOptions) -> Codes:
+        largest = block_amax(blocks)
         wanted = np.maximum(largest / (target * options.tensor_scale), 2.0**E4M3.least_exponent)
         scales = E4M3.encode(np.where(np.isfinite(largest), wanted, np.nan))
-        scaled = divided(blocks, E4M3.decode(scales) * options.tensor_scale)
-        return {"elements": self.element.encode(scaled, options.dice), "scales": scales}
+        scaled = safe_divide(blocks, E4M3.decode(scales) * options.tensor_scale)
+        return {"elements": self.element.encode(scaled, options.rng), "scales": scales}
 
     def decode(self, codes: Codes, tensor_scale: float = 1.0) -> Array:
         return self.element.decode(codes["elements"]) * (E4M3.decode(codes["scales"]) * tensor_scale)

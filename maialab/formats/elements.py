@@ -14,7 +14,7 @@ from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 
 # None rounds to the nearest value, ties to even. A generator rounds stochastically.
-Dice: TypeAlias = np.random.Generator | None
+RoundingRng: TypeAlias = np.random.Generator | None
 
 
 class Element(Protocol):
@@ -32,8 +32,8 @@ class Element(Protocol):
     def largest(self) -> float:
         """The largest finite value."""
 
-    def encode(self, values: Array, dice: Dice = None) -> Array:
-        """The codes of finite values. Those out of range saturate."""
+    def encode(self, values: Array, dice: RoundingRng = None) -> Array:
+        """The codes of finite values. Those out of range saturate. `dice` is the generator for stochastic rounding."""
 
     def decode(self, codes: Array) -> Array:
         """The float64 values of codes."""
@@ -44,7 +44,7 @@ def code_type(bits: int) -> np.dtype[np.unsignedinteger]:
     return np.dtype(np.uint8 if bits <= 8 else np.uint16 if bits <= 16 else np.uint32)
 
 
-def _whole(steps: Array, dice: Dice) -> Array:
+def _round_to_integer(steps: Array, dice: RoundingRng) -> Array:
     """Round to whole numbers. Stochastically, the chance of going up is the fractional part."""
     if dice is None:
         return np.rint(steps)
@@ -99,7 +99,7 @@ class Minifloat:
     def largest(self) -> float:
         return float(self.decode(np.array(self._last_finite)))
 
-    def encode(self, values: Array, dice: Dice = None, *, saturate: bool = True) -> Array:
+    def encode(self, values: Array, dice: RoundingRng = None, *, saturate: bool = True) -> Array:
         """The codes of values. Without `saturate`, overflow gives infinity, or else NaN, if there is a code for it."""
         m = self.mantissa_bits
         nan = np.isnan(values)
@@ -112,7 +112,7 @@ class Minifloat:
         # Codes count up with magnitude, so a carry out of the fraction lands on the next exponent by itself.
         before = (exponent - self.least_exponent) * 2.0**m
         odd = 0 if m else before % 2  # Ties go to the even code, and with no fraction that is the even exponent.
-        codes = before - odd + _whole(steps + odd, dice)
+        codes = before - odd + _round_to_integer(steps + odd, dice)
         codes = np.minimum(codes, self._last_finite + (not saturate and self.specials != "none"))
         codes = np.where(nan, 2 ** (self.bits - 1) - 1, codes) + np.signbit(values) * 2.0 ** (self.bits - 1)
         return codes.astype(code_type(self.bits))
@@ -153,9 +153,9 @@ class Integer:
     def largest(self) -> float:
         return (2 ** (self.bits - 1) - 1) / 2**self.fraction_bits
 
-    def encode(self, values: Array, dice: Dice = None) -> Array:
+    def encode(self, values: Array, dice: RoundingRng = None) -> Array:
         top = 2 ** (self.bits - 1) - 1
-        steps = _whole(np.clip(values * 2.0**self.fraction_bits, -top - (not self.symmetric), top), dice)
+        steps = _round_to_integer(np.clip(values * 2.0**self.fraction_bits, -top - (not self.symmetric), top), dice)
         return (steps.astype(np.int64) % 2**self.bits).astype(code_type(self.bits))
 
     def decode(self, codes: Array) -> Array:
@@ -194,9 +194,9 @@ class Codebook:
     def _places(self) -> Array:
         return len(self.values) ** np.arange(self.group, dtype=np.int64)
 
-    def encode(self, values: Array, dice: Dice = None) -> Array:
+    def encode(self, values: Array, dice: RoundingRng = None) -> Array:
         position = np.interp(values.astype(np.float64), self.values, np.arange(len(self.values)))
-        digits = _whole(position, dice).astype(np.int64).reshape(*values.shape[:-1], -1, self.group)
+        digits = _round_to_integer(position, dice).astype(np.int64).reshape(*values.shape[:-1], -1, self.group)
         return (digits @ self._places).astype(code_type(self.bits))
 
     def decode(self, codes: Array) -> Array:
@@ -231,7 +231,7 @@ class VectorCodebook:
     def largest(self) -> float:
         return float(np.abs(self._table).max())
 
-    def encode(self, values: Array, dice: Dice = None) -> Array:
+    def encode(self, values: Array, dice: RoundingRng = None) -> Array:
         if dice is not None:
             raise InputError("A vector codebook cannot round stochastically: a vector has no two neighbours.")
         groups = values.astype(np.float64).reshape(*values.shape[:-1], -1, self.group)

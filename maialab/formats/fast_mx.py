@@ -17,7 +17,7 @@ _SIGN = np.uint32(0x80000000)
 _EXPONENT = np.uint32(0x7F800000)
 _MAGNITUDE = np.uint32(0x7FFFFFFF)
 # Between these, nothing below overflows or goes subnormal, and no scale is clamped.
-_LEAST, _MOST = np.array([2.0**-60, 2.0**60], np.float32).view(np.uint32)
+_MIN_AMAX, _MAX_AMAX = np.array([2.0**-60, 2.0**60], np.float32).view(np.uint32)
 
 
 def handles(codec: Codec) -> TypeGuard[Microscaled]:
@@ -36,12 +36,12 @@ def round_trip(blocks: Array, codec: Microscaled, rule: str) -> tuple[Array, Arr
     # Without their signs, floats sort like their bits, and NaN sorts last.
     size = bits & _MAGNITUDE
     largest = np.maximum.reduceat(size, np.arange(0, len(size), codec.block))  # faster than max along a short axis
-    undone = np.flatnonzero((largest > _MOST) | ((largest < _LEAST) & (largest > 0)))
+    skipped = np.flatnonzero((largest > _MAX_AMAX) | ((largest < _MIN_AMAX) & (largest > 0)))
 
     # A significand past the rule's threshold carries into the exponent.
     limit, inclusive = threshold(rule, element)
     carry = np.uint32(round((2 - limit) * 2**23) - (not inclusive))
-    top = ((np.clip(largest, _LEAST, _MOST) + carry) & _EXPONENT).view(np.float32).repeat(codec.block)
+    top = ((np.clip(largest, _MIN_AMAX, _MAX_AMAX) + carry) & _EXPONENT).view(np.float32).repeat(codec.block)
 
     # Both limits are non-negative floats, so comparing bits serves, and passes no NaN on.
     ceiling = top * np.float32(element.largest / 2 ** top_exponent(element))
@@ -53,4 +53,4 @@ def round_trip(blocks: Array, codec: Microscaled, rule: str) -> tuple[Array, Arr
     rounded += magic
     rounded -= magic
     size |= bits & _SIGN
-    return rounded.reshape(blocks.shape), undone
+    return rounded.reshape(blocks.shape), skipped

@@ -1,6 +1,7 @@
 """A matrix that stays as packed bytes, and is decoded a part at a time."""
 
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +14,8 @@ from maialab.formats.codecs import Microscaled
 from maialab.formats.format import Format
 from maialab.formats.tensors import Quantized, quantize
 
+# Some rows, or some columns.
+Selection: TypeAlias = int | slice | list[int] | Array
 # A scale's code is its exponent plus 127, and the last code is NaN.
 _SCALES = np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32)
 
@@ -50,7 +53,7 @@ class Packed:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, index: object) -> Array:
+    def __getitem__(self, index: Selection | tuple[Selection, Selection]) -> Array:
         rows, columns = index if isinstance(index, tuple) else (index, slice(None))
         if self._whole is not None:
             return self._whole.dequantize()[rows, columns]

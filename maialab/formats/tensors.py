@@ -14,8 +14,8 @@ from maialab._support.errors import InputError, quoted
 from maialab.formats import fast_mx
 from maialab.formats.bit_packing import pack, unpack
 from maialab.formats.catalog import get_format
-from maialab.formats.codecs import BlockField, Codec, Options
-from maialab.formats.elements import MINIFLOATS, Dice, Minifloat, code_type
+from maialab.formats.codecs import BlockField, Codec, EncodeOptions
+from maialab.formats.elements import MINIFLOATS, Minifloat, RoundingRng, code_type
 from maialab.formats.format import Format
 from maialab.formats.scales import SCALE_RULES
 
@@ -58,19 +58,21 @@ class Quantized:
 
     def codes(self, field: str = "elements") -> Array:
         """The integer codes of the elements or of a field such as "scales", with `axis` moved last."""
-        tiling = _Blocking(_codec(self.format), self.shape, self.axis)
-        field = names.choose("field", field, tiling.fields)
-        shape = (*tiling.others, tiling.stored(field))
-        return unpack(self.data[field], tiling.fields[field].bits, math.prod(shape)).reshape(shape)
+        blocking = _Blocking(_codec(self.format), self.shape, self.axis)
+        field = names.choose("field", field, blocking.fields)
+        shape = (*blocking.others, blocking.stored(field))
+        return unpack(self.data[field], blocking.fields[field].bits, math.prod(shape)).reshape(shape)
 
     def dequantize(self) -> Array:
         """The values that the bytes stand for, as float32 in the original shape."""
-        tiling = _Blocking(_codec(self.format), self.shape, self.axis)
-        codes = {name: self.codes(name).reshape(*tiling.rows[:2], tiling.stored(name)) for name in tiling.fields}
+        blocking = _Blocking(_codec(self.format), self.shape, self.axis)
+        codes = {name: self.codes(name).reshape(*blocking.rows[:2], blocking.stored(name)) for name in blocking.fields}
         result = np.empty(self.shape, np.float32)
-        for box in tiling.boxes():
-            parts = {name: _in_rows(codes[name][tiling.cut(box, name)], f.count) for name, f in tiling.fields.items()}
-            _fill(tiling.view(result)[box], _float32(tiling.codec.decode(parts, self.tensor_scale)))
+        for box in blocking.boxes():
+            parts = {
+                name: _in_rows(codes[name][blocking.cut(box, name)], f.count) for name, f in blocking.fields.items()
+            }
+            _fill(blocking.view(result)[box], _float32(blocking.codec.decode(parts, self.tensor_scale)))
         return result
 
     def __repr__(self) -> str:
@@ -98,16 +100,18 @@ def quantize(
         rounding: "nearest", with ties to even, or "stochastic", which needs a `seed` or a generator.
     """
     format = get_format(format)
-    values, tiling, options = _prepared(x, format, axis, scale_rule, rounding, seed)
-    fields = tiling.fields
-    codes = {name: np.empty((*tiling.rows[:2], tiling.stored(name)), code_type(f.bits)) for name, f in fields.items()}
-    for box in tiling.boxes():
-        for name, part in tiling.codec.encode(_wide(tiling.blocks(values[box])), options).items():
-            _fill(codes[name][tiling.cut(box, name)], part)
+    values, blocking, options = _prepare(x, format, axis, scale_rule, rounding, seed)
+    fields = blocking.fields
+    codes = {
+        name: np.empty((*blocking.rows[:2], blocking.stored(name)), code_type(f.bits)) for name, f in fields.items()
+    }
+    for box in blocking.boxes():
+        for name, part in blocking.codec.encode(_widened(blocking.blocks(values[box])), options).items():
+            _fill(codes[name][blocking.cut(box, name)], part)
     data = {name: pack(codes[name], field.bits) for name, field in fields.items()}
-    if tiling.codec.tensor_range:
+    if blocking.codec.tensor_range:
         data["tensor_scale"] = np.array(options.tensor_scale, "<f4").tobytes()
-    return Quantized(format, tiling.shape, tiling.axis, data)
+    return Quantized(format, blocking.shape, blocking.axis, data)
 
 
 def fake_quantize(
@@ -124,24 +128,26 @@ def fake_quantize(
     >>> fake_quantize([6, 2.4, -0.7, 0.1], "mxfp4").tolist()
     [6.0, 2.0, -0.5, 0.0]
     """
-    values, tiling, options = _prepared(x, get_format(format), axis, scale_rule, rounding, seed)
-    codec = tiling.codec
-    result = np.empty(tiling.shape, np.float32)
+    values, blocking, options = _prepare(x, get_format(format), axis, scale_rule, rounding, seed)
+    codec = blocking.codec
+    result = np.empty(blocking.shape, np.float32)
 
-    def plainly(blocks: Array) -> Array:
-        return _float32(codec.decode(codec.encode(_wide(blocks), options), options.tensor_scale))
+    def slow_round_trip(blocks: Array) -> Array:
+        return _float32(codec.decode(codec.encode(_widened(blocks), options), options.tensor_scale))
 
-    quick = codec if np.can_cast(values.dtype, np.float32) and options.dice is None and fast_mx.handles(codec) else None
+    fast_codec = (
+        codec if np.can_cast(values.dtype, np.float32) and options.rng is None and fast_mx.handles(codec) else None
+    )
     # The fast path makes fewer and narrower temporaries, so its pieces can be larger.
-    for box in tiling.boxes(4 if quick else 1):
-        blocks = tiling.blocks(values[box])
-        if quick:
-            rounded, undone = fast_mx.round_trip(np.ascontiguousarray(blocks, np.float32), quick, options.rule)
-            if len(undone):
-                rounded[undone] = plainly(blocks[undone])
+    for box in blocking.boxes(4 if fast_codec else 1):
+        blocks = blocking.blocks(values[box])
+        if fast_codec:
+            rounded, skipped = fast_mx.round_trip(np.ascontiguousarray(blocks, np.float32), fast_codec, options.rule)
+            if len(skipped):
+                rounded[skipped] = slow_round_trip(blocks[skipped])
         else:
-            rounded = plainly(blocks)
-        _fill(tiling.view(result)[box], rounded)
+            rounded = slow_round_trip(blocks)
+        _fill(blocking.view(result)[box], rounded)
     return result
 
 
@@ -157,7 +163,7 @@ def cast(
     """
     if not isinstance(element, Minifloat):
         element = MINIFLOATS[names.choose("element type", element, MINIFLOATS)]
-    codes = element.encode(_wide(as_numbers(x)), _dice(rounding, seed), saturate=saturate)
+    codes = element.encode(_widened(as_numbers(x)), _rounding_rng(rounding, seed), saturate=saturate)
     return _float32(element.decode(codes))
 
 
@@ -236,21 +242,21 @@ def as_numbers(x: npt.ArrayLike) -> Array:
     return array
 
 
-def _wide(values: Array) -> Array:
+def _widened(values: Array) -> Array:
     """Values in a type that holds them exactly, so that nothing is rounded twice."""
     with np.errstate(invalid="ignore"):  # Widening a signalling NaN is harmless.
         wide = values.astype(np.longdouble if values.dtype == np.longdouble else np.float64)
     # Every format saturates long before 2^400, and stopping there keeps the codecs' arithmetic from overflowing.
-    return wide if values.itemsize <= 4 else _limited(wide, 2.0**400)
+    return wide if values.itemsize <= 4 else _clip_finite(wide, 2.0**400)
 
 
-def _limited(values: Array, limit: float) -> Array:
+def _clip_finite(values: Array, limit: float) -> Array:
     return np.where(np.isinf(values), values, np.clip(values, -limit, limit))
 
 
 def _float32(values: Array) -> Array:
     """Decoded values as float32. A finite one stays finite."""
-    return _limited(values, _FLOAT32_MAX).astype(np.float32)
+    return _clip_finite(values, _FLOAT32_MAX).astype(np.float32)
 
 
 def _codec(format: Format) -> Codec:
@@ -259,28 +265,28 @@ def _codec(format: Format) -> Codec:
     return format.codec
 
 
-def _dice(rounding: str, seed: Seed) -> Dice:
+def _rounding_rng(rounding: str, seed: Seed) -> RoundingRng:
     stochastic = names.choose("rounding", rounding, ("nearest", "stochastic")) == "stochastic"
     if stochastic == (seed is None):
         raise InputError('rounding="stochastic" needs a seed or a generator, and no other rounding takes one.')
     return np.random.default_rng(seed) if stochastic else None
 
 
-def _prepared(
+def _prepare(
     x: npt.ArrayLike, format: Format, axis: int, scale_rule: str, rounding: str, seed: Seed
-) -> tuple[Array, _Blocking, Options]:
+) -> tuple[Array, _Blocking, EncodeOptions]:
     array = as_numbers(x)
     codec = _codec(format)
-    tiling = _Blocking(codec, array.shape, axis)
-    values = tiling.view(array)
-    options = Options(names.choose("scale rule", scale_rule, SCALE_RULES), _dice(rounding, seed))
+    blocking = _Blocking(codec, array.shape, axis)
+    values = blocking.view(array)
+    options = EncodeOptions(names.choose("scale rule", scale_rule, SCALE_RULES), _rounding_rng(rounding, seed))
     if codec.tensor_range:
         largest = 0.0
         all_finite = True
-        for box in tiling.boxes():
-            sizes = np.abs(_wide(values[box]))
+        for box in blocking.boxes():
+            sizes = np.abs(_widened(values[box]))
             finite = np.isfinite(sizes)
             largest = max(largest, sizes.max(where=finite, initial=0))
             all_finite = all_finite and bool(finite.all())
         options = options._replace(tensor_scale=codec.tensor_scale(largest, all_finite))
-    return values, tiling, options
+    return values, blocking, options

@@ -1,7 +1,8 @@
 """From a chip's watts to a hall's dollars. Whatever a system's file leaves out comes from the shared assumptions.
 
-`power` divides a rack's power among its parts, and `points` slows or caps its chips. `cooling` gets the heat out.
-`failures` counts spares, and `costs` prices it all. `ratings`, `control` and `hall` run many racks for a day.
+`power` divides a rack's power among its parts, and `operating_points` slows or caps its chips. `cooling` gets the
+heat out. `failures` counts spares, and `costs` prices it all. `ratings`, `controller` and `hall` run many racks for
+a day.
 
 >>> round(chips_in("maia300", "1 GW"), -3)
 575000

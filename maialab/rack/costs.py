@@ -37,8 +37,8 @@ class Cost:
         draw = rack.draw(package)
         metered = draw * Cooling.of(rack.system, draw, plant).pue / values["rack.chips"]
         building = values["price.building"] * values["rack.power_per_chip"]
-        parts = {name: price * _instalment(values, "price.life") for name, price in equipment.items()} | {
-            "building": building * _instalment(values, "price.building_life"),
+        parts = {name: price * _capital_recovery_rate(values, "price.life") for name, price in equipment.items()} | {
+            "building": building * _capital_recovery_rate(values, "price.building_life"),
             "upkeep": sum(equipment.values()) * values["price.upkeep"] / units.YEAR,
             "electricity": metered * values["price.electricity"] / _JOULES_IN_KWH,
         }
@@ -56,7 +56,7 @@ class Cost:
         return sum(self.parts.values()) * 1e6 / rate
 
 
-def _instalment(values: Mapping[str, Real], life: str) -> Real:
+def _capital_recovery_rate(values: Mapping[str, Real], life: str) -> Real:
     """The share of a price that, paid each second, repays it with interest over its life."""
     rate = np.log1p(np.maximum(values["price.interest"], 1e-9)) / units.YEAR
     return rate / -np.expm1(-rate * values[life])

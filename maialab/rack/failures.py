@@ -33,18 +33,18 @@ def availability(system: System | NameOrPath, chips: Count, *, replica: Count = 
     trays = math.ceil(working / size)
     own = math.ceil(units.as_whole("replica", replica, 1, working) / size)
     extra = units.as_whole("spares", spares, 0, MAX_CHIPS)
-    life = system["rack.time_to_failure"] / size
+    mttf = system["rack.time_to_failure"] / size
     repair = system["rack.repair_time"]
-    if np.ndim(life + repair + system["rack.failover_time"]):
+    if np.ndim(mttf + repair + system["rack.failover_time"]):
         raise InputError("Availability is for one machine, and not for an array of them.")
-    down = repair / (life + repair)
+    down = repair / (mttf + repair)
     if not down:
         return 1.0
     failed, chances = _binomial(trays + extra, down)
     missing = (failed - extra).clip(0)
     # The chance that none of the missing trays is among a replica's own.
     whole = np.prod((1 - missing[:, None] / (trays - np.arange(own))).clip(0), axis=1)
-    swapping = own * min(system["rack.failover_time"], repair) / life * chances[failed < extra].sum()
+    swapping = own * min(system["rack.failover_time"], repair) / mttf * chances[failed < extra].sum()
     return float(chances @ whole / (1 + swapping))
 
 

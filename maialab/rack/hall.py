@@ -26,9 +26,9 @@ MAX_ROWS = 64
 VARIATION = 0.05
 
 
-def _timed(record: object, *fields: str) -> None:
+def _check_times(event: "FeedLoss | Update", *fields: str) -> None:
     for name in fields:
-        object.__setattr__(record, name, units.as_quantity(name, getattr(record, name), "s", 0, units.DAY))
+        object.__setattr__(event, name, units.as_quantity(name, getattr(event, name), "s", 0, units.DAY))
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class FeedLoss:
     share: float = 0.75
 
     def __post_init__(self) -> None:
-        _timed(self, "start", "duration")
+        _check_times(self, "start", "duration")
         object.__setattr__(self, "row", units.as_whole("row", self.row, 0, MAX_ROWS))
         object.__setattr__(self, "share", units.as_quantity("share", self.share, "", 0, 1))
 
@@ -55,7 +55,7 @@ class Update:
     racks: int = 1
 
     def __post_init__(self) -> None:
-        _timed(self, "start", "duration")
+        _check_times(self, "start", "duration")
         object.__setattr__(self, "racks", units.as_whole("racks", self.racks, 1, 10**6))
 
 
@@ -163,7 +163,7 @@ class Hall:
                 raise InputError(f"An event is a FeedLoss or an Update, not {quoted(event)}.")
             if isinstance(event, FeedLoss) and event.row >= len(self.rows):
                 raise InputError(f"There is no row {event.row}: the rows are numbered from 0 to {len(self.rows) - 1}.")
-        return _Run(self, demands, events, steered, units.as_seed(seed)).finish()
+        return _HallSimulation(self, demands, events, steered, units.as_seed(seed)).finish()
 
 
 def _controller(racks: Sequence[Power], demands: Sequence[Demand]) -> Controller:
@@ -190,7 +190,7 @@ def _controller(racks: Sequence[Power], demands: Sequence[Demand]) -> Controller
     return Controller(rates, watts, costs)
 
 
-class _Run:
+class _HallSimulation:
     def __init__(
         self, hall: Hall, demands: Sequence[Demand], events: Sequence[FeedLoss | Update], steered: bool, seed: int
     ) -> None:
@@ -204,10 +204,10 @@ class _Run:
         self.budgets = np.array([row.power for row in hall.rows], float)
         self.losses: list[FeedLoss] = []
         self.idle = np.array([rack.idle for rack in racks])[self.row_of]
-        self.alive = np.array([rack.system["rack.chips"] for rack in racks])[self.row_of]
+        self.healthy_chips = np.array([rack.system["rack.chips"] for rack in racks])[self.row_of]
         self.updating = np.zeros(len(self.row_of))
         self.generator = np.random.default_rng(seed)
-        self.appetite = self.generator.normal(1, VARIATION, len(self.row_of)).clip(0.5)
+        self.power_variation = self.generator.normal(1, VARIATION, len(self.row_of)).clip(0.5)
         self.records: list[dict[str, Array]] = []
         for rack in range(len(self.row_of)):
             self.clock.process(self._failures(rack))
@@ -221,17 +221,17 @@ class _Run:
         size = system.tray_chips
         life = system["rack.time_to_failure"]
         repair = system["rack.repair_time"]
-        for _ in range(self.generator.binomial(int(self.alive[rack] // size), repair / (life / size + repair))):
+        for _ in range(self.generator.binomial(int(self.healthy_chips[rack] // size), repair / (life / size + repair))):
             self.clock.process(self._repair(rack, size, repair))
         while True:
             yield self.clock.timeout(self.generator.exponential(life / system["rack.chips"]))
-            if self.generator.random() * system["rack.chips"] <= self.alive[rack] >= size:
+            if self.generator.random() * system["rack.chips"] <= self.healthy_chips[rack] >= size:
                 self.clock.process(self._repair(rack, size, repair))
 
     def _repair(self, rack: int, chips: int, mean: float) -> Process:
-        self.alive[rack] -= chips
+        self.healthy_chips[rack] -= chips
         yield self.clock.timeout(self.generator.exponential(mean))
-        self.alive[rack] += chips
+        self.healthy_chips[rack] += chips
 
     def _lose_feed(self, loss: FeedLoss) -> Process:
         yield self.clock.timeout(loss.start)
@@ -254,7 +254,7 @@ class _Run:
         controller = self.controller
         trim = np.ones(len(rows))
         waiting = np.zeros(len(self.demands))
-        keeps = np.array([demand.can_wait for demand in self.demands])
+        can_wait = np.array([demand.can_wait for demand in self.demands])
         # Each interval is judged at its middle.
         yield self.clock.timeout(TICK / 2)
         while True:
@@ -262,11 +262,11 @@ class _Run:
             limits = self.budgets.copy()
             for loss in self.losses:
                 limits[loss.row] *= loss.share * (self.racks[loss.row].system["rack.feeds"] > 1)
-            lit = (limits > 0)[self.row_of]
-            chips = self.alive * (self.updating == 0) * lit
-            resting = self.idle * lit
+            powered = (limits > 0)[self.row_of]
+            chips = self.healthy_chips * (self.updating == 0) * powered
+            idle_draw = self.idle * powered
             usable = self._by_row(chips)
-            idle = self._by_row(resting)
+            idle = self._by_row(idle_draw)
             headroom = (limits - idle).clip(0)
             shared = max(self.limit - idle.sum(), 0.0)
             if not self.steered:
@@ -276,7 +276,7 @@ class _Run:
             rates = controller.rates[:, rows, choice.points]
             watts = controller.watts[:, rows, choice.points]
             predicted = (choice.chips * watts).sum(axis=0)
-            working = (predicted / np.maximum(usable, 1))[self.row_of] * chips * self.appetite
+            working = (predicted / np.maximum(usable, 1))[self.row_of] * chips * self.power_variation
             actual = self._by_row(working)
             planned = predicted * trim
             # The hall's unused power is shared out too. A row that reaches its cap slows down, whatever was planned.
@@ -284,8 +284,8 @@ class _Run:
             pace = np.minimum(caps / np.maximum(actual, 1e-9), 1.0)
             served = choice.chips * rates * pace
             trim = np.divide(actual, predicted, trim, where=predicted > 0)
-            waiting = (waiting + (wanted - served.sum(axis=1)) * TICK).clip(0) * keeps
-            drawn = resting + working * pace[self.row_of]
+            waiting = (waiting + (wanted - served.sum(axis=1)) * TICK).clip(0) * can_wait
+            drawn = idle_draw + working * pace[self.row_of]
             self.records.append(
                 {"time": np.array(self.clock.now), "wanted": wanted, "waiting": waiting, "served": served}
                 | {"rack_power": drawn, "chips": chips, "row_power": self._by_row(drawn), "row_limit": limits}

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from maialab._support import files
 from maialab._support.errors import InputError
-from maialab.reference.checkpoint import Network, extra
+from maialab.reference.checkpoint import Network, import_extra
 
 
 def _settings(network: Network, name: str) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def chat_prompt(network: Network, message: str) -> str:
     template = files.read_text(own) if own.is_file() else settings.get("chat_template")
     if not isinstance(template, str):
         raise InputError(f"{network.model.name} has no chat template. Give it a plain prompt to continue.")
-    sandbox = extra("jinja2.sandbox").ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+    sandbox = import_extra("jinja2.sandbox").ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
     marks = {
         key: v.get("content") if isinstance(v, dict) else v for key, v in settings.items() if key.endswith("_token")
     }

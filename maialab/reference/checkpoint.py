@@ -1,7 +1,6 @@
 """Loading a Llama-style checkpoint: its config, its safetensors weights, and its tokenizer. No code in it is run."""
 
 import importlib
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ import numpy as np
 from maialab._support import files
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError, UnsupportedModelError, quoted
+from maialab._support.files import NameOrPath
 from maialab.reference.rotary import frequencies
 from maialab.workloads import Model, load_model
 from maialab.workloads.blocks import Attention
@@ -24,7 +24,7 @@ FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 # Weights are held in float32, twice over while a format is tried.
 MAX_PARAMETERS = 10**10
 
-_FOR_CHAT = ("tokenizer_config.json", "generation_config.json", "chat_template.jinja")
+_CHAT_FILES = ("tokenizer_config.json", "generation_config.json", "chat_template.jinja")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*")
 
 
@@ -60,7 +60,7 @@ class Network:
     @cached_property
     def _tokenizer(self) -> Any:
         path = self.folder / "tokenizer.json"
-        tokenizers = extra("tokenizers")
+        tokenizers = import_extra("tokenizers")
         if not path.is_file():
             raise InputError(f"{self.folder} has no tokenizer.json.")
         try:
@@ -75,7 +75,7 @@ class Network:
         return f"<Network {self.model.name!r}: {self.model.parameters:,} parameters>"
 
 
-def load_network(model: str | os.PathLike[str]) -> Network:
+def load_network(model: NameOrPath) -> Network:
     """The checkpoint in a folder, or under a Hugging Face name, which is downloaded unless it is cached."""
     local = files.existing(model)
     if local is None and not (isinstance(model, str) and _HUB_NAME.fullmatch(model)):
@@ -89,7 +89,7 @@ def load_network(model: str | os.PathLike[str]) -> Network:
         epsilon = config.real("rms_norm_eps", 1e-6)
         turns = frequencies(config, attention.head_size)
     if not local:
-        folder = _download(str(model), "config.json", "tokenizer.json", "model*.safetensors", *_FOR_CHAT)
+        folder = _download(str(model), "config.json", "tokenizer.json", "model*.safetensors", *_CHAT_FILES)
         shapes = replace(shapes, name=str(model))
     return Network(shapes, _weights(folder, shapes), epsilon, turns, folder)
 
@@ -100,12 +100,12 @@ def random_network(model: Model, seed: int = 0) -> Network:
     attention = _supported(model, Config({"model_type": model.family}))
     weights = {
         name: (generator.random(shape, np.float32) - np.float32(0.5)) * np.float32(shape[-1] ** -0.5)
-        for name, shape in _expected(model)
+        for name, shape in _expected_shapes(model)
     }
     return Network(model, weights, 1e-6, frequencies(Config({}), attention.head_size), Path())
 
 
-def extra(name: str) -> ModuleType:
+def import_extra(name: str) -> ModuleType:
     """A module of the `models` extra."""
     try:
         return importlib.import_module(name)
@@ -114,7 +114,7 @@ def extra(name: str) -> ModuleType:
 
 
 def _download(name: str, *patterns: str) -> Path:
-    hub = extra("huggingface_hub")
+    hub = import_extra("huggingface_hub")
     try:
         return Path(hub.snapshot_download(name, allow_patterns=list(patterns)))
     except Exception as error:  # Its errors share no base with those of its HTTP client.
@@ -135,7 +135,7 @@ def _supported(model: Model, config: Config) -> Attention:
     return attention
 
 
-def _expected(model: Model) -> Iterator[tuple[str, tuple[int, ...]]]:
+def _expected_shapes(model: Model) -> Iterator[tuple[str, tuple[int, ...]]]:
     """The name and shape of each tensor."""
     table = (model.head.vocabulary, model.hidden)
     yield from [("model.embed_tokens.weight", table), ("model.norm.weight", (model.hidden,))]
@@ -151,8 +151,8 @@ def _expected(model: Model) -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def _weights(folder: Path, model: Model) -> dict[str, Array]:
-    safetensors = extra("safetensors")
-    expected = dict(_expected(model))
+    safetensors = import_extra("safetensors")
+    expected = dict(_expected_shapes(model))
     weights: dict[str, Array] = {}
     if not (paths := sorted(folder.glob("model*.safetensors"))):
         raise InputError(f"{folder} has no model.safetensors. Pickled weights are not read, since that can run code.")

@@ -60,6 +60,15 @@ def forward(
     return logits(network, last)
 
 
+def token_ids(network: Network, tokens: npt.ArrayLike) -> Array:
+    """A caller's tokens, checked against the vocabulary."""
+    ids = np.asarray(tokens)
+    vocabulary = network.model.head.vocabulary
+    if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= vocabulary:
+        raise InputError(f"tokens must be a list of one or more whole numbers from 0 to {vocabulary - 1:,}.")
+    return ids
+
+
 def logits(network: Network, x: Array) -> Array:
     """The scores for vectors that have left the last layer."""
     head = "model.embed_tokens.weight" if network.model.head.tied else "lm_head.weight"
@@ -75,10 +84,7 @@ def residual_stream(
     kv: Rounder = unchanged,
 ) -> Iterator[Array]:
     """The tokens' vectors after each layer in turn: shape (tokens, hidden)."""
-    ids = np.asarray(tokens)
-    vocabulary = network.model.head.vocabulary
-    if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= vocabulary:
-        raise InputError(f"tokens must be a list of one or more whole numbers from 0 to {vocabulary - 1:,}.")
+    ids = token_ids(network, tokens)
     cache = Cache() if cache is None else cache
     positions = len(cache) + np.arange(len(ids))
     x = network.weights["model.embed_tokens.weight"][ids]

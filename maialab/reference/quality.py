@@ -90,7 +90,7 @@ def measure_quality(
     # Windows overlap by a token, so that every token but the first is predicted once.
     windows = [ids[start : start + width + 1] for start in range(0, len(ids) - 1, width)]
     layers = len(model.layers)
-    steps = iter(range(1, len(model.layers) * (1 + len(windows)) + 1))
+    steps = iter(range(1, layers * (1 + len(windows)) + 1))
 
     def advance() -> None:
         progress(next(steps) / (layers * (1 + len(windows))))
@@ -99,8 +99,10 @@ def measure_quality(
     weight_error = []
     for matrices in _matrices_by_layer(network):
         narrow |= {name: round_weights(matrix) for name, matrix in matrices.items()}
-        wrong = sum(_energy(narrow[name] - matrix).sum() for name, matrix in matrices.items())
-        weight_error.append(math.sqrt(wrong / (sum(_energy(matrix).sum() for matrix in matrices.values()) or 1)))
+        wrong = sum(_sum_of_squares(narrow[name] - matrix).sum() for name, matrix in matrices.items())
+        weight_error.append(
+            math.sqrt(wrong / (sum(_sum_of_squares(matrix).sum() for matrix in matrices.values()) or 1))
+        )
         advance()
     quantized = replace(network, weights=narrow)
 
@@ -111,10 +113,12 @@ def measure_quality(
             residual_stream(network, window[:-1]),
             residual_stream(quantized, window[:-1], activations=round_inputs, kv=round_cache),
         )
-        for index, (exact, rough) in enumerate(zip(*streams, strict=True)):
-            output_error[index] += np.sqrt(_energy(rough - exact) / np.maximum(_energy(exact), 1e-30)).sum()
+        for index, (exact, approximate) in enumerate(zip(*streams, strict=True)):
+            output_error[index] += np.sqrt(
+                _sum_of_squares(approximate - exact) / np.maximum(_sum_of_squares(exact), 1e-30)
+            ).sum()
             advance()
-        for name, values in _compare(logits(network, exact), logits(quantized, rough), window[1:]).items():
+        for name, values in _compare(logits(network, exact), logits(quantized, approximate), window[1:]).items():
             scores[name].extend(values)
 
     mean = {name: np.mean(values, dtype=np.float64) for name, values in scores.items()}
@@ -143,7 +147,7 @@ def _matrices_by_layer(network: Network) -> Iterator[dict[str, Array]]:
         yield {key: network.weights[key] for key in keys}
 
 
-def _energy(x: Array) -> Array:
+def _sum_of_squares(x: Array) -> Array:
     """Each row's sum of squares."""
     return np.square(x, dtype=np.float64).sum(axis=-1)
 
@@ -153,14 +157,14 @@ def _log_softmax(scores: Array) -> Array:
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
-def _compare(exact: Array, rough: Array, targets: Array) -> dict[str, Array]:
+def _compare(exact: Array, approximate: Array, targets: Array) -> dict[str, Array]:
     """Each position's losses, divergence and agreement, from two sets of scores."""
     log_p = _log_softmax(exact)
-    log_q = _log_softmax(rough)
+    log_q = _log_softmax(approximate)
     rows = np.arange(len(targets))
     return {
         "original_loss": -log_p[rows, targets],
         "loss": -log_q[rows, targets],
         "kl": (np.exp(log_p) * (log_p - log_q)).sum(axis=-1),
-        "agrees": exact.argmax(axis=-1) == rough.argmax(axis=-1),
+        "agrees": exact.argmax(axis=-1) == approximate.argmax(axis=-1),
     }

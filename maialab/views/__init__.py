@@ -1,4 +1,4 @@
-"""Drawing and widgets: the only part of maialab that imports matplotlib or ipywidgets."""
+"""Drawing and widgets: diagrams, and the notebook's face of charts, explorers and exercises."""
 
 from maialab.charts.plots import draw, save
 from maialab.views.notebook import check, show

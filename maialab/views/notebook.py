@@ -14,6 +14,7 @@ from maialab._support.names import printable_lines
 from maialab.charts.data import Chart
 from maialab.charts.plots import draw, png
 from maialab.course import exercises
+from maialab.course.exercises.verdict import StudentAnswer
 from maialab.views.diagrams import Diagram
 
 BOOK_MIME = "application/vnd.maialab+json"
@@ -34,7 +35,7 @@ def show(picture: Chart | Diagram, *, alt: str) -> None:
     display(data, metadata=metadata, raw=True)
 
 
-def check(exercise: str, answer: object) -> None:
+def check(exercise: str, answer: StudentAnswer) -> None:
     """Say whether an answer to an exercise is right, and if not, what seems to be wrong."""
     verdict = exercises.check(exercise, answer)
     print(verdict)

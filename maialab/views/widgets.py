@@ -1,5 +1,6 @@
 """An explorer as ipywidgets."""
 
+from collections.abc import Mapping
 from html import escape
 from typing import Any
 
@@ -33,7 +34,7 @@ class ExplorerWidget:
     def _view(self) -> ExplorerView:
         return self.explorer.view(**{name: widget.value for name, widget in self.controls.items()})
 
-    def _redraw(self, change: object = None) -> None:
+    def _redraw(self, change: Mapping[str, Any] | None = None) -> None:
         try:
             view = self._view()
             self.image.value = png(draw(view.chart))
@@ -54,7 +55,7 @@ class ExplorerWidget:
         return data | {WIDGET_MIME: self.box._repr_mimebundle_()[WIDGET_MIME]}, metadata
 
 
-def _widget(control: Control) -> Any:
+def _widget(control: Control) -> widgets.ValueWidget:
     shared = {"description": control.label, "value": control.default, "style": {"description_width": "200px"}}
     if control.kind == "toggle":
         return widgets.Checkbox(**shared, layout={"width": "520px"})

@@ -9,6 +9,7 @@ from typing import Any
 
 from maialab._support import files, names
 from maialab._support.errors import InputError, quoted
+from maialab._support.files import NameOrPath
 from maialab.workloads.config_reader import read_config
 from maialab.workloads.model import Model
 
@@ -27,7 +28,7 @@ def model_names() -> tuple[str, ...]:
     return tuple(_catalog())
 
 
-def load_model(model: str | os.PathLike[str] | Mapping[str, Any] | Model) -> Model:
+def load_model(model: NameOrPath | Mapping[str, Any] | Model) -> Model:
     """A model from a catalog name, a `config.json`, a folder that holds one, or such a file's contents.
 
     >>> load_model("Llama 3.1 70B").parameters

@@ -10,7 +10,7 @@ MAX_LAYERS = 4096
 MAX_SIZE = 2**26
 
 # Older families name the same things differently.
-_ALSO_CALLED = {
+_KEY_ALIASES = {
     "hidden_size": ("n_embd", "n_embed"),
     "num_hidden_layers": ("n_layer",),
     "num_attention_heads": ("n_head",),
@@ -23,7 +23,7 @@ _ALSO_CALLED = {
 }
 
 
-def _whole(value: Any) -> Any:
+def _coerce_int(value: Any) -> Any:
     """128.0 or "128" as an int, and anything else as it is."""
     typed = isinstance(value, str) and len(value) < 20 and value.strip().isdecimal()
     return int(value) if typed or (isinstance(value, float) and value.is_integer()) else value
@@ -38,7 +38,7 @@ class Config:
 
     def get(self, key: str) -> Any:
         """A key's value under any of its names; None if it is null, or absent without a default."""
-        present = [name for name in (key, *_ALSO_CALLED.get(key, ())) if name in self.table]
+        present = [name for name in (key, *_KEY_ALIASES.get(key, ())) if name in self.table]
         if not present:
             return self.defaults.get(key)
         given = [name for name in present if self.table[name] is not None]
@@ -53,7 +53,7 @@ class Config:
             if default is None:
                 raise InputError(f"{key} is missing.")
             return default
-        if type(value := _whole(value)) is not int or not least <= value <= most:
+        if type(value := _coerce_int(value)) is not int or not least <= value <= most:
             raise InputError(f"{key} must be a whole number from {least} to {most:,}, not {quoted(value)}.")
         return value
 
@@ -79,7 +79,7 @@ class Config:
         """A list of one kind of thing, or None."""
         value = self.get(key)
         if kind is int and isinstance(value, list):
-            value = [_whole(item) for item in value]
+            value = [_coerce_int(item) for item in value]
         if value is not None and not (isinstance(value, list) and all(isinstance(x, kind) for x in value)):
             raise InputError(f"{key} must be a list of {kind.__name__} values, not {quoted(value)}.")
         return value

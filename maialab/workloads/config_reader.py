@@ -28,7 +28,7 @@ _UNMODELLED = {
     "use_bidirectional_attention": "bidirectional attention",
     "num_kv_shared_layers": "a KV cache shared between layers",
 }
-_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_GENERATIVE_SUFFIXES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _INHERITED = ("torch_dtype", "quantization_config", "tie_word_embeddings")
 
 
@@ -38,7 +38,7 @@ def read_config(table: Mapping[str, Any], name: str) -> Model:
     architectures = outer.items("architectures", str)
     text = outer.section("text_config") or outer
     kind, family = _family(text.get("model_type") or outer.get("model_type"))
-    if architectures and not any(architecture.endswith(_GENERATORS) for architecture in architectures):
+    if architectures and not any(architecture.endswith(_GENERATIVE_SUFFIXES) for architecture in architectures):
         raise UnsupportedModelError(f"the architecture {quoted(architectures[0])} does not generate text.")
     inherited = {key: outer.get(key) for key in _INHERITED if text.get(key) is None and outer.get(key) is not None}
     config = Config({**text.table, **inherited}, family.defaults)

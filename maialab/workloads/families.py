@@ -41,8 +41,8 @@ _TIED = {"tie_word_embeddings": True}
 _GEMMA = _TIED | {"head_dim": 256, "vocab_size": 256000, "max_position_embeddings": 8192}
 _GEMMA2 = _GEMMA | {"num_attention_heads": 8, "num_key_value_heads": 4, "sliding_window": 4096}
 _GEMMA3 = _GEMMA2 | {"vocab_size": 262208, "max_position_embeddings": 131072, "sliding_window_pattern": 6}
-_OLD_PATH = ("model.layers", "transformer.h")
-_ONE_SHARED = ("shared_experts", "shared_expert")
+_TRANSFORMER_H_RENAME = ("model.layers", "transformer.h")
+_SHARED_EXPERT_RENAME = ("shared_experts", "shared_expert")
 _QWEN3 = Family(layers.qwen3, {"head_dim": 128})
 _DEEPSEEK = Family(layers.deepseek, {"q_lora_rank": 1536, "first_k_dense_replace": 3, "n_shared_experts": 1})
 
@@ -53,7 +53,7 @@ FAMILIES: Mapping[str, Family] = {
         layers.falcon,
         _TIED | {"multi_query": True, "parallel_attn": True},
         [
-            _OLD_PATH,
+            _TRANSFORMER_H_RENAME,
             *_fused("self_attention.query_key_value"),
             ("self_attn.o_proj", "self_attention.dense"),
             ("up_proj", "dense_h_to_4h"),
@@ -69,7 +69,7 @@ FAMILIES: Mapping[str, Family] = {
         layers.gpt2,
         _TIED | {"attention_bias": True},
         [
-            _OLD_PATH,
+            _TRANSFORMER_H_RENAME,
             *_fused("attn.c_attn"),
             ("self_attn.o_proj", "attn.c_proj"),
             ("up_proj", "c_fc"),
@@ -87,7 +87,7 @@ FAMILIES: Mapping[str, Family] = {
         layers.gptj,
         {"parallel_attn": True},
         [
-            _OLD_PATH,
+            _TRANSFORMER_H_RENAME,
             ("self_attn", "attn"),
             ("o_proj", "out_proj"),
             ("up_proj", "fc_in"),
@@ -101,7 +101,7 @@ FAMILIES: Mapping[str, Family] = {
     "llama4": Family(
         layers.llama4,
         {"attention_chunk_size": 8192, "head_dim": 128},
-        [("mlp.gate", "feed_forward.router"), ("mlp", "feed_forward"), _ONE_SHARED],
+        [("mlp.gate", "feed_forward.router"), ("mlp", "feed_forward"), _SHARED_EXPERT_RENAME],
     ),
     "mistral": Family(layers.mistral, {"sliding_window": 4096, "num_key_value_heads": 8}),
     "mixtral": Family(
@@ -114,10 +114,10 @@ FAMILIES: Mapping[str, Family] = {
         renames=[*_fused("self_attn.qkv_proj"), ("gate_proj", "gate_up_proj"), ("up_proj", "gate_up_proj")],
     ),
     "qwen2": Family(layers.qwen2),
-    "qwen2_moe": Family(layers.qwen2_moe, {"qkv_bias": True}, [_ONE_SHARED]),
+    "qwen2_moe": Family(layers.qwen2_moe, {"qkv_bias": True}, [_SHARED_EXPERT_RENAME]),
     "qwen3": _QWEN3,
     "qwen3_moe": Family(layers.qwen3_moe),
-    "qwen3_next": Family(layers.qwen3_next, {"head_dim": 256}, [_ONE_SHARED]),
+    "qwen3_next": Family(layers.qwen3_next, {"head_dim": 256}, [_SHARED_EXPERT_RENAME]),
     "qwen3_vl": _QWEN3,
     "qwen3_vl_moe": Family(layers.qwen3_moe),
 }

@@ -113,7 +113,7 @@ def experts_touched(experts: int, chosen: int, tokens: Counts, skew: float = 0.0
     return count * chances.touched_share(units.as_count("tokens", tokens, 0, 1e18))
 
 
-class Spread:
+class ExpertLoad:
     """A layer's expert slots dealt at random over `groups` groups of chips, of which the fullest sets the time.
 
     The fullest group's counts are the expected maximum over the groups, in a normal approximation with a
@@ -126,12 +126,12 @@ class Spread:
         self.held = ceil_div(float(chances.slots), groups)
         # The largest of n standard normal values, by Blom's rule and Tukey's approximation of the quantile.
         quantile = (groups - 0.375) / (groups + 0.25)
-        self._lead = 4.91 * (quantile**0.14 - (1 - quantile) ** 0.14)
-        self._tail = maximum(self._lead**2 - 1, 0.0) / 6
+        self._expected_max_z = 4.91 * (quantile**0.14 - (1 - quantile) ** 0.14)
+        self._tail = maximum(self._expected_max_z**2 - 1, 0.0) / 6
 
-    def _excess(self, mean: Real) -> Real:
+    def _skew_correction(self, mean: Real) -> Real:
         """The Cornish-Fisher terms for a Poisson count with this mean, past the normal one."""
-        return self._tail * (1 - self._lead / (12 * sqrt(mean)))
+        return self._tail * (1 - self._expected_max_z / (12 * sqrt(mean)))
 
     def counts(self, tokens: Real) -> tuple[Real, Real, Real, Real]:
         """Experts touched and visits made in the fullest group, and the mean group's relative to each."""
@@ -144,11 +144,15 @@ class Spread:
         part = held / chances.slots
         missed = 1 - touched_share
         mean = held * touched_share
-        touched = minimum(mean + self._lead * sqrt(mean * missed) + self._excess(mean) * missed, held)
+        touched = minimum(
+            mean + self._expected_max_z * sqrt(mean * missed) + self._skew_correction(mean) * missed, held
+        )
         variance = visits * (part * (1 - part)) + tokens**2 * (held * chances.variance * (1 - part))
         others = (chances.chosen - chances.hottest) / max(chances.slots - 1, 1)
         with_hottest = tokens * (chances.hottest + (held - 1) * others)
-        busiest = maximum(visits * part + self._lead * sqrt(variance) + self._excess(visits * part), with_hottest)
+        busiest = maximum(
+            visits * part + self._expected_max_z * sqrt(variance) + self._skew_correction(visits * part), with_hottest
+        )
         most = tokens * minimum(held, chances.chosen)
         touched = maximum(minimum(touched, most), 1.0)
         busiest = maximum(minimum(busiest, most), touched)

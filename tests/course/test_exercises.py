@@ -8,7 +8,7 @@ import pytest
 from maialab import chip
 from maialab.compiler import language as tl
 from maialab.course.exercises import CHECKERS, check
-from maialab.course.exercises.dataflow import broadcast, pair, workshop
+from maialab.course.exercises.dataflow import broadcast_setup, double_buffering_setup, exchange_setup
 from maialab.planning import Blueprint
 from tests import toys
 
@@ -43,7 +43,7 @@ def share_within(inside):
 
 
 def swapped(copy_waits=False, add_waits=True, op="add"):
-    program, tiles, own, sums = pair()
+    program, tiles, own, sums = exchange_setup()
     inbox, arrived = [tile.alloc("inbox", 4096) for tile in tiles], [program.semaphore("arrived") for _ in tiles]
     for me, you in ((0, 1), (1, 0)):
         tiles[me].copy(inbox[you], own[me], wait=arrived[me] * copy_waits, signal=arrived[you])
@@ -52,7 +52,7 @@ def swapped(copy_waits=False, add_waits=True, op="add"):
 
 
 def streamed(piece, depth, outputs=2048):
-    program, tile, x, w, y = workshop()
+    program, tile, x, w, y = double_buffering_setup()
     ring = chip.Ring(tile, "piece", (piece, 1024), "mxfp8", depth)
     for rows in chip.split(outputs, outputs // piece):
         tile.copy(buffer := ring.next(), w[rows], **chip.handover(program, buffer))
@@ -61,7 +61,7 @@ def streamed(piece, depth, outputs=2048):
 
 
 def spread(*groups):
-    program, table, copies = broadcast()
+    program, table, copies = broadcast_setup()
     for group in groups:
         program.clusters[group[0]].copy([copies[n] for n in group], table)
     return program
@@ -289,7 +289,7 @@ WRONG = [
     ("6.4", streamed(256, 2), "too much memory"),
     ("6.4", streamed(64, 4), "larger pieces"),
     ("6.4", streamed(128, 2, outputs=1024), "not all written"),
-    ("6.4", pair()[0], "Keep the chip"),
+    ("6.4", exchange_setup()[0], "Keep the chip"),
     ("6.5", spread([0, 1], [2, 3]), "2 times"),
     ("6.5", spread([0, 1, 2]), "copy3 is not all written"),
     ("6.6", 1024, "faster or slower"),

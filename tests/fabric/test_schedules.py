@@ -10,7 +10,7 @@ from maialab.fabric import Links, Placement, Topology, choose, fastest, flows, o
 from maialab.fabric.algorithms import ALGORITHMS, NotApplicableError
 from maialab.fabric.collectives import CLOSED_FORMS
 from maialab.fabric.schedules import OPS
-from maialab.fabric.timing import drain, least_sent, loads
+from maialab.fabric.timing import drain_time, least_sent, trunk_loads
 
 MAIA200 = Topology("maia200", 144)
 INSTANT = {f"fabric.{key}": 0 for key in ("switch_latency", "collective_floor")}
@@ -119,14 +119,16 @@ def test_chunks_keep_both_kinds_of_link_busy():
 
 def test_a_round_takes_what_its_flows_take():
     sources, targets = np.nonzero(np.arange(96)[:, None] // 4 != np.arange(96) // 4)
-    counts, latency = loads(MAIA200, sources, targets)
-    assert latency + drain(MAIA200, counts * 1e6) == pytest.approx(flows.finish(MAIA200, sources, targets, 1e6).max())
+    counts, latency = trunk_loads(MAIA200, sources, targets)
+    assert latency + drain_time(MAIA200, counts * 1e6) == pytest.approx(
+        flows.finish(MAIA200, sources, targets, 1e6).max()
+    )
 
 
 def test_spare_switched_ports_top_up_the_thinnest_direct_link():
     quad = np.nonzero(~np.eye(4, dtype=bool))
-    nbytes = 350 * loads(MAIA200, *quad)[0] + 350 * loads(MAIA200, np.arange(4), np.arange(4) + 4)[0]
-    assert drain(MAIA200, nbytes) == pytest.approx(1e-9, abs=0)
+    nbytes = 350 * trunk_loads(MAIA200, *quad)[0] + 350 * trunk_loads(MAIA200, np.arange(4), np.arange(4) + 4)[0]
+    assert drain_time(MAIA200, nbytes) == pytest.approx(1e-9, abs=0)
 
 
 def test_overlap_hides_the_shorter_part_until_latency_takes_over():

@@ -5,7 +5,7 @@ import pytest
 
 import maialab
 from maialab.inference import experts_touched
-from maialab.workloads.routing import Routing, Spread, popularity
+from maialab.workloads.routing import ExpertLoad, Routing, popularity
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ def test_the_fullest_group(experts, chosen, groups, tokens):
         picks = generator.random((tokens, experts)).argpartition(chosen)[:, :chosen]
         touched.append(np.bincount(np.unique(picks) % groups).max())
         visits.append(np.bincount(picks.ravel() % groups).max())
-    counts = Spread(popularity(experts, chosen, Routing()), float(groups)).counts(float(tokens))
+    counts = ExpertLoad(popularity(experts, chosen, Routing()), float(groups)).counts(float(tokens))
     assert counts[:2] == pytest.approx([np.mean(touched), np.mean(visits)], rel=0.2)
 
 

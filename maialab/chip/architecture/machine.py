@@ -7,7 +7,6 @@ energy is zero, so that a chip with few figures behaves like the closed form.
 """
 
 import math
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,10 +14,19 @@ from typing import Any
 
 from maialab._support.arrays import refuse_arrays
 from maialab._support.errors import InputError, quoted
+from maialab._support.files import NameOrPath
 from maialab.hardware import System, load_system
 
 MAX_TILES = 1024
-_NEEDED = ("chip.clusters", "cluster.tiles", "chip.clock", "tile.macs", "tile.vector_ops", "tile.sram", "cluster.sram")
+_REQUIRED_FIGURES = (
+    "chip.clusters",
+    "cluster.tiles",
+    "chip.clock",
+    "tile.macs",
+    "tile.vector_ops",
+    "tile.sram",
+    "cluster.sram",
+)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -55,14 +63,14 @@ class Machine:
 
     def __init__(
         self,
-        system: System | str | os.PathLike[str],
+        system: System | NameOrPath,
         broken: Iterable[tuple[int, int]] = (),
         *,
         number: int | None = None,
     ) -> None:
         self.system = system = load_system(system)
         self.values: dict[str, Any] = system.values
-        if missing := [key for key in _NEEDED if key not in system]:
+        if missing := [key for key in _REQUIRED_FIGURES if key not in system]:
             raise InputError(
                 f"{system.title} is not described down to the tile, so it cannot be simulated. It lacks "
                 f'{", ".join(missing)}. Use a Maia, or a file with those figures or with base = "maia300".'

@@ -28,7 +28,7 @@ LEVELS: Mapping[str, str] = {
 NETWORK = "network"
 
 # One end of a transfer: a place's SRAM, a NUMA region's HBM by its number, or the network.
-End: TypeAlias = Place | int | str
+Endpoint: TypeAlias = Place | int | str
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -64,7 +64,7 @@ class Noc:
     def __init__(self, machine: Machine, links: dict[str, Link] | None = None) -> None:
         self.machine = machine
         self.links = {} if links is None else links
-        self._routes: dict[tuple[End, tuple[End, ...]], Route] = {}
+        self._routes: dict[tuple[Endpoint, tuple[Endpoint, ...]], Route] = {}
         self._hop = machine.figure("noc.hop_cycles") * machine.cycle
 
     def _link(self, name: str, level: str, rate: float, energy: float = 0.0) -> Link:
@@ -121,7 +121,7 @@ class Noc:
         hops, crossings = (sum(link.level in kinds for link in links) for kinds in (("line", "mesh"), ("die link",)))
         return hops * self._hop + crossings * self.machine.figure("package.link_latency")
 
-    def _ports(self, end: End, way: str) -> list[tuple[Place, list[Link]]]:
+    def _ports(self, end: Endpoint, way: str) -> list[tuple[Place, list[Link]]]:
         """The equal parts that an end is striped over: where each joins the NoC, and its own links."""
         m = self.machine
         if isinstance(end, Place) and end.level == "tile":
@@ -144,7 +144,7 @@ class Noc:
             parts.append((m.clusters[m.router_of(stack)], links))
         return parts
 
-    def _across(self, source: End, target: End, start: Place, end: Place) -> Iterator[Link]:
+    def _gateways_and_dmas(self, source: Endpoint, target: Endpoint, start: Place, end: Place) -> Iterator[Link]:
         """What a transfer passes besides wires: a region's gateway, and the DMA of each CSRAM at its ends."""
         m = self.machine
         if m.region_of(start.cluster) != (region := m.region_of(end.cluster)):
@@ -155,24 +155,24 @@ class Noc:
                 if isinstance(side, Place):
                     yield self._link(f"{side.name} {way}", "cluster dma", m.rate("cluster.dma_width"))
 
-    def route(self, source: End, targets: tuple[End, ...]) -> Route:
+    def route(self, source: Endpoint, targets: tuple[Endpoint, ...]) -> Route:
         """The route from one end to one or more others. A multicast crosses each link of its tree once.
 
         Without `noc.multicast`, each target gets a copy of its own, all the way from the source.
         """
         if (source, targets) not in self._routes:
-            together = self.machine.values["noc.multicast"]
+            multicast = self.machine.values["noc.multicast"]
             shares = dict[Link, float]()
             latency = 0.0
-            for tree in [targets] if together else [(target,) for target in targets]:
-                links, delay = self._find(source, tree)
+            for tree in [targets] if multicast else [(target,) for target in targets]:
+                links, delay = self._multicast_tree(source, tree)
                 shares |= {link: shares.get(link, 0.0) + share for link, share in links.items()}
                 latency = max(latency, delay)
             costs = tuple((link.number, share / link.rate) for link, share in shares.items())
             self._routes[source, targets] = Route(shares, costs, latency, max(cost for _, cost in costs))
         return self._routes[source, targets]
 
-    def _find(self, source: End, targets: tuple[End, ...]) -> tuple[dict[Link, float], float]:
+    def _multicast_tree(self, source: Endpoint, targets: tuple[Endpoint, ...]) -> tuple[dict[Link, float], float]:
         """The shares and the latency of one tree."""
         shares: dict[Link, float] = {}
         slowest = 0.0
@@ -184,16 +184,16 @@ class Noc:
                 ends = self._ports(target, "in")
                 carried = dict[Link, float]()
                 for end, arriving in ends:
-                    wires = [*self.between(start, end), *self._across(source, target, start, end)]
+                    wires = [*self.between(start, end), *self._gateways_and_dmas(source, target, start, end)]
                     slowest = max(slowest, self.delay([*leaving, *wires, *arriving]))
                     written += [(link, 1 / len(ends)) for link in arriving]
                     carried |= {link: carried.get(link, 0.0) + 1 / len(ends) for link in wires}
                 tree |= {link: max(share, tree.get(link, 0.0)) for link, share in carried.items()}
             for link, share in (*((link, 1.0) for link in leaving), *tree.items(), *written):
                 shares[link] = shares.get(link, 0.0) + share / len(starts)
-        return shares, slowest + max(map(self._access, (source, *targets)))
+        return shares, slowest + max(map(self._access_latency, (source, *targets)))
 
-    def _access(self, end: End) -> float:
+    def _access_latency(self, end: Endpoint) -> float:
         if isinstance(end, str):
             # Half of the way from one chip's memory to another's.
             return self.machine.figure("fabric.direct_latency") / 2

@@ -20,7 +20,7 @@ from maialab.workloads.operators import ACTIVATION_OPS
 
 ACCUMULATORS = ("fp32", "bf16", "fp16")
 # A row's stride repeats over the banks within this many rows.
-_ROWS_SEEN = 256
+_BANK_PATTERN_ROWS = 256
 
 
 class VectorOp(NamedTuple):
@@ -74,7 +74,7 @@ def bank_slowdown(row_bytes: float, pitch: float, rows: int, banks: int, width: 
     >>> bank_slowdown(128, 4096, 64, banks=32, width=128), bank_slowdown(128, 4224, 64, banks=32, width=128)
     (32.0, 1.0)
     """
-    rows = min(rows, _ROWS_SEEN)
+    rows = min(rows, _BANK_PATTERN_ROWS)
     words = set[int]()
     for row in range(rows):
         words.update(range(int(row * pitch // width), math.ceil((row * pitch + row_bytes) / width)))
@@ -92,13 +92,13 @@ def port_seconds(machine: Machine, view: View) -> float:
     buffer = view.buffer
     seconds = view.nbytes / (banks * width) * machine.cycle
     # From the last axis inwards: the run of neighbouring values, and then the distance from one run to the next.
-    run = apart = 1
+    run = stride = 1
     for taken, length in zip(view.ranges[::-1], buffer.shape[::-1], strict=True):
-        if len(taken) > 1 and run < apart * taken.step:
+        if len(taken) > 1 and run < stride * taken.step:
             each = buffer.format.element_bits / 8
-            return seconds * bank_slowdown(each * run, each * apart * taken.step, view.size // run, banks, width)
-        run = run * len(taken)
-        apart = apart * length
+            return seconds * bank_slowdown(each * run, each * stride * taken.step, view.size // run, banks, width)
+        run *= len(taken)
+        stride *= length
     return seconds
 
 
@@ -108,9 +108,9 @@ class TensorUnit:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._rows, self._columns = (int(machine.values[f"tensor.{side}"]) for side in ("rows", "columns"))
-        self.price = lru_cache(maxsize=None)(self._priced)
+        self.price = lru_cache(maxsize=None)(self._price)
 
-    def _priced(self, left: Format, right: Format, m: int, n: int, k: int) -> tuple[float, float, float]:
+    def _price(self, left: Format, right: Format, m: int, n: int, k: int) -> tuple[float, float, float]:
         """Seconds, padded operations and joules."""
         machine = self._machine
         rows = self._rows
@@ -163,7 +163,9 @@ def _product(a: Array, b: Array, before: Array | float = 0.0) -> Sequence[Array]
     return (before + a.astype(np.float64) @ b.astype(np.float64).T,)
 
 
-def _on_vector(machine: Machine, op: str, reads: Sequence[View], writes: Sequence[View], ops: float) -> Instruction:
+def _vector_instruction(
+    machine: Machine, op: str, reads: Sequence[View], writes: Sequence[View], ops: float
+) -> Instruction:
     views = (*reads, *writes)
     seconds = math.ceil(ops / machine.values["tile.vector_ops"]) * machine.cycle
     return Instruction(
@@ -199,7 +201,7 @@ def vector(machine: Machine, op: str, out: View, operands: Sequence[View | float
     ops = cost * max(view.size for view in (out, *views))
     if out.format.element_bits < 16:
         ops = ops * (op != "cast") + out.size * machine.values.get("compute.cast_ops", 1.0)
-    instruction = _on_vector(machine, op, views, [out], ops)
+    instruction = _vector_instruction(machine, op, views, [out], ops)
     instruction.compute = partial(_elementwise, function, operands)
     return instruction
 
@@ -216,7 +218,7 @@ def softmax(machine: Machine, shares: View, scores: View, state: View, scale: fl
     if not isinstance(scale, int | float | np.number) or not 0 < float(scale) < math.inf:
         raise ProgramError(f"The scale of a softmax is a positive number, not {quoted(scale)}.")
     reads = [scores] if first else [scores, state]
-    instruction = _on_vector(
+    instruction = _vector_instruction(
         machine, "softmax", reads, [shares, state], scores.size * machine.values["compute.softmax_ops"]
     )
     instruction.compute = partial(_softmax, np.float32(scale))

@@ -9,7 +9,7 @@ import numpy as np
 
 from maialab._support.arrays import Array
 from maialab.chip.architecture.machine import Machine, Place
-from maialab.chip.architecture.noc import NETWORK, End, Noc, Route
+from maialab.chip.architecture.noc import NETWORK, Endpoint, Noc, Route
 from maialab.chip.engines.compute import port_seconds
 from maialab.chip.errors import OverflowedError, ProgramError
 from maialab.chip.isa import numa
@@ -17,7 +17,7 @@ from maialab.chip.isa.buffers import View
 from maialab.chip.isa.instructions import Instruction
 
 # The memories that each level's DMA reaches, and how to say so.
-_REACH = {
+_REACHABLE_MEMORIES = {
     "tile": (("tsram", "csram"), "between its own TSRAM and its cluster's CSRAM, or another tile's TSRAM"),
     "cluster": (("csram", "hbm"), "between its own CSRAM and HBM, or another cluster's CSRAM"),
     "chip": (("csram", "hbm", "network"), "between the network and a CSRAM or HBM"),
@@ -28,7 +28,7 @@ def engine_for(place: Place, targets: Sequence[View], source: View) -> str:
     """The queue of a place's DMA that makes a copy; an error if none can."""
     origin = source.buffer.memory
     homes = [view.buffer.memory for view in targets]
-    levels, rule = _REACH[place.level]
+    levels, rule = _REACHABLE_MEMORIES[place.level]
     if place.level == "chip":
         inward = origin.level == "network"
         outward = any(home.level == "network" for home in homes)
@@ -52,7 +52,7 @@ def engine_for(place: Place, targets: Sequence[View], source: View) -> str:
     return ("send", "receive")[inward] if place.level == "chip" else ("store", "load")[inward]
 
 
-def ends_of(noc: Noc, view: View, place: Place, *, writing: bool) -> list[tuple[tuple[End, ...], float]]:
+def endpoints_of(noc: Noc, view: View, place: Place, *, writing: bool) -> list[tuple[tuple[Endpoint, ...], float]]:
     """The ends that a view lies at, one after another, each with its share of the bytes."""
     memory = view.buffer.memory
     machine = noc.machine
@@ -77,19 +77,19 @@ def transfer(
     """The instruction for a copy. See `Tile.copy`."""
     machine = noc.machine
     target = targets[0]
-    parts, shape = _gathered(source, rows)
-    converts = _converts(machine, place, targets, source, shape[:: -1 if transpose else 1], transpose, reshape)
+    parts, shape = _source_parts(source, rows)
+    converts = _needs_reshaper(machine, place, targets, source, shape[:: -1 if transpose else 1], transpose, reshape)
     read = source.nbytes * target.size / source.size
     # The reshaper is at the DMA's own tile, so the NoC carries the format of the other side.
     carried, own = (read, target.nbytes) if target.buffer.memory.place is place else (target.nbytes, read)
-    sinks: list[tuple[tuple[End, ...], float]]
+    sinks: list[tuple[tuple[Endpoint, ...], float]]
     if len(targets) > 1:
         sinks = [(tuple(view.buffer.memory.place or NETWORK for view in targets), 1.0)]
     else:
-        sinks = ends_of(noc, target, place, writing=True)
+        sinks = endpoints_of(noc, target, place, writing=True)
     legs: dict[Route, float] = {}
     for part in parts:
-        for (start,), outgoing in ends_of(noc, part, place, writing=False):
+        for (start,), outgoing in endpoints_of(noc, part, place, writing=False):
             for ends, incoming in sinks:
                 route = noc.route(start, ends)
                 legs[route] = legs.get(route, 0.0) + carried * outgoing * incoming / len(parts)
@@ -108,7 +108,7 @@ def transfer(
         urgent,
         local_bytes=own - carried if converts else 0.0,
         joules=(own - carried) * machine.figure("energy.tile_sram") if converts else 0.0,
-        compute=partial(_moved, len(targets), target.shape, transpose, indexed),
+        compute=partial(_copy_values, len(targets), target.shape, transpose, indexed),
         rounds=converts,
     )
 
@@ -119,19 +119,19 @@ def scatter(noc: Noc, place: Place, target: View, source: View, rows: View) -> I
         raise ProgramError(f"A scatter takes a row of {target}, in its format, for each of a list of row numbers.")
     instruction = transfer(noc, place, [target[: rows.size]], source, None, transpose=False, urgent=False)
     instruction.op = "scatter"
-    instruction.compute = _scattered
+    instruction.compute = _scatter_values
     instruction.reads = (source, rows, target)
     instruction.writes = (target,)
     return instruction
 
 
-def _scattered(source: Array, rows: Array, before: Array) -> Sequence[Array]:
+def _scatter_values(source: Array, rows: Array, before: Array) -> Sequence[Array]:
     after = before.copy()
     after[_row_numbers(rows, len(after))] = source
     return (after,)
 
 
-def _converts(
+def _needs_reshaper(
     machine: Machine,
     place: Place,
     targets: Sequence[View],
@@ -157,7 +157,7 @@ def _converts(
     return converts
 
 
-def _gathered(source: View, rows: View | Sequence[int] | None) -> tuple[tuple[View, ...], tuple[int, ...]]:
+def _source_parts(source: View, rows: View | Sequence[int] | None) -> tuple[tuple[View, ...], tuple[int, ...]]:
     """The parts of its source that a copy is known to read, and the shape that it delivers."""
     if rows is None:
         return (source,), source.shape
@@ -176,7 +176,7 @@ def _row_numbers(rows: Array, count: int) -> Array:
     return rows.astype(np.intp)
 
 
-def _moved(copies: int, shape: tuple[int, ...], transpose: bool, indexed: bool, *parts: Array) -> Sequence[Array]:
+def _copy_values(copies: int, shape: tuple[int, ...], transpose: bool, indexed: bool, *parts: Array) -> Sequence[Array]:
     if indexed:
         data = parts[0][_row_numbers(parts[1], len(parts[0]))]
     else:

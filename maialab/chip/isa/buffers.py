@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral
+from typing import SupportsIndex, TypeAlias
 
 from maialab import units
 from maialab._support.errors import quoted
@@ -22,8 +23,14 @@ PLACEMENTS: Mapping[str, str] = {
     "replicated": "every region has a copy, which costs capacity, and a write goes to all of them",
 }
 
+# A number alone is the length of a vector.
+BufferShape: TypeAlias = Sequence[int] | int
+# What a view is indexed with: a whole number, a slice or a range for each of its first axes.
+Index: TypeAlias = SupportsIndex | slice | range | tuple[SupportsIndex | slice | range, ...]
+# The indices that a view takes along each of its buffer's axes.
+Box: TypeAlias = tuple[range, ...]
 # Part of a buffer: the cluster that it is local to, and its neighbouring indices along each of the first axes.
-Home = tuple[int, tuple[range, ...]]
+Home = tuple[int, Box]
 
 
 @lru_cache(maxsize=4096)
@@ -59,7 +66,7 @@ class View:
         """How many values it has."""
         return math.prod(self.shape)
 
-    def __getitem__(self, index: object) -> "View":
+    def __getitem__(self, index: Index) -> "View":
         parts = index if isinstance(index, tuple) else (index,)
         if len(parts) > len(self.axes):
             raise ProgramError(f"{self} has {len(self.axes)} axes, and is given {len(parts)} indices.")
@@ -80,7 +87,9 @@ class View:
                 raise ProgramError(f"{self}: a slice takes whole numbers, not {quoted(part)}.") from None
             # numpy would quietly cut a slice short. On a chip it would run on into the next buffer.
             if not taken or taken.step < 1 or not -len(whole) <= (part.start or 0) or (part.stop or 0) > len(whole):
-                raise OverflowedError(f"{_slice(part)} is empty or outside {self}, which has {len(whole):,} there.")
+                raise OverflowedError(
+                    f"{_format_slice(part)} is empty or outside {self}, which has {len(whole):,} there."
+                )
             ranges[axis] = taken
         block = self.buffer.format.block
         last = ranges[-1]
@@ -98,13 +107,13 @@ class View:
         if self.shape == buffer.shape:
             return buffer.name
         parts = [
-            str(part) if isinstance(part, int) else ":" if len(taken) == length else _slice(part)
+            str(part) if isinstance(part, int) else ":" if len(taken) == length else _format_slice(part)
             for part, taken, length in zip(self.index, self.ranges, buffer.shape, strict=True)
         ]
         return f"{buffer.name}[{', '.join(parts)}]"
 
 
-def _slice(part: slice) -> str:
+def _format_slice(part: slice) -> str:
     ends = ":".join("" if end is None else str(end) for end in (part.start, part.stop))
     return ends if part.step in (None, 1) else f"{ends}:{part.step}"
 
@@ -117,7 +126,7 @@ class Buffer(View):
         is_input: Whether it holds data before the program starts.
         placement: For HBM, a key of `PLACEMENTS` or a region's number.
         homes: The parts of a "local" or "remote" buffer, if they are not cuts of its first axis.
-        heir_to: The freed buffers whose bytes it took over.
+        heir_to: The freed buffers that it aliases, having taken over their bytes.
         full, free: The semaphores that `handover` uses for it, once it has.
     """
 
@@ -135,7 +144,7 @@ class Buffer(View):
         "placement",
     )
 
-    def __init__(self, name: str, memory: "Memory", shape: Sequence[int] | int, format: Format) -> None:
+    def __init__(self, name: str, memory: "Memory", shape: BufferShape, format: Format) -> None:
         lengths = tuple(shape) if isinstance(shape, Sequence) else (shape,)
         whole = all(isinstance(length, Integral) and 0 < length < 2**31 for length in lengths)
         if not whole or not 0 < len(lengths) <= MAX_DIMENSIONS:
@@ -188,7 +197,7 @@ class Memory:
         for other in self.buffers:
             if other.address - buffer.address >= buffer.nbytes:
                 break
-            position = position + 1
+            position += 1
             buffer.address = other.address + other.nbytes
         end = buffer.address + buffer.nbytes
         if end > self.capacity:

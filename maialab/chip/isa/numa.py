@@ -32,7 +32,7 @@ def shares(machine: Machine, view: View, reader: int) -> list[tuple[int, float]]
     if buffer.placement == "replicated":
         return [(reader, 1.0)]
     if buffer.placement == "interleaved":
-        return _paged(machine, view)
+        return _interleaved_shares(machine, view)
     homes = buffer.homes or [(c, (rows,)) for c, rows in enumerate(split(buffer.shape[0], len(machine.clusters)))]
     found: dict[int, float] = {}
     for cluster, part in homes:
@@ -46,7 +46,7 @@ def _share_within(taken: range, part: range) -> float:
     return (bisect_left(taken, part.stop) - bisect_left(taken, part.start)) / len(taken)
 
 
-def _paged(machine: Machine, view: View) -> list[tuple[int, float]]:
+def _interleaved_shares(machine: Machine, view: View) -> list[tuple[int, float]]:
     """A view's bytes are taken to be spread evenly between its first and its last."""
     buffer = view.buffer
     regions = machine.regions

@@ -13,11 +13,18 @@ from maialab._support.files import NameOrPath
 from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Home, View
 from maialab.chip.isa.numa import split
-from maialab.chip.patterns.attention_schedule import STAGED_PIECES, AttentionSchedule, Batch, Team, parts_of, schedule
+from maialab.chip.patterns.attention_schedule import (
+    STAGED_PIECES,
+    AttentionSchedule,
+    ClusterWork,
+    MergeGroup,
+    parts_of,
+    schedule,
+)
 from maialab.chip.patterns.tiling import operand_formats
 from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
-from maialab.chip.programs.program import Program, without_collection
-from maialab.chip.programs.ring_buffers import Ring, handover, made
+from maialab.chip.programs.program import Program, gc_paused
+from maialab.chip.programs.ring_buffers import Ring, handover, unless_input
 from maialab.chip.programs.tiles_and_clusters import Cluster, Tile
 from maialab.formats import Format, get_format
 from maialab.hardware import System
@@ -37,7 +44,7 @@ class _TileAttention:
         self.result = tile.alloc("result", (group, size), result)
         self.scores = Ring(tile, "scores", (group, piece), "fp32")
         self.shares = tile.alloc("shares", (group, piece), queries)
-        self._given: View | None = None
+        self._unconverted: View | None = None
         self._pending: tuple[View, View, bool] | None = None
         self.part, self.sums = (tile.alloc(name, (group, size)) for name in ("part", "sums"))
         self.state = tile.alloc("state", (group, 3))
@@ -51,7 +58,7 @@ class _TileAttention:
         if format is self.queries.format or chip.machine.values["compute.converts_in_dma"]:
             tile.copy(self.queries, staged_queries, **handover(chip, self.queries, staged_queries))
             return
-        self._given = given = self._given or tile.alloc("given queries", self.queries.shape, format)
+        self._unconverted = given = self._unconverted or tile.alloc("given queries", self.queries.shape, format)
         tile.copy(given, staged_queries, **handover(chip, given, staged_queries))
         tile.vector("cast", self.queries, given, **handover(chip, self.queries, given))
 
@@ -67,12 +74,12 @@ class _TileAttention:
         tile.copy(keys, staged_keys, **handover(chip, keys, staged_keys))
         tile.matmul(scores, self.queries, keys, **handover(chip, scores, (self.queries, keys)))
         # The last piece's values come only now, so that the tensor unit never waits for a softmax.
-        self._weigh()
+        self._accumulate_values()
         tile.copy(values, staged_values, **handover(chip, values, staged_values))
         tile.softmax(shares, scores, self.state, scale=size**-0.5, first=first, **handover(chip, shares, scores))
         self._pending = shares, values, first
 
-    def _weigh(self) -> None:
+    def _accumulate_values(self) -> None:
         if self._pending:
             shares, values, first = self._pending
             tile = self.tile
@@ -84,13 +91,13 @@ class _TileAttention:
 
     def finish(self, out: View) -> None:
         """Divide by the sum of the shares, and send the result to CSRAM."""
-        self._weigh()
+        self._accumulate_values()
         self.tile.vector("divide", self.result, self.sums, self.state[:, 1:2], **handover(self.chip, self.result))
         self.tile.copy(out, self.result, **handover(self.chip, out, self.result))
 
-    def hand_in(self, partial: View) -> None:
+    def send_partial(self, partial: View) -> None:
         """Send a part's result to CSRAM. A query's row has its weighted values, sum of shares and largest score."""
-        self._weigh()
+        self._accumulate_values()
         tile = self.tile
         chip = self.chip
         size = self.sums.shape[1]
@@ -118,14 +125,14 @@ class _TileAttention:
             tile.copy(rows, partials[:, some], **handover(chip, inbox, partials))
             tile.vector("cast", largest, weights, wait=handover(chip, uses=inbox)["wait"])
             # A part's sums shrink by exp(its largest score − the largest of all), as within the online softmax.
-            tile.vector("subtract", weights, weights, self._fold("maximum", largest))
+            tile.vector("subtract", weights, weights, self._tree_reduce("maximum", largest))
             tile.vector("exp", weights, weights)
             tile.vector("multiply", sums, sums, weights)
-            total = self._fold("add", sums)
+            total = self._tree_reduce("add", sums)
             tile.vector("divide", result, total[:, :size], total[:, size:], **handover(chip, result, inbox))
             tile.copy(out[some], result, **handover(chip, out, result))
 
-    def _fold(self, op: str, view: View) -> View:
+    def _tree_reduce(self, op: str, view: View) -> View:
         """Reduce along the first axis in place, by halves."""
         left = view.shape[0]
         while half := left // 2:
@@ -134,7 +141,7 @@ class _TileAttention:
         return view[0]
 
 
-@without_collection()
+@gc_paused()
 def attend(
     chip: Program,
     out: View,
@@ -185,22 +192,22 @@ def attend(
     work = {
         number: _ClusterAttention(cluster, plan, own, formats, out, queries, keys, values)
         for number, cluster in enumerate(chip.clusters)
-        if (own := [batch for batch in plan.batches if batch.cluster == number])
+        if (own := [work_item for work_item in plan.work_items if work_item.cluster == number])
     }
     unmerged = []
-    for team in plan.teams:
-        if parts_of(team) == 1:
-            work[team[0].cluster].stream(team[0], None)
+    for merge_group in plan.merge_groups:
+        if parts_of(merge_group) == 1:
+            work[merge_group[0].cluster].stream(merge_group[0], None)
             continue
-        shape = (team[0].parts, len(team[0].caches) * group, size + 2)
-        partials = [chip.clusters[batch.cluster].alloc("partials", shape) for batch in team]
-        for batch, partial in zip(team, partials, strict=True):
-            work[batch.cluster].stream(batch, partial)
-        unmerged.append((team, partials))
-    for team, partials in unmerged:
-        for batch, rows in zip(team, split(partials[0].shape[1], len(team)), strict=True):
+        shape = (merge_group[0].parts, len(merge_group[0].caches) * group, size + 2)
+        partials = [chip.clusters[work_item.cluster].alloc("partials", shape) for work_item in merge_group]
+        for work_item, partial in zip(merge_group, partials, strict=True):
+            work[work_item.cluster].stream(work_item, partial)
+        unmerged.append((merge_group, partials))
+    for merge_group, partials in unmerged:
+        for work_item, rows in zip(merge_group, split(partials[0].shape[1], len(merge_group)), strict=True):
             if rows:
-                work[batch.cluster].merge(team, partials, rows)
+                work[work_item.cluster].merge(merge_group, partials, rows)
 
 
 class _ClusterAttention:
@@ -210,7 +217,7 @@ class _ClusterAttention:
         self,
         cluster: Cluster,
         plan: AttentionSchedule,
-        batches: Sequence[Batch],
+        work_items: Sequence[ClusterWork],
         formats: Sequence[Format],
         *arrays: View,
     ) -> None:
@@ -220,8 +227,8 @@ class _ClusterAttention:
         self.out, self.queries, self.keys, self.values = arrays
         caches, _, self.size = self.keys.shape
         self.group = self.out.size // (caches * self.size)
-        piece = max(len(plan.rounds(batch)[0][0]) for batch in batches)
-        busy = cluster.tiles[: max(len(batch.caches) * batch.parts for batch in batches)]
+        piece = max(len(plan.rounds(work_item)[0][0]) for work_item in work_items)
+        busy = cluster.tiles[: max(len(work_item.caches) * work_item.parts for work_item in work_items)]
         self.tiles = [_TileAttention(tile, self.group, self.size, piece, formats) for tile in busy]
 
     def _heads(self, cache: int, first: int, count: int) -> tuple[int, range]:
@@ -229,7 +236,7 @@ class _ClusterAttention:
         request, start = divmod((cache * self.group + first) * self.size, self.out.shape[1])
         return request, range(start, start + count * self.size)
 
-    def _runs(self, caches: range) -> Iterator[tuple[slice, tuple[range, range]]]:
+    def _rectangles(self, caches: range) -> Iterator[tuple[slice, tuple[range, range]]]:
         """Some caches as the fewest rectangles of `queries` and `out`: the caches in each, and its index."""
         width = self.group * self.size
         per_request = self.out.shape[1] // width
@@ -243,8 +250,8 @@ class _ClusterAttention:
             yield slice(first, first + requests * heads), rectangle
             first += requests * heads
 
-    def stream(self, batch: Batch, partials: View | None) -> None:
-        """Attend to a batch, in waves of as many caches as there are tiles for.
+    def stream(self, work_item: ClusterWork, partials: View | None) -> None:
+        """Attend to a work item's caches, in waves of as many caches as there are tiles for.
 
         The results go to HBM, or to `partials`, [parts, caches × group, size + 2], if they are to be merged.
         """
@@ -253,8 +260,8 @@ class _ClusterAttention:
         group = self.group
         size = self.size
         format = self.keys.format
-        waves = split(len(batch.caches), math.ceil(len(batch.caches) / (len(self.tiles) // batch.parts)))
-        rounds = self.plan.rounds(batch)
+        waves = split(len(work_item.caches), math.ceil(len(work_item.caches) / (len(self.tiles) // work_item.parts)))
+        rounds = self.plan.rounds(work_item)
         most = len(waves[0])
         longest = sum(map(len, rounds[0]))
         key_ring = Ring(cluster, "staged keys", (most, longest, size), format, STAGED_PIECES)
@@ -262,52 +269,59 @@ class _ClusterAttention:
         # A wave's queries come while the wave before it is still at work.
         depth = min(len(waves), 2)
         query_ring = Ring(cluster, "staged queries", (most, group, size), self.queries.format, depth)
-        answered = partials or cluster.alloc("staged results", (most, group, size), self.out.format)
+        staged_results = partials or cluster.alloc("staged results", (most, group, size), self.out.format)
         for wave in waves:
-            asked = query_ring.next()
-            caches = batch.caches[wave.start : wave.stop]
-            seats = list(zip(self.tiles, product(range(len(wave)), range(batch.parts)), strict=False))
+            staged_queries = query_ring.next()
+            caches = work_item.caches[wave.start : wave.stop]
+            assignments = list(zip(self.tiles, product(range(len(wave)), range(work_item.parts)), strict=False))
             for number, pieces in enumerate(rounds):
                 tokens = range(pieces[0].start, pieces[-1].stop)
                 keys = key_ring.next()[: len(wave), : len(tokens)]
                 values = value_ring.next()[: len(wave), :, : len(tokens)]
-                cluster.copy(keys, self.keys[caches, tokens], **handover(chip, keys, made(self.keys)))
+                cluster.copy(keys, self.keys[caches, tokens], **handover(chip, keys, unless_input(self.keys)))
                 # The keys go first, since the queries may still be being made.
-                for some, index in self._runs(caches) if number == 0 else ():
+                for some, index in self._rectangles(caches) if number == 0 else ():
                     cluster.copy(
-                        asked[some], self.queries[index], reshape=True, **handover(chip, asked, made(self.queries))
+                        staged_queries[some],
+                        self.queries[index],
+                        reshape=True,
+                        **handover(chip, staged_queries, unless_input(self.queries)),
                     )
-                cluster.copy(values, self.values[caches, :, tokens], **handover(chip, values, made(self.values)))
-                for tile, (n, part) in seats:
+                cluster.copy(
+                    values, self.values[caches, :, tokens], **handover(chip, values, unless_input(self.values))
+                )
+                for tile, (n, part) in assignments:
                     if number == 0:
-                        tile.start(asked[n])
+                        tile.start(staged_queries[n])
                     if part < len(pieces):
                         own = slice(pieces[part].start - tokens.start, pieces[part].stop - tokens.start)
                         tile.step(keys[n, own], values[n, :, own], first=number == 0)
-            for tile, (n, part) in seats:
+            for tile, (n, part) in assignments:
                 if partials:
-                    tile.hand_in(partials[part, wave[n] * group : (wave[n] + 1) * group])
+                    tile.send_partial(partials[part, wave[n] * group : (wave[n] + 1) * group])
                 else:
-                    tile.finish(answered[n])
-            for some, index in () if partials else self._runs(caches):
-                cluster.copy(self.out[index], answered[some], reshape=True, **handover(chip, self.out, answered))
+                    tile.finish(staged_results[n])
+            for some, index in () if partials else self._rectangles(caches):
+                cluster.copy(
+                    self.out[index], staged_results[some], reshape=True, **handover(chip, self.out, staged_results)
+                )
 
-    def merge(self, team: Team, partials: Sequence[View], rows: range) -> None:
-        """Merge some rows of the partial results of a team's clusters, and send them to HBM."""
+    def merge(self, merge_group: MergeGroup, partials: Sequence[View], rows: range) -> None:
+        """Merge some rows of the partial results of a merge group's clusters, and send them to HBM."""
         cluster = self.cluster
         chip = self.chip
         group = self.group
-        parts = team[0].parts
+        parts = merge_group[0].parts
         gathered = partials[0]
-        if len(team) > 1:
-            gathered = cluster.alloc("gathered partials", (parts_of(team), len(rows), self.size + 2))
+        if len(merge_group) > 1:
+            gathered = cluster.alloc("gathered partials", (parts_of(merge_group), len(rows), self.size + 2))
             for n, theirs in enumerate(partials):
                 cluster.copy(gathered[n * parts : (n + 1) * parts], theirs[:, rows], **handover(chip, gathered, theirs))
         merged = cluster.alloc("merged results", (len(rows), self.size), self.out.format)
         for tile, some in zip(self.tiles, split(len(rows), len(self.tiles)), strict=True):
             if some:
                 tile.merge(merged[some], gathered[:, some])
-        for n, cache in enumerate(team[0].caches):
+        for n, cache in enumerate(merge_group[0].caches):
             if own := range(max(rows.start, n * group), min(rows.stop, (n + 1) * group)):
                 target = self.out[self._heads(cache, own.start - n * group, len(own))]
                 result = merged[own.start - rows.start : own.stop - rows.start]
@@ -349,9 +363,13 @@ def attention(
         activations = kv if kv.element_bits == 8 and chip.machine.system.computes_in(kv) else bf16
     formats = (*operand_formats(chip.machine, kv, get_format(activations)), bf16, kv)
     key_homes: list[Home] = []
-    for batch in schedule(chip.machine, shape, heads // kv_heads, formats, 1.0).batches:
-        runs = [batch.caches] if batch.caches.step == 1 else [range(cache, cache + 1) for cache in batch.caches]
-        key_homes += [(batch.cluster, (caches, batch.tokens)) for caches in runs]
+    for work_item in schedule(chip.machine, shape, heads // kv_heads, formats, 1.0).work_items:
+        runs = (
+            [work_item.caches]
+            if work_item.caches.step == 1
+            else [range(cache, cache + 1) for cache in work_item.caches]
+        )
+        key_homes += [(work_item.cluster, (caches, work_item.tokens)) for caches in runs]
     value_homes: list[Home] = [(cluster, (caches, range(size), tokens)) for cluster, (caches, tokens) in key_homes]
     keys = chip.dealt_input("keys", shape, kv, placement, key_homes)
     values = chip.dealt_input("values", (requests * kv_heads, size, context), kv, placement, value_homes)

@@ -1,4 +1,4 @@
-"""Dealing caches to clusters and tiles, and cutting up the contexts of those left over, as FlashDecoding does.
+"""Assigning caches to clusters and tiles, and splitting the contexts of those left over, as FlashDecoding does.
 
 Caches go whole to the clusters, and there to the tiles, for as long as there is one for each. Only the rest are cut,
 since each part needs its own copy of the queries and leaves a result to be merged.
@@ -14,16 +14,16 @@ from maialab.chip.isa.numa import split
 from maialab.formats import Format
 from maialab.inference.resources.tiling import PIECE_BYTES, PIECE_TOKENS
 
-_LEAST_PART_TOKENS = 256
-# A deal is even enough if the busiest has no more than this times the mean.
-_EVEN = 1.05
+_MIN_PART_TOKENS = 256
+# A partition is balanced enough if the busiest tile has no more than this times the mean.
+_MAX_IMBALANCE = 1.05
 # What a tile loads for each value of a part's queries: the value in BF16, and a partial result in FP32.
 _MERGE_BYTES = 6
 STAGED_PIECES = 4
 
 
 @dataclass(frozen=True)
-class Batch:
+class ClusterWork:
     """Some `tokens` of some `caches`, which one cluster reads. Each cache is divided among `parts` of its tiles."""
 
     cluster: int
@@ -32,89 +32,99 @@ class Batch:
     parts: int = 1
 
 
-# The batches that cover the same caches: one, or one on each cluster.
-Team = Sequence[Batch]
+# The work on the same caches, whose partial results are merged: on one cluster, or on each.
+MergeGroup = Sequence[ClusterWork]
 
 
-def parts_of(team: Team) -> int:
-    """How many tiles work on each of a team's caches."""
-    return sum(batch.parts for batch in team)
+def parts_of(merge_group: MergeGroup) -> int:
+    """How many tiles work on each of a group's caches."""
+    return sum(work_item.parts for work_item in merge_group)
 
 
 @dataclass(frozen=True)
 class AttentionSchedule:
     """Who reads what. A tile takes a `piece` of this many tokens at a time, and every cut is on a whole `unit`."""
 
-    teams: Sequence[Team]
+    merge_groups: Sequence[MergeGroup]
     piece: int
     unit: int
 
     @property
-    def batches(self) -> list[Batch]:
-        """Those of all the teams."""
-        return [batch for team in self.teams for batch in team]
+    def work_items(self) -> list[ClusterWork]:
+        """Those of all the merge groups."""
+        return [work_item for merge_group in self.merge_groups for work_item in merge_group]
 
-    def rounds(self, batch: Batch) -> list[list[range]]:
-        """A batch's tokens, in rounds of a piece for each part. The last round may be short of some."""
-        count = math.ceil(len(batch.tokens) / (self.piece * batch.parts)) * batch.parts
-        pieces = [batch.tokens[p.start : p.stop] for p in split(len(batch.tokens), count, self.unit) if p]
-        return [pieces[start : start + batch.parts] for start in range(0, len(pieces), batch.parts)]
+    def rounds(self, work_item: ClusterWork) -> list[list[range]]:
+        """A work item's tokens, in rounds of a piece for each part. The last round may be short of some."""
+        count = math.ceil(len(work_item.tokens) / (self.piece * work_item.parts)) * work_item.parts
+        pieces = [work_item.tokens[p.start : p.stop] for p in split(len(work_item.tokens), count, self.unit) if p]
+        return [pieces[start : start + work_item.parts] for start in range(0, len(pieces), work_item.parts)]
 
 
-def deal(machine: Machine, caches: int, context: int, unit: int, merging: float) -> list[Team]:
-    """The deal that leaves least to the busiest tile, if a part costs as much as `merging` more tokens.
+def partition_caches(machine: Machine, caches: int, context: int, unit: int, merge_tokens: float) -> list[MergeGroup]:
+    """The partition that leaves least to the busiest tile, if a part costs as much as `merge_tokens` more tokens.
 
-    >>> deal(Machine("maia300"), 52, 8192, 64, 16)[1]  # the first cluster's thirteenth, for all of its twelve tiles
-    [Batch(cluster=0, caches=range(12, 13), tokens=range(0, 8192), parts=12)]
+    >>> partition_caches(Machine("maia300"), 52, 8192, 64, 16)[1]  # cluster 0's thirteenth, on all its tiles
+    [ClusterWork(cluster=0, caches=range(12, 13), tokens=range(0, 8192), parts=12)]
     """
     clusters = len(machine.clusters)
     tiles = len(machine.tiles[0])
-    least = max(_LEAST_PART_TOKENS, unit)
+    least = max(_MIN_PART_TOKENS, unit)
     mean = caches * context / (clusters * tiles)
 
-    def load(batch: Batch) -> float:
+    def load(work_item: ClusterWork) -> float:
         """Tokens for each of its tiles."""
-        is_cut = batch.parts > 1 or len(batch.tokens) < context
-        return math.ceil(len(batch.caches) / (tiles // batch.parts)) * (
-            len(batch.tokens) / batch.parts + merging * is_cut
+        is_cut = work_item.parts > 1 or len(work_item.tokens) < context
+        return math.ceil(len(work_item.caches) / (tiles // work_item.parts)) * (
+            len(work_item.tokens) / work_item.parts + merge_tokens * is_cut
         )
 
-    def best_cut(batch: Batch) -> Batch:
-        most = min(tiles, len(batch.tokens) // least)
-        return min((replace(batch, parts=parts) for parts in range(1, most + 1)), key=load, default=batch)
+    def best_cut(work_item: ClusterWork) -> ClusterWork:
+        most = min(tiles, len(work_item.tokens) // least)
+        return min((replace(work_item, parts=parts) for parts in range(1, most + 1)), key=load, default=work_item)
 
-    def on_tiles(batch: Batch) -> list[Team]:
+    def on_tiles(work_item: ClusterWork) -> list[MergeGroup]:
         """Whole caches for as many full waves as there are, and parts of the rest."""
-        full = len(batch.caches) // tiles * tiles
-        rest = best_cut(replace(batch, caches=batch.caches[full:]))
-        cuts = [replace(batch, caches=batch.caches[:full]), rest]
-        return [[cut] for cut in (cuts if rest.parts > 1 and load(batch) > _EVEN * mean else [batch]) if cut.caches]
+        full = len(work_item.caches) // tiles * tiles
+        rest = best_cut(replace(work_item, caches=work_item.caches[full:]))
+        cuts = [replace(work_item, caches=work_item.caches[:full]), rest]
+        return [
+            [cut]
+            for cut in (cuts if rest.parts > 1 and load(work_item) > _MAX_IMBALANCE * mean else [work_item])
+            if cut.caches
+        ]
 
-    def busiest(teams: Sequence[Team]) -> float:
-        return sum(load(batch) for team in teams for batch in team if batch.cluster == 0)
+    def busiest(merge_groups: Sequence[MergeGroup]) -> float:
+        return sum(
+            load(work_item) for merge_group in merge_groups for work_item in merge_group if work_item.cluster == 0
+        )
 
-    dealt = _whole(machine, caches, context)
+    unsplit = _unsplit_caches(machine, caches, context)
     each, extra = divmod(caches, clusters)
-    apart = [team for batch in dealt for team in on_tiles(batch)]
-    if not extra or each + 1 <= _EVEN * caches / clusters or context < least * clusters:
+    apart = [merge_group for work_item in unsplit for merge_group in on_tiles(work_item)]
+    if not extra or each + 1 <= _MAX_IMBALANCE * caches / clusters or context < least * clusters:
         return apart
-    # Each cluster that was dealt one cache more than the others shares its last with them all.
+    # Each cluster that got one cache more than the others shares its last with them all.
     left = range(each, extra * (each + 1), each + 1)
     spans = split(context, clusters, unit)
-    parts = best_cut(Batch(clusters - 1, left, spans[-1])).parts
-    shared = [team for batch in dealt for team in on_tiles(replace(batch, caches=batch.caches[:each]))]
-    shared.append([Batch(cluster, left, tokens, parts) for cluster, tokens in enumerate(spans)])
+    parts = best_cut(ClusterWork(clusters - 1, left, spans[-1])).parts
+    shared = [
+        merge_group
+        for work_item in unsplit
+        for merge_group in on_tiles(replace(work_item, caches=work_item.caches[:each]))
+    ]
+    shared.append([ClusterWork(cluster, left, tokens, parts) for cluster, tokens in enumerate(spans)])
     return min(shared, apart, key=busiest)
 
 
-def _whole(machine: Machine, caches: int, context: int) -> list[Batch]:
-    return [Batch(c, own, range(context)) for c, own in enumerate(split(caches, len(machine.clusters))) if own]
+def _unsplit_caches(machine: Machine, caches: int, context: int) -> list[ClusterWork]:
+    return [ClusterWork(c, own, range(context)) for c, own in enumerate(split(caches, len(machine.clusters))) if own]
 
 
 def schedule(
     machine: Machine, shape: Sequence[int], group: int, formats: Sequence[Format], room: float
 ) -> AttentionSchedule:
-    """The even deal of keys of a `shape`, or whole caches if the SRAM has no room for merging.
+    """The balanced partition of keys of a `shape`, or whole caches if the SRAM has no room for merging.
 
     `formats` are those of the queries and the cache in the tensor unit, of the result, and of the cache in HBM.
     """
@@ -124,26 +134,30 @@ def schedule(
     unit = math.lcm(64, *(format.block or 1 for format in formats))
     entry = 2 * size * max(cache, stored)
 
-    def tokens_that_fit(teams: Sequence[Team]) -> float:
-        """On a cluster that is in these teams."""
-        merged = [team for team in teams if parts_of(team) > 1]
+    def tokens_that_fit(merge_groups: Sequence[MergeGroup]) -> float:
+        """On a cluster that is in these merge groups."""
+        merged = [merge_group for merge_group in merge_groups if parts_of(merge_group) > 1]
         row = 4 * (size + 3)
         # A row has room to spare for scales, and for the queries in a second format.
         in_tile = group * (size + 8) * (10 + queries + result) + row * sum(max(group, parts_of(t)) for t in merged)
-        in_cluster = 12 * group * size * tiles * len(teams) + 3 * row * sum(
-            (len(team[0].caches) * group + len(team)) * team[0].parts for team in merged
+        in_cluster = 12 * group * size * tiles * len(merge_groups) + 3 * row * sum(
+            (len(merge_group[0].caches) * group + len(merge_group)) * merge_group[0].parts for merge_group in merged
         )
         return min(
             (room * machine.values["tile.sram"] - in_tile) / (2 * entry + (8 + queries) * group + 1),
-            (room * machine.values["cluster.sram"] - in_cluster) / (tiles * len(teams) * (STAGED_PIECES * entry + 1)),
+            (room * machine.values["cluster.sram"] - in_cluster)
+            / (tiles * len(merge_groups) * (STAGED_PIECES * entry + 1)),
         )
 
-    even = deal(machine, caches, context, unit, _MERGE_BYTES * group * size / entry)
-    for teams in (even, [[batch] for batch in _whole(machine, caches, context)]):
-        busy = {batch.cluster for team in teams for batch in team}
-        fits = min(tokens_that_fit([team for team in teams if any(b.cluster == c for b in team)]) for c in busy)
+    balanced = partition_caches(machine, caches, context, unit, _MERGE_BYTES * group * size / entry)
+    for merge_groups in (balanced, [[work_item] for work_item in _unsplit_caches(machine, caches, context)]):
+        busy = {work_item.cluster for merge_group in merge_groups for work_item in merge_group}
+        fits = min(
+            tokens_that_fit([merge_group for merge_group in merge_groups if any(b.cluster == c for b in merge_group)])
+            for c in busy
+        )
         if fits >= unit:
             return AttentionSchedule(
-                teams, int(min(fits, max(PIECE_TOKENS, PIECE_BYTES / entry, unit))) // unit * unit, unit
+                merge_groups, int(min(fits, max(PIECE_TOKENS, PIECE_BYTES / entry, unit))) // unit * unit, unit
             )
     raise OverflowedError(f"{unit} tokens of a cache, with {group} queries, do not fit in the SRAM.")

@@ -11,16 +11,16 @@ from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import View
 from maialab.chip.isa.numa import split
 from maialab.chip.isa.semaphores import Semaphore, SignalCount
-from maialab.chip.programs.pod import Member, Pod
+from maialab.chip.programs.pod import Pod, PodChip
 from maialab.chip.programs.ring_buffers import Ring, handover
 from maialab.fabric import Schedule, schedule
 from maialab.hardware import System
 from maialab.units import as_whole
 
-_LONGEST_PIECE = 2**15
+_MAX_PIECE_VALUES = 2**15
 
 
-class _Held(NamedTuple):
+class _PieceValue(NamedTuple):
     """A block's present value, and what to wait for before reading it."""
 
     view: View
@@ -58,7 +58,7 @@ def collective(
         for number in active:
             stage = plan.stages[number]
             chunk = turn - number
-            arrivals: dict[tuple[int, int, bool], list[_Held]] = defaultdict(list)
+            arrivals: dict[tuple[int, int, bool], list[_PieceValue]] = defaultdict(list)
             places = (stage.block * plan.chunks + chunk, stage.slot * plan.chunks + chunk)
             columns = (stage.source, stage.target, *places, last[stage.target, stage.slot] == number)
             for source, target, piece, slot, final in zip(*(part.ravel().tolist() for part in columns), strict=True):
@@ -75,7 +75,7 @@ def collective(
 class _Rank:
     """One chip's part of a collective. `held` has the pieces of the buffer that it has a value for."""
 
-    def __init__(self, chip: Member, plan: Schedule, length: int) -> None:
+    def __init__(self, chip: PodChip, plan: Schedule, length: int) -> None:
         self.chip = chip
         self.cluster = chip.clusters[0]
         pieces = plan.blocks * plan.chunks
@@ -84,15 +84,15 @@ class _Rank:
         given, wanted = (own if plan.op == op else range(pieces) for op in ("all-gather", "reduce-scatter"))
         x = self.cluster.input("x", len(given) * self.size, "bf16")
         y = self.cluster.output("y", len(wanted) * self.size, "bf16")
-        self._result = dict(zip(wanted, self._cut(y), strict=True))
-        self.held = {piece: _Held(view, []) for piece, view in zip(given, self._cut(x), strict=True)}
-        self._piece = int(min(_LONGEST_PIECE, chip.machine.values["tile.sram"] // 12))
+        self._result = dict(zip(wanted, self._pieces(y), strict=True))
+        self.held = {piece: _PieceValue(view, []) for piece, view in zip(given, self._pieces(x), strict=True)}
+        self._piece = int(min(_MAX_PIECE_VALUES, chip.machine.values["tile.sram"] // 12))
         self._buffers = {
             t: (Ring(t, "term", self._piece, "bf16"), t.alloc("sums", self._piece), t.alloc("sum", self._piece, "bf16"))
             for t in self.cluster.tiles
         }
 
-    def _cut(self, view: View) -> Iterator[View]:
+    def _pieces(self, view: View) -> Iterator[View]:
         return (view[start : start + self.size] for start in range(0, view.size, self.size))
 
     def new(self, name: str, piece: int, *, final: bool) -> tuple[View, Semaphore]:
@@ -102,12 +102,12 @@ class _Rank:
         )
         return room, self.chip.semaphore(name)
 
-    def send(self, piece: int, inbox: View, arrived: Semaphore) -> _Held:
+    def send(self, piece: int, inbox: View, arrived: Semaphore) -> _PieceValue:
         """Write a piece into another chip, and raise a semaphore there."""
         self.chip.copy(inbox, self.held[piece].view, wait=self.held[piece].ready, signal=arrived)
-        return _Held(inbox, [arrived.so_far()])
+        return _PieceValue(inbox, [arrived.so_far()])
 
-    def add(self, piece: int, arrived: Sequence[_Held], *, final: bool) -> _Held:
+    def add(self, piece: int, arrived: Sequence[_PieceValue], *, final: bool) -> _PieceValue:
         """Add some arrivals to a piece in FP32, each tile taking a part."""
         chip = self.chip
         tiles = self.cluster.tiles
@@ -121,13 +121,13 @@ class _Rank:
             rounded = result[: len(part)]
             for held in terms:
                 term = ring.next()[: len(part)]
-                order = handover(chip, term)
-                tile.copy(term, held.view[part], wait=[*chip.steps(order["wait"]), *held.ready], signal=order["signal"])
+                sync = handover(chip, term)
+                tile.copy(term, held.view[part], wait=[*chip.steps(sync["wait"]), *held.ready], signal=sync["signal"])
                 tile.vector("add", so_far, 0.0 if held is terms[0] else so_far, term, **handover(chip, uses=term))
             tile.vector("cast", rounded, so_far, **handover(chip, rounded))
-            order = handover(chip, uses=rounded)
-            tile.copy(total[part], rounded, wait=order["wait"], signal=[*chip.steps(order["signal"]), summed])
-        return _Held(total, [summed.so_far()])
+            sync = handover(chip, uses=rounded)
+            tile.copy(total[part], rounded, wait=sync["wait"], signal=[*chip.steps(sync["signal"]), summed])
+        return _PieceValue(total, [summed.so_far()])
 
     def finish(self) -> None:
         """Copy to the result the pieces that no message has touched."""

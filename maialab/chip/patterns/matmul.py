@@ -10,8 +10,8 @@ from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Buffer, View
 from maialab.chip.patterns import tiling
 from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
-from maialab.chip.programs.program import Program, without_collection
-from maialab.chip.programs.ring_buffers import Ring, handover, made, together
+from maialab.chip.programs.program import Program, gc_paused
+from maialab.chip.programs.ring_buffers import Ring, handover, together, unless_input
 from maialab.chip.programs.tiles_and_clusters import Tile
 from maialab.formats import Format, get_format
 from maialab.hardware import System
@@ -60,7 +60,7 @@ class _TileProduct:
         self.tile.copy(y, result, **handover(self.chip, y, result))
 
 
-@without_collection()
+@gc_paused()
 def multiply(
     chip: Program,
     y: Matrix,
@@ -128,7 +128,7 @@ def multiply(
     tall = len(_span(plan.rows[0]))
     wide = len(_span(plan.columns[0][0]))
     terms = plan.block[2]
-    staged = tiling.staged(depth)
+    staged = tiling.staging_buffers(depth)
     x_rings = [Ring(c, "staged x", (tall, terms), stored[0], staged) for c in clusters if isinstance(x, View)]
     for alike in zip(*(ring.buffers for ring in x_rings), strict=True) if multicast else ():
         together(chip, alike)
@@ -136,25 +136,27 @@ def multiply(
     results = [c.alloc("staged y", (tall, wide), first_y.format) for c in clusters]
     work = [[_TileProduct(t, plan.block, (*operands, first_y.format), depth) for t in c.tiles] for c in clusters]
 
-    for rows, turn in product(plan.rows, range(len(plan.columns[0]))):
+    for rows, wave in product(plan.rows, range(len(plan.columns[0]))):
         band = _span(rows)
-        active = {c: _span(passes[turn]) for c, passes in enumerate(plan.columns) if passes[turn][0]}
+        active = {c: _span(passes[wave]) for c, passes in enumerate(plan.columns) if passes[wave][0]}
         grid = [
             (c, tile, _within(down, band), _within(across, strip))
             for c, strip in active.items()
-            for tile, (down, across) in zip(work[c], product(rows, plan.columns[c][turn]), strict=True)
+            for tile, (down, across) in zip(work[c], product(rows, plan.columns[c][wave]), strict=True)
             if down and across
         ]
         for number, step in enumerate(plan.steps):
             ws = {c: w_rings[c].next()[: len(strip), : len(step)] for c, strip in active.items()}
             for c, strip in active.items():
-                clusters[c].copy(ws[c], w[strip, step], **handover(chip, ws[c], made(w)))
+                clusters[c].copy(ws[c], w[strip, step], **handover(chip, ws[c], unless_input(w)))
             if isinstance(x, View):
                 xs = [ring.next()[: len(band), : len(step)] for ring in x_rings]
                 for loader, targets in _loaders(list(active), number, multicast):
                     copies = [xs[c] for c in targets]
                     # Everyone waits for these, so they should not queue behind one cluster's weights.
-                    clusters[loader].copy(copies, x[band, step], urgent=True, **handover(chip, copies[0], made(x)))
+                    clusters[loader].copy(
+                        copies, x[band, step], urgent=True, **handover(chip, copies[0], unless_input(x))
+                    )
             else:
                 xs = [copy[band, step] for copy in x]
             for c, tile, down, across in grid:
@@ -170,10 +172,10 @@ def multiply(
     return plan
 
 
-def _loaders(clusters: Sequence[int], turn: int, multicast: bool) -> Iterator[tuple[int, Sequence[int]]]:
+def _loaders(clusters: Sequence[int], wave: int, multicast: bool) -> Iterator[tuple[int, Sequence[int]]]:
     """Who loads a shared operand, and for whom. With multicast the clusters take turns."""
     if multicast:
-        yield clusters[turn % len(clusters)], clusters
+        yield clusters[wave % len(clusters)], clusters
     else:
         yield from ((cluster, [cluster]) for cluster in clusters)
 
@@ -210,7 +212,9 @@ def gemm(
     swap = divides_rows(chip.machine.system, m, n, weights, inputs)
     x = chip.input("x", (m, k), inputs, placement if swap else "interleaved")
     w = chip.input("w", (n, k), weights, "interleaved" if swap else placement)
-    multiply(chip, chip.output("y", (m, n), _plain(output)), *((w, x) if swap else (x, w)), transpose=swap, **options)
+    multiply(
+        chip, chip.output("y", (m, n), _output_format(output)), *((w, x) if swap else (x, w)), transpose=swap, **options
+    )
     return chip
 
 
@@ -219,7 +223,7 @@ def divides_rows(system: System, m: int, n: int, weights: Format, inputs: Format
     return m > n and system.computes_in(weights) and system.computes_in(inputs)
 
 
-def _plain(format: str | Format) -> Format:
+def _output_format(format: str | Format) -> Format:
     return get_format(names.choose("output format", get_format(format).name, ("bf16", "fp16", "fp32")))
 
 

@@ -9,7 +9,7 @@ from maialab.chip.programs.ring_buffers import Ring, handover
 from maialab.hardware import System
 from maialab.units import as_whole
 
-_LONGEST_PIECE = 2**15
+_MAX_PIECE_VALUES = 2**15
 
 
 def reduction(system: System | NameOrPath, peers: int, length: int) -> Program:
@@ -29,7 +29,7 @@ def reduction(system: System | NameOrPath, peers: int, length: int) -> Program:
     theirs = chip.remote("theirs", (peers, length), "bf16", incoming=True)
     values = chip.machine.values
     tiles = len(chip.clusters[0].tiles)
-    piece = int(min(_LONGEST_PIECE, values["tile.sram"] // 10, values["cluster.sram"] // (10 * tiles)))
+    piece = int(min(_MAX_PIECE_VALUES, values["tile.sram"] // 10, values["cluster.sram"] // (10 * tiles)))
     rounds = math.ceil(length / (piece * len(chip.tiles)))
     inboxes = [Ring(cluster, "inbox", piece * tiles, "bf16", 4) for cluster in chip.clusters]
     outboxes = [cluster.alloc("outbox", piece * tiles, "bf16") for cluster in chip.clusters]

@@ -15,7 +15,7 @@ from maialab.inference.resources.table import Resources
 from maialab.workloads.precision import Precision
 
 
-def staged(buffers: int) -> int:
+def staging_buffers(buffers: int) -> int:
     """An operand's buffers in CSRAM, given those in a TSRAM. It takes more to cover the latency of HBM."""
     return buffers * tiling.CLUSTER_BUFFERS // tiling.TILE_BUFFERS if buffers > 1 else 1
 
@@ -117,7 +117,7 @@ def choose(
         scales = 32 * buffers
         in_tile = (tsram - height * width * (tiling.SUM_BYTES + result_bytes) - scales) / (buffers * per_term)
         in_cluster = (csram - tall * wide * result_bytes - scales) / (
-            staged(buffers) * (tall * sizes[0] + wide * sizes[1])
+            staging_buffers(buffers) * (tall * sizes[0] + wide * sizes[1])
         )
         return min(in_tile, in_cluster), per_term
 

@@ -8,14 +8,12 @@ from maialab.chip.architecture.machine import Machine
 from maialab.chip.architecture.noc import Noc
 from maialab.chip.engines import compute
 from maialab.chip.errors import ProgramError
-from maialab.chip.isa.buffers import Buffer, Memory
+from maialab.chip.isa.buffers import Buffer, BufferShape, Memory
 from maialab.chip.isa.instructions import Instruction, Queue
 from maialab.chip.isa.semaphores import Semaphore, SignalCount, Signals
 from maialab.formats import Format, get_format
 
 MAX_INSTRUCTIONS = 1_000_000
-
-Shape = Sequence[int] | int
 
 
 class Assembler:
@@ -33,7 +31,7 @@ class Assembler:
         self.named: dict[str, Buffer] = {}
         self.memories: set[Memory] = set()
 
-    def new(self, name: str, memory: Memory, shape: Shape, format: str | Format) -> Buffer:
+    def new(self, name: str, memory: Memory, shape: BufferShape, format: str | Format) -> Buffer:
         """A buffer, not yet allocated, under a name that no input or output has."""
         if str(name) in (*self.named, "check"):
             raise ProgramError(f"The name {quoted(name)} is taken, by another buffer or by an argument of `run`.")

@@ -12,7 +12,6 @@ for each peer, and it may signal a semaphore of the chip that it writes to. Noth
 (1, 64)
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
@@ -23,7 +22,7 @@ import numpy.typing as npt
 from maialab import units
 from maialab._support import names
 from maialab._support.errors import InputError, quoted
-from maialab._support.files import naming
+from maialab._support.files import NameOrPath, naming
 from maialab.chip.architecture.machine import Machine
 from maialab.chip.architecture.noc import NETWORK, Link, Route
 from maialab.chip.engines import dma
@@ -31,9 +30,9 @@ from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Buffer, View
 from maialab.chip.isa.instructions import Instruction, Queue
 from maialab.chip.isa.semaphores import Semaphore, Signals
-from maialab.chip.programs.program import Program, play
-from maialab.chip.programs.tiles_and_clusters import Order
-from maialab.chip.simulation.interpreter import Given
+from maialab.chip.programs.program import Program, run_programs
+from maialab.chip.programs.tiles_and_clusters import Synchronization
+from maialab.chip.simulation.interpreter import InputData
 from maialab.chip.simulation.profile import Run
 from maialab.fabric import Topology
 from maialab.fabric.algorithms import checked_group
@@ -46,7 +45,7 @@ MAX_CHIPS = 64
 class Pod:
     """Some chips of one system: that many in a row, or those at the listed places of its `Topology`."""
 
-    def __init__(self, system: System | str | os.PathLike[str], chips: int | Sequence[int]) -> None:
+    def __init__(self, system: System | NameOrPath, chips: int | Sequence[int]) -> None:
         system = load_system(system)
         if not system.values.get("noc.control_plane", True):
             raise InputError("Several chips can be simulated together only if each has a control plane.")
@@ -55,10 +54,10 @@ class Pod:
         self.places = checked_group(self.topology, places)
         if len(self.places) > MAX_CHIPS:
             raise InputError(f"The simulator's limit is {MAX_CHIPS} chips.")
-        self.homes: dict[Semaphore, Member] = {}
-        self.chips: list[Member] = []
+        self.homes: dict[Semaphore, PodChip] = {}
+        self.chips: list[PodChip] = []
         for rank in range(len(self.places)):
-            self.chips.append(Member(self, Machine(system, number=rank)))
+            self.chips.append(PodChip(self, Machine(system, number=rank)))
 
     def run(self, /, check: bool = True, **inputs: npt.ArrayLike) -> Run:
         """As `Program.run`. Each input and output has a first axis more, over the chips that have one of that name."""
@@ -77,7 +76,7 @@ class Pod:
                     raise ProgramError(f"expected a row for each of {len(holders[name])} chips, not {len(rows)}.")
             arrays |= {f"{name}[{index}]": row for index, row in enumerate(rows)}
         named = {f"{name}[{index}]": b for name, found in holders.items() for index, b in enumerate(found)}
-        run = play(self.chips, named, arrays, check)
+        run = run_programs(self.chips, named, arrays, check)
         parts = {name: [f"{name}[{index}]" for index in range(len(found))] for name, found in holders.items()}
         outputs = run.outputs and {name: np.stack([run.outputs[key] for key in keys]) for name, keys in parts.items()}
         unwritten = frozenset(name for name, keys in parts.items() if run.unwritten.issuperset(keys))
@@ -88,7 +87,7 @@ class Pod:
         return f"<Pod of {len(self.chips)} × {first.machine.system.title!r}: {len(first.instructions):,} instructions>"
 
 
-class Member(Program):
+class PodChip(Program):
     """One chip's program in a pod. All of them share one list of instructions, and one of semaphores."""
 
     def __init__(self, pod: Pod, machine: Machine) -> None:
@@ -111,13 +110,13 @@ class Member(Program):
         transpose: bool = False,
         reshape: bool = False,
         urgent: bool = False,
-        **order: Unpack[Order],
+        **sync: Unpack[Synchronization],
     ) -> Instruction:
         """As `Program.copy`, or from this chip's CSRAM or HBM to another's."""
         memory = target.buffer.memory if isinstance(target, View) else None
         peer = next((chip for chip in self.pod.chips if chip is not self and memory in chip.memories), None)
         if peer is None or not isinstance(target, View):
-            return super().copy(target, source, rows=rows, transpose=transpose, reshape=reshape, urgent=urgent, **order)
+            return super().copy(target, source, rows=rows, transpose=transpose, reshape=reshape, urgent=urgent, **sync)
         self._check([source])
         peer._check([target])
         if rows is not None or not {view.buffer.memory.level for view in (source, target)} <= {"csram", "hbm"}:
@@ -127,12 +126,12 @@ class Member(Program):
         )
         copy.legs = tuple(
             (self._join(self.noc.route(start, (NETWORK,)), peer, peer.noc.route(NETWORK, ends)), source.nbytes * a * b)
-            for (start,), a in dma.ends_of(self.noc, source, self.place, writing=False)
-            for ends, b in dma.ends_of(peer.noc, target, peer.place, writing=True)
+            for (start,), a in dma.endpoints_of(self.noc, source, self.place, writing=False)
+            for ends, b in dma.endpoints_of(peer.noc, target, peer.place, writing=True)
         )
         copy.seconds = sum(route.pace * nbytes for route, nbytes in copy.legs)
         copy.latency = max(route.latency for route, _ in copy.legs)
-        return self._issue(self._queue_to(peer), copy, **order)
+        return self._issue(self._queue_to(peer), copy, **sync)
 
     def notify(self, semaphore: Semaphore, wait: Signals = None) -> Instruction:
         """Signal a semaphore of another chip, with no data: to say that a buffer is free, for example."""
@@ -141,17 +140,17 @@ class Member(Program):
         assert peer is not None
         return self._issue(self._queue_to(peer), Instruction("sync", latency=self._latency(peer)), wait, semaphore)
 
-    def _queue_to(self, peer: "Member") -> str:
+    def _queue_to(self, peer: "PodChip") -> str:
         if (name := f"send to {peer.rank}") not in self.queues:
             self.queues[name] = Queue(self.place, "send", peer=peer.rank)
         return name
 
-    def _latency(self, peer: "Member") -> float:
+    def _latency(self, peer: "PodChip") -> float:
         topology = self.pod.topology
         places = self.pod.places
         return float(topology.latencies[topology.domains(places[self.rank], places[peer.rank])])
 
-    def _join(self, out: Route, peer: "Member", back: Route) -> Route:
+    def _join(self, out: Route, peer: "PodChip", back: Route) -> Route:
         """The way to this chip's ports, over the fabric's trunks, and in from the peer's."""
         if (out, back) not in self._joined:
             topology = self.pod.topology
@@ -167,7 +166,7 @@ class Member(Program):
             self._joined[out, back] = Route(shares, costs, float(latency), max(cost for _, cost in costs))
         return self._joined[out, back]
 
-    def run(self, /, check: bool = True, **inputs: Given) -> Run:
+    def run(self, /, check: bool = True, **inputs: InputData) -> Run:
         """Refused: a pod's chips run together."""
         raise ProgramError("This program is one chip of a pod. Call the pod's `run`.")
 

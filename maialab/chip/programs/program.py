@@ -16,18 +16,18 @@ Instructions on one engine run in the order written. All else is ordered by sema
 
 import gc
 import math
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 
 from maialab import units
 from maialab._support import names
+from maialab._support.files import NameOrPath
 from maialab.chip.architecture.machine import Machine
 from maialab.chip.errors import ProgramError
 from maialab.chip.isa import numa
-from maialab.chip.isa.buffers import PLACEMENTS, Buffer, Home, Memory
-from maialab.chip.programs.assembler import Assembler, Shape
+from maialab.chip.isa.buffers import PLACEMENTS, Buffer, BufferShape, Home, Memory
+from maialab.chip.programs.assembler import Assembler
 from maialab.chip.programs.tiles_and_clusters import Cluster, Unit
 from maialab.chip.simulation import interpreter, races, simulator
 from maialab.chip.simulation.profile import Run
@@ -36,7 +36,7 @@ from maialab.hardware import System
 
 
 @contextmanager
-def without_collection() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pause the cycle collector, which would walk the whole program again and again and find nothing to free."""
     was_on = gc.isenabled()
     gc.disable()
@@ -63,7 +63,7 @@ class Program(Assembler, Unit):
     3.0
     """
 
-    def __init__(self, system: System | str | os.PathLike[str], broken: Iterable[tuple[int, int]] = ()) -> None:
+    def __init__(self, system: System | NameOrPath, broken: Iterable[tuple[int, int]] = ()) -> None:
         self._build(Machine(system, broken))
 
     def _build(self, machine: Machine, beside: "Program | None" = None) -> None:
@@ -80,24 +80,30 @@ class Program(Assembler, Unit):
         """The chip, its clusters and their tiles, in the order of their places' numbers."""
         return [self, *self.clusters, *self.tiles]
 
-    def input(self, name: str, shape: Shape, format: str | Format, placement: str | int = "interleaved") -> Buffer:
+    def input(
+        self, name: str, shape: BufferShape, format: str | Format, placement: str | int = "interleaved"
+    ) -> Buffer:
         """A buffer in HBM that holds data at the start. `placement` is a key of `PLACEMENTS`, or a region."""
         buffer = self.output(name, shape, format, placement)
         buffer.is_input = True
         return buffer
 
-    def output(self, name: str, shape: Shape, format: str | Format, placement: str | int = "interleaved") -> Buffer:
+    def output(
+        self, name: str, shape: BufferShape, format: str | Format, placement: str | int = "interleaved"
+    ) -> Buffer:
         """A buffer in HBM that starts empty. A run's result has it under its name."""
-        return self._in_hbm(self._placed(self.new(name, self.memory, shape, format), placement))
+        return self._allocate_in_hbm(self._with_placement(self.new(name, self.memory, shape, format), placement))
 
-    def dealt_input(self, name: str, shape: Shape, format: Format, placement: str | int, homes: list[Home]) -> Buffer:
+    def dealt_input(
+        self, name: str, shape: BufferShape, format: Format, placement: str | int, homes: list[Home]
+    ) -> Buffer:
         """An `input` whose parts, if it is "local" or "remote", are these. They must cover it exactly once."""
-        buffer = self._placed(self.new(name, self.memory, shape, format), placement)
+        buffer = self._with_placement(self.new(name, self.memory, shape, format), placement)
         buffer.homes = homes
         buffer.is_input = True
-        return self._in_hbm(buffer)
+        return self._allocate_in_hbm(buffer)
 
-    def _placed(self, buffer: Buffer, placement: str | int) -> Buffer:
+    def _with_placement(self, buffer: Buffer, placement: str | int) -> Buffer:
         placement = int(placement) if isinstance(placement, str) and placement.isdecimal() else placement
         if not isinstance(placement, Integral):
             buffer.placement = names.choose("placement", placement, PLACEMENTS, "Or give a region's number.")
@@ -107,7 +113,7 @@ class Program(Assembler, Unit):
             raise ProgramError(f"{self.machine.system.title} has regions 0 to {self.machine.regions - 1}.")
         return buffer
 
-    def _in_hbm(self, buffer: Buffer) -> Buffer:
+    def _allocate_in_hbm(self, buffer: Buffer) -> Buffer:
         if not self.machine.values["numa.placement"]:
             buffer.placement = "interleaved"
         buffer.address = self.memory.peak
@@ -125,7 +131,7 @@ class Program(Assembler, Unit):
         self.memory.peak += buffer.nbytes
         return buffer
 
-    def remote(self, name: str, shape: Shape, format: str | Format, *, incoming: bool) -> Buffer:
+    def remote(self, name: str, shape: BufferShape, format: str | Format, *, incoming: bool) -> Buffer:
         """A buffer on other chips: one whose data is ready to be received, or one to send to."""
         if not self.machine.figure("fabric.bandwidth"):
             raise ProgramError(f"{self.machine.system.title} has no network: its fabric.bandwidth is zero.")
@@ -146,13 +152,13 @@ class Program(Assembler, Unit):
         for unit, engine, _ in everyone:
             unit.sync(engine, wait=passed)
 
-    def run(self, /, check: bool = True, **inputs: interpreter.Given) -> Run:
+    def run(self, /, check: bool = True, **inputs: interpreter.InputData) -> Run:
         """Simulate the program. With an array for each input it computes the outputs too; with none, only times.
 
         A deadlock, a race and a read of unwritten data are errors. `run(check=False, ...)` skips the last two checks,
         and shows whatever this one timing happens to give.
         """
-        return play([self], self.named, inputs, check)
+        return run_programs([self], self.named, inputs, check)
 
     def listing(self, most: int = 40) -> str:
         """The first instructions as text, with their waits and signals."""
@@ -164,22 +170,22 @@ class Program(Assembler, Unit):
         return f"<Program for {self.machine.system.title!r}: {units.count(len(self.instructions), 'instruction')}>"
 
 
-def play(
-    chips: Sequence[Program], named: Mapping[str, Buffer], inputs: Mapping[str, interpreter.Given], check: bool
+def run_programs(
+    chips: Sequence[Program], named: Mapping[str, Buffer], inputs: Mapping[str, interpreter.InputData], check: bool
 ) -> Run:
     """Run the programs of one or more chips, which share their instructions and semaphores."""
     if not isinstance(check, bool):
         raise ProgramError("Give the inputs by name, as in run(x=array) or run(**arrays).")
     first = chips[0]
-    arrays = interpreter.checked(named, inputs)
+    arrays = interpreter.checked_inputs(named, inputs)
     if inputs:
-        interpreter.require_all(named, arrays)
+        interpreter.require_all_inputs(named, arrays)
     queues = [queue for chip in chips for unit in chip.units for queue in unit.queues.values() if queue.instructions]
-    with without_collection():
+    with gc_paused():
         record = simulator.simulate(first.noc, queues, first.semaphores, len(first.instructions))
         if check:
             races.check(queues, first.semaphores, record.order, first.written)
     computes = bool(inputs) or not any(buffer.is_input for buffer in named.values())
-    outputs = interpreter.Arithmetic(record.order, named).run(arrays) if computes else None
+    outputs = interpreter.Interpreter(record.order, named).run(arrays) if computes else None
     empty = frozenset(name for name, buffer in named.items() if not buffer.is_input and buffer not in first.written)
     return Run(first.noc, tuple(first.instructions), record, outputs, empty, len(chips))

@@ -24,25 +24,25 @@ class Replay:
         self._scale_rule = names.choose("scale rule", scale_rule, SCALE_RULES)
         self.run = program.run()
         self._named = program.named
-        self._arithmetic = interpreter.Arithmetic(self.run.record.order, program.named, self._scale_rule)
-        self._held: dict[Buffer, Array] = {}
+        self._interpreter = interpreter.Interpreter(self.run.record.order, program.named, self._scale_rule)
+        self._arrays: dict[Buffer, Array] = {}
 
-    def load(self, inputs: Mapping[str, interpreter.Given]) -> None:
+    def load(self, inputs: Mapping[str, interpreter.InputData]) -> None:
         """Give some inputs their data."""
-        self._held |= interpreter.checked(self._named, inputs, self._scale_rule)
+        self._arrays |= interpreter.checked_inputs(self._named, inputs, self._scale_rule)
 
     def stored(self, name: str) -> Array:
         """The values that an input holds now."""
-        return self._held[self._named[name]][:]
+        return self._arrays[self._named[name]][:]
 
     def share(self, other: "Replay") -> None:
         """Hold the very same data as another program, for each input of the same name, shape and format."""
-        for theirs, data in other._held.items():
+        for theirs, data in other._arrays.items():
             if (ours := self._named.get(theirs.name)) and (ours.shape, ours.format) == (theirs.shape, theirs.format):
-                self._held[ours] = data
+                self._arrays[ours] = data
 
-    def __call__(self, inputs: Mapping[str, interpreter.Given]) -> Mapping[str, Array]:
+    def __call__(self, inputs: Mapping[str, interpreter.InputData]) -> Mapping[str, Array]:
         """Load some inputs, run, and return every input and output by name."""
         self.load(inputs)
-        interpreter.require_all(self._named, self._held)
-        return self._arithmetic.run(dict(self._held))
+        interpreter.require_all_inputs(self._named, self._arrays)
+        return self._interpreter.run(dict(self._arrays))

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from maialab._support.errors import quoted
 from maialab.chip.errors import ProgramError
-from maialab.chip.isa.buffers import Buffer, View
+from maialab.chip.isa.buffers import Buffer, BufferShape, View
 from maialab.chip.isa.semaphores import Semaphore
-from maialab.chip.programs.assembler import Assembler, Shape
-from maialab.chip.programs.tiles_and_clusters import Order, WithSram
+from maialab.chip.programs.assembler import Assembler
+from maialab.chip.programs.tiles_and_clusters import SramUnit, Synchronization
 from maialab.formats import Format
 from maialab.units import as_whole
 
@@ -22,7 +22,7 @@ class Ring:
     (True, False)
     """
 
-    def __init__(self, place: WithSram, name: str, shape: Shape, format: str | Format, depth: int = 2) -> None:
+    def __init__(self, place: SramUnit, name: str, shape: BufferShape, format: str | Format, depth: int = 2) -> None:
         count = as_whole("buffers", depth, 1, 64)
         self.buffers = [place.alloc(f"{name}{n}" if count > 1 else name, shape, format) for n in range(count)]
         self._turn = -1
@@ -46,7 +46,7 @@ def _semaphores(chip: Assembler, views: View | Iterable[View]) -> list[tuple[Sem
     return pairs
 
 
-def handover(chip: Assembler, fills: View | Iterable[View] = (), uses: View | Iterable[View] = ()) -> Order:
+def handover(chip: Assembler, fills: View | Iterable[View] = (), uses: View | Iterable[View] = ()) -> Synchronization:
     """The `wait` and `signal` of an instruction that fills some buffers and uses others.
 
     Each buffer gets two semaphores. Filling waits until every earlier use has signalled `free`, and signals `full`.
@@ -89,6 +89,6 @@ def together(chip: Assembler, copies: Sequence[Buffer]) -> list[Buffer]:
     return list(copies)
 
 
-def made(view: View) -> list[View]:
-    """A view for `uses` if the program makes it, and nothing if it is an input, which needs no waiting for."""
+def unless_input(view: View) -> list[View]:
+    """A view for `uses` if the program writes it, and nothing if it is an input, which needs no waiting for."""
     return [] if view.buffer.is_input else [view]

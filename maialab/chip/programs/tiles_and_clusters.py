@@ -8,14 +8,14 @@ from maialab._support.errors import quoted
 from maialab.chip.architecture.machine import Place
 from maialab.chip.engines import compute, dma
 from maialab.chip.errors import ProgramError
-from maialab.chip.isa.buffers import Buffer, Memory, View
+from maialab.chip.isa.buffers import Buffer, BufferShape, Memory, View
 from maialab.chip.isa.instructions import ENGINES, Instruction, Queue
 from maialab.chip.isa.semaphores import Signals
-from maialab.chip.programs.assembler import MAX_INSTRUCTIONS, Assembler, Shape
+from maialab.chip.programs.assembler import MAX_INSTRUCTIONS, Assembler
 from maialab.formats import Format, get_format
 
 
-class Order(TypedDict, total=False):
+class Synchronization(TypedDict, total=False):
     """What an instruction waits for before it starts, and signals when it is done."""
 
     wait: Signals
@@ -41,7 +41,7 @@ class Unit:
         transpose: bool = False,
         reshape: bool = False,
         urgent: bool = False,
-        **order: Unpack[Order],
+        **sync: Unpack[Synchronization],
     ) -> Instruction:
         """Copy with this place's DMA. A tile's reshaper converts between formats on the way.
 
@@ -59,18 +59,18 @@ class Unit:
         copy = dma.transfer(
             self.program.noc, self.place, targets, source, rows, transpose=transpose, urgent=urgent, reshape=reshape
         )
-        return self._issue(engine, copy, **order)
+        return self._issue(engine, copy, **sync)
 
-    def scatter(self, target: View, source: View, rows: View, **order: Unpack[Order]) -> Instruction:
+    def scatter(self, target: View, source: View, rows: View, **sync: Unpack[Synchronization]) -> Instruction:
         """Copy each row of the source to the row of the target whose number `rows` holds when the copy starts."""
         self._check([target, source])
         self._check([rows], own=True)
         engine = dma.engine_for(self.place, [target], source)
-        return self._issue(engine, dma.scatter(self.program.noc, self.place, target, source, rows), **order)
+        return self._issue(engine, dma.scatter(self.program.noc, self.place, target, source, rows), **sync)
 
-    def sync(self, engine: str, **order: Unpack[Order]) -> Instruction:
+    def sync(self, engine: str, **sync: Unpack[Synchronization]) -> Instruction:
         """An instruction that only waits and signals."""
-        return self._issue(names.choose("engine", engine, self.queues), Instruction("sync"), **order)
+        return self._issue(names.choose("engine", engine, self.queues), Instruction("sync"), **sync)
 
     def _check(self, views: Iterable[object], *, own: bool = False) -> None:
         for view in views:
@@ -92,10 +92,10 @@ class Unit:
         if program.machine.prefix:
             program.check_reach(queue, [step[0] for step in waits], [step[0] for step in signals])
         # What one instruction has no room for goes into extra ones on either side of it.
-        room = program.most_semaphores
-        while len(waits) > room:
-            self._issue(engine, Instruction("sync"), waits[:room])
-            waits = waits[room:]
+        slots = program.most_semaphores
+        while len(waits) > slots:
+            self._issue(engine, Instruction("sync"), waits[:slots])
+            waits = waits[slots:]
         if len(program.instructions) >= MAX_INSTRUCTIONS:
             raise ProgramError(f"The program has reached the limit of {MAX_INSTRUCTIONS:,} instructions.")
         if any(step.absolute for step in signals):
@@ -105,11 +105,11 @@ class Unit:
             tally = queue.tallies.get(semaphore, 0)
             queue.tallies[semaphore] = total = max(amount, tally) if absolute else tally + amount
             totals.append((semaphore, total))
-        for semaphore, amount, _ in signals[:room]:
+        for semaphore, amount, _ in signals[:slots]:
             semaphore.planned += amount
         self._issued += 1
         instruction.waits = totals
-        instruction.signals = [step[:2] for step in signals[:room]]
+        instruction.signals = [step[:2] for step in signals[:slots]]
         instruction.queue = queue
         instruction.issued = self._issued * program.issue_seconds
         instruction.number = len(program.instructions)
@@ -118,19 +118,19 @@ class Unit:
         program.instructions.append(instruction)
         for view in instruction.writes:
             program.written.add(view.buffer)
-        for start in range(room, len(signals), room):
-            self._issue(engine, Instruction("sync"), None, signals[start : start + room])
+        for start in range(slots, len(signals), slots):
+            self._issue(engine, Instruction("sync"), None, signals[start : start + slots])
         return instruction
 
 
-class WithSram(Unit):
+class SramUnit(Unit):
     """A cluster or a tile."""
 
-    def alloc(self, name: str, shape: Shape, format: str | Format = "fp32") -> Buffer:
+    def alloc(self, name: str, shape: BufferShape, format: str | Format = "fp32") -> Buffer:
         """A new buffer in this place's SRAM. It holds nothing until an instruction writes it."""
         return self.memory.allocate(Buffer(name, self.memory, shape, get_format(format)))
 
-    def input(self, name: str, shape: Shape, format: str | Format = "fp32") -> Buffer:
+    def input(self, name: str, shape: BufferShape, format: str | Format = "fp32") -> Buffer:
         """A buffer that holds data at the start, as if an earlier kernel had left it here."""
         buffer = self.output(name, shape, format)
         if buffer.heir_to:
@@ -138,7 +138,7 @@ class WithSram(Unit):
         buffer.is_input = True
         return buffer
 
-    def output(self, name: str, shape: Shape, format: str | Format = "fp32") -> Buffer:
+    def output(self, name: str, shape: BufferShape, format: str | Format = "fp32") -> Buffer:
         """A buffer that a run's result has under its name."""
         self.program.named[str(name)] = buffer = self.memory.allocate(
             self.program.new(name, self.memory, shape, format)
@@ -154,18 +154,20 @@ class WithSram(Unit):
             self.memory.release(buffer.buffer, written=buffer.buffer in self.program.written or buffer.buffer.is_input)
 
 
-class Tile(WithSram):
+class Tile(SramUnit):
     """A tensor unit, a vector unit and a DMA around a TSRAM."""
 
-    def matmul(self, out: View, a: View, b: View, *, accumulate: bool = False, **order: Unpack[Order]) -> Instruction:
+    def matmul(
+        self, out: View, a: View, b: View, *, accumulate: bool = False, **sync: Unpack[Synchronization]
+    ) -> Instruction:
         """`out = a @ b.T` on the tensor unit, or with `accumulate`, `out += a @ b.T`. Formats may be mixed."""
         self._check((out, a, b), own=True)
-        return self._issue("tensor", self.program.tensor_unit.product(out, a, b, bool(accumulate)), **order)
+        return self._issue("tensor", self.program.tensor_unit.product(out, a, b, bool(accumulate)), **sync)
 
-    def vector(self, op: str, out: View, *operands: View | float, **order: Unpack[Order]) -> Instruction:
+    def vector(self, op: str, out: View, *operands: View | float, **sync: Unpack[Synchronization]) -> Instruction:
         """One of `VECTOR_OPS` on the vector unit, in FP32, rounded to the format of `out`."""
         self._check((out, *(operand for operand in operands if isinstance(operand, View))), own=True)
-        return self._issue("vector", compute.vector(self.program.machine, op, out, operands), **order)
+        return self._issue("vector", compute.vector(self.program.machine, op, out, operands), **sync)
 
     def softmax(
         self,
@@ -175,7 +177,7 @@ class Tile(WithSram):
         *,
         scale: float = 1.0,
         first: bool = False,
-        **order: Unpack[Order],
+        **sync: Unpack[Synchronization],
     ) -> Instruction:
         """One piece of a softmax along rows: `shares = exp(scale × scores − the largest so far)`.
 
@@ -183,12 +185,10 @@ class Tile(WithSram):
         which this piece has shrunk the earlier ones. The `first` piece starts it afresh.
         """
         self._check((shares, scores, state), own=True)
-        return self._issue(
-            "vector", compute.softmax(self.program.machine, shares, scores, state, scale, first), **order
-        )
+        return self._issue("vector", compute.softmax(self.program.machine, shares, scores, state, scale, first), **sync)
 
 
-class Cluster(WithSram):
+class Cluster(SramUnit):
     """A CSRAM and its DMA, with some `tiles`."""
 
     def __init__(self, program: Assembler, place: Place) -> None:

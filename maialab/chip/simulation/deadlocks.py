@@ -7,7 +7,7 @@ from maialab._support.names import printable
 from maialab.chip.isa.instructions import Instruction, Queue
 from maialab.chip.isa.semaphores import Semaphore
 
-_MOST_LINES = 12
+_MAX_LINES = 12
 
 
 def explain(queues: Sequence[Queue], finished: Set[Instruction], counts: Mapping[Semaphore, int]) -> str:
@@ -34,6 +34,6 @@ def explain(queues: Sequence[Queue], finished: Set[Instruction], counts: Mapping
         waiter = head
     chain = list(lines.values())[list(lines).index(waiter) :] if waiter else list(lines.values())
     kind = "wait in a circle" if waiter else "wait for a signal that is never sent"
-    shown = chain if len(chain) <= _MOST_LINES else ["…", *chain[-_MOST_LINES:]]
+    shown = chain if len(chain) <= _MAX_LINES else ["…", *chain[-_MAX_LINES:]]
     heading = f"Deadlock: {len(stuck):,} of {len(queues):,} queues are stuck, because these {kind}."
     return "\n  ".join(map(printable, [heading, *shown]))

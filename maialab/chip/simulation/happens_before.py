@@ -20,7 +20,7 @@ from maialab.chip.isa.semaphores import Semaphore
 MAX_REPLAYED = 30_000_000
 
 
-class _History:
+class _SignalHistory:
     """A semaphore's signals so far.
 
     Attributes:
@@ -57,8 +57,8 @@ class _History:
         return follows
 
 
-class Ordering:
-    """The order that a program's semaphores guarantee."""
+class HappensBefore:
+    """The happens-before relation that a program's semaphores guarantee."""
 
     def __init__(self, queues: Sequence[Queue], semaphores: Sequence[Semaphore], order: Sequence[Instruction]) -> None:
         self.lane = {queue: lane for lane, queue in enumerate(queues)}
@@ -99,7 +99,7 @@ class Ordering:
         ignored = frozenset(self.ambiguous)
         maximum = np.maximum
         current = [np.zeros(len(lanes), np.int32)] * len(lanes)
-        histories = [_History(self._totals[s.number], self._cuts.get(s)) for s in self._semaphores]
+        histories = [_SignalHistory(self._totals[s.number], self._cuts.get(s)) for s in self._semaphores]
         for instruction in self._order:
             lane = lanes[instruction.queue]
             clock = current[lane]
@@ -139,19 +139,19 @@ class Ordering:
         """How many instructions of each queue can start if one never finishes."""
         counts = [semaphore.initial for semaphore in self._semaphores]
         started = [0] * len(self._queues)
-        sleepers = defaultdict[int, list[Queue]](list)
+        waiters = defaultdict[int, list[Queue]](list)
         ready = list(self._queues)
         while ready:
             lane = self.lane[queue := ready.pop()]
             while started[lane] < len(queue.instructions):
                 instruction = queue.instructions[started[lane]]
                 if short := [s.number for s, total in instruction.waits if counts[s.number] < total]:
-                    sleepers[short[0]].append(queue)
+                    waiters[short[0]].append(queue)
                     break
                 started[lane] += 1
                 if instruction is held:
                     break
                 for semaphore, step in instruction.signals:
                     counts[semaphore.number] += step
-                    ready += sleepers.pop(semaphore.number, [])
+                    ready += waiters.pop(semaphore.number, [])
         return started

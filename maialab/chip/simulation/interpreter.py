@@ -1,6 +1,7 @@
-"""The numbers of a run. Each buffer is a float32 array that holds only values which its format can store.
+"""Computing the numbers of a run, by carrying out its instructions on arrays.
 
-A matrix that is only read may instead be given as `Packed` bytes, which each copy decodes as it takes them.
+Each buffer is a float32 array that holds only values which its format can store. A matrix that is only read may
+instead be given as `Packed` bytes, which each copy decodes as it takes them.
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,7 +23,7 @@ from maialab.formats.tensors import as_numbers
 
 MAX_VALUES = 10**9
 
-Given: TypeAlias = npt.ArrayLike | Packed
+InputData: TypeAlias = npt.ArrayLike | Packed
 
 
 def _rounded(values: Array, format: Format, scale_rule: str) -> Array:
@@ -35,7 +36,9 @@ def _rounded(values: Array, format: Format, scale_rule: str) -> Array:
     return fake_quantize(values, format, scale_rule=scale_rule)
 
 
-def checked(named: Mapping[str, Buffer], inputs: Mapping[str, Given], scale_rule: str = "floor") -> dict[Buffer, Array]:
+def checked_inputs(
+    named: Mapping[str, Buffer], inputs: Mapping[str, InputData], scale_rule: str = "floor"
+) -> dict[Buffer, Array]:
     """Some inputs by buffer, each rounded to its format."""
     wanted = {name: buffer for name, buffer in named.items() if buffer.is_input}
     arrays = {}
@@ -53,14 +56,14 @@ def checked(named: Mapping[str, Buffer], inputs: Mapping[str, Given], scale_rule
     return arrays  # type: ignore[return-value]
 
 
-def require_all(named: Mapping[str, Buffer], arrays: Mapping[Buffer, Array]) -> None:
+def require_all_inputs(named: Mapping[str, Buffer], arrays: Mapping[Buffer, Array]) -> None:
     """Raise unless every input has its data."""
     if missing := [name for name, buffer in named.items() if buffer.is_input and buffer not in arrays]:
         listed = ", ".join(missing[:12]) + ", …" * (len(missing) > 12)
         raise ProgramError(f"No data is given for {listed}. For timing only, give none at all.")
 
 
-class Arithmetic:
+class Interpreter:
     """A program's instructions in an order in which they can finish, ready to be carried out on any data."""
 
     def __init__(self, order: Iterable[Instruction], named: Mapping[str, Buffer], scale_rule: str = "floor") -> None:

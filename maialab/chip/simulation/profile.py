@@ -14,11 +14,11 @@ from maialab._support.arrays import Array
 from maialab._support.errors import quoted
 from maialab._support.tables import Table
 from maialab.chip.architecture.machine import Machine
-from maialab.chip.architecture.noc import LEVELS, Link, Noc
+from maialab.chip.architecture.noc import LEVELS, Link, Noc, Route
 from maialab.chip.errors import ProgramError, UnwrittenError
 from maialab.chip.isa.instructions import Instruction, Queue
 from maialab.chip.simulation import trace_events
-from maialab.chip.simulation.simulator import Record
+from maialab.chip.simulation.simulator import ExecutionRecord
 
 STATES: Mapping[str, str] = {
     "busy": "working, at the speed that it would have alone",
@@ -45,7 +45,7 @@ class Run:
 
     noc: Noc
     instructions: tuple[Instruction, ...]
-    record: Record
+    record: ExecutionRecord
     outputs: Mapping[str, Array] | None
     unwritten: frozenset[str]
     chips: int = 1
@@ -86,7 +86,7 @@ class Run:
     @cached_property
     def link_bytes(self) -> Mapping[Link, float]:
         """The bytes that crossed each link."""
-        routes: dict[Any, float] = defaultdict(float)
+        routes: dict[Route, float] = defaultdict(float)
         for instruction in self.instructions:
             for route, nbytes in instruction.legs:
                 routes[route] += nbytes
@@ -128,8 +128,8 @@ class Run:
     def sustained_time(self) -> float:
         """The time of each run if they followed one another for long enough for the TDP to matter."""
         values = self.machine.values
-        heat = sum(self.energy.values()) - self.energy["idle"]
-        return max(self.time, heat / (self.chips * values["power.tdp"] * (1 - values["power.idle_share"])))
+        dynamic_energy = sum(self.energy.values()) - self.energy["idle"]
+        return max(self.time, dynamic_energy / (self.chips * values["power.tdp"] * (1 - values["power.idle_share"])))
 
     @cached_property
     def ops(self) -> Mapping[str, float]:
@@ -148,8 +148,8 @@ class Run:
         before = None
         for instruction, start, end, _ in self.queues[queue]:
             # A gap is put down to whatever ended it.
-            holder = self.record.held_by[instruction.number] or before
-            cause = "data" if holder and _feeds(holder, instruction) else "space"
+            blocker = self.record.held_by[instruction.number] or before
+            cause = "data" if blocker and _has_data_dependence(blocker, instruction) else "space"
             seconds["control" if start <= instruction.issued * (1 + 1e-9) else cause] += start - free
             seconds["busy"] += min(instruction.seconds, end - start)
             seconds["contention"] += max(end - start - instruction.seconds, 0.0)
@@ -229,7 +229,7 @@ class Run:
         return f"<Run of {units.count(len(self.instructions), 'instruction')} in {units.show(self.time, 's')}: {busy}>"
 
 
-def _feeds(writer: Instruction, reader: Instruction) -> bool:
+def _has_data_dependence(writer: Instruction, reader: Instruction) -> bool:
     # A sync that stands in for another's spare waits or signals has no operands to go by.
     if not writer.writes or not reader.writes:
         return not reader.writes

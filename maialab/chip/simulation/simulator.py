@@ -18,7 +18,7 @@ from maialab.chip.errors import DeadlockError
 from maialab.chip.isa.buffers import Buffer
 from maialab.chip.isa.instructions import Instruction, Queue
 from maialab.chip.isa.semaphores import Semaphore
-from maialab.chip.simulation.contention import Bookings
+from maialab.chip.simulation.contention import ReservationTable
 from maialab.chip.simulation.deadlocks import explain
 
 SIGNAL_BYTES = 32
@@ -27,7 +27,7 @@ _Process = Generator[simpy.Event, Any, None]
 
 
 @dataclass(frozen=True)
-class Record:
+class ExecutionRecord:
     """What happened to each instruction, by its number.
 
     Attributes:
@@ -48,26 +48,26 @@ class Record:
 _Signal = tuple[int, float, Instruction, dict[Place, float] | None]
 
 
-class _Counter:
+class _SemaphoreState:
     """A semaphore during a run."""
 
-    __slots__ = ("count", "listeners", "signals", "sleepers")
+    __slots__ = ("count", "listeners", "signals", "waiters")
 
     def __init__(self, semaphore: Semaphore) -> None:
         self.count = semaphore.initial
         self.signals: list[_Signal] = []
-        self.sleepers: list[tuple[int, simpy.Event]] = []
+        self.waiters: list[tuple[int, simpy.Event]] = []
         self.listeners: list[Place] = []
 
-    def sleep(self, total: int, wake: simpy.Event) -> simpy.Event:
+    def wait_for(self, total: int, wake: simpy.Event) -> simpy.Event:
         """Have an event fire when the count reaches a total."""
-        insort(self.sleepers, (total, wake), key=itemgetter(0))
+        insort(self.waiters, (total, wake), key=itemgetter(0))
         return wake
 
     def wake(self) -> None:
         """Fire the events whose totals have been reached."""
-        while self.sleepers and self.sleepers[0][0] <= self.count:
-            self.sleepers.pop(0)[1].succeed()
+        while self.waiters and self.waiters[0][0] <= self.count:
+            self.waiters.pop(0)[1].succeed()
 
 
 class _ChipSimulation:
@@ -75,17 +75,17 @@ class _ChipSimulation:
         machine = noc.machine
         self.noc = noc
         self.clock = simpy.Environment()
-        self.record = Record([0.0] * count, [0.0] * count, [0.0] * count, [None] * count, [])
-        self.counters = [_Counter(semaphore) for semaphore in semaphores]
+        self.record = ExecutionRecord([0.0] * count, [0.0] * count, [0.0] * count, [None] * count, [])
+        self.counters = [_SemaphoreState(semaphore) for semaphore in semaphores]
         self.signal_seconds = machine.figure("control.signal_cycles") * machine.cycle
         self._delays: dict[Place, dict[Place, float]] = {}
         self._wires: dict[tuple[Place, Place], Route] = {}
         self.shared_plane = not machine.values.get("noc.control_plane", True)
         if self.shared_plane:
-            self._lay_signal_routes(queues)
-        self.links = Bookings(len(noc.links))
+            self._route_signals(queues)
+        self.links = ReservationTable(len(noc.links))
 
-    def _lay_signal_routes(self, queues: Sequence[Queue]) -> None:
+    def _route_signals(self, queues: Sequence[Queue]) -> None:
         for queue in queues:
             for semaphore in queue.tallies:
                 if queue.place not in (listeners := self.counters[semaphore.number].listeners):
@@ -97,27 +97,29 @@ class _ChipSimulation:
                         costs = tuple((link.number, 1 / link.rate) for link in wires)
                         self._wires[queue.place, place] = Route({}, costs, 0.0, 0.0)
 
-    def _queued(self, sender: Instruction, counter: _Counter, now: float) -> dict[Place, float]:
+    def _signal_queueing(self, sender: Instruction, counter: _SemaphoreState, now: float) -> dict[Place, float]:
         """How long a signal waits behind data on its way to each place."""
         routes = {place: self._wires.get((sender.queue.place, place)) for place in counter.listeners}
-        book = self.links.book_urgent if sender.urgent else self.links.book
-        return {place: max(book(route, SIGNAL_BYTES, now)) - now if route else 0.0 for place, route in routes.items()}
+        reserve = self.links.reserve_urgent if sender.urgent else self.links.reserve
+        return {
+            place: max(reserve(route, SIGNAL_BYTES, now)) - now if route else 0.0 for place, route in routes.items()
+        }
 
-    def play(self, queue: Queue) -> _Process:
-        """One engine's life. This loop is where a simulation's time goes, so it keeps what it needs in locals."""
+    def run_queue(self, queue: Queue) -> _Process:
+        """One engine's process. This loop is where a simulation's time goes, so it keeps what it needs in locals."""
         clock = self.clock
         links = self.links
         counters = self.counters
         place = queue.place
         record = self.record
-        timeout = self.clock.timeout
-        delays = self._delays.setdefault(queue.place, {})
-        heard: dict[Semaphore, int] = {}
+        timeout = clock.timeout
+        delays = self._delays.setdefault(place, {})
+        consumed: dict[Semaphore, int] = {}
         now = done = 0.0
         arrivals: dict[Buffer, float] = {}
         for instruction in queue.instructions:
             ready = instruction.issued
-            holder = None
+            blocker = None
             # A copy cannot read what an earlier one on this queue is still filling, but a scatter need not wait.
             for view in instruction.reads if arrivals else ():
                 if view.buffer in arrivals and view not in instruction.writes:
@@ -127,9 +129,9 @@ class _ChipSimulation:
             for semaphore, total in instruction.waits:
                 counter = counters[semaphore.number]
                 if counter.count < total:
-                    yield counter.sleep(total, clock.event())
+                    yield counter.wait_for(total, clock.event())
                 signals = counter.signals
-                position = heard.get(semaphore, 0)
+                position = consumed.get(semaphore, 0)
                 count = signals[position - 1][0] if position else semaphore.initial
                 while count < total:
                     count, time, sender, queued = signals[position]
@@ -138,22 +140,22 @@ class _ChipSimulation:
                     time += delays[origin] + queued[place] if queued else delays[origin]
                     if time > ready:
                         ready = time
-                        holder = sender
+                        blocker = sender
                     position += 1
-                heard[semaphore] = position
+                consumed[semaphore] = position
             start = now = ready if ready > (present := clock.now) else present
-            # A copy books its links when it starts. Other work needs no event until its end.
+            # A copy reserves its links when it starts. Other work needs no event until its end.
             for route, nbytes in instruction.legs:
                 if now > present:
                     yield timeout(now - present)
-                ends = (links.book_urgent if instruction.urgent else links.book)(route, nbytes, now)
+                ends = (links.reserve_urgent if instruction.urgent else links.reserve)(route, nbytes, now)
                 known = links.urgent_count
                 end = max(ends)
                 while end > now:
                     yield timeout(end - now)
                     now = end
                     if links.urgent_count > known and not instruction.urgent:
-                        known = links.push_back(route, ends, known)
+                        known = links.delay_for_urgent(route, ends, known)
                         end = max(ends)
                 present = now
             if (end := start + instruction.seconds) > present + 1e-15:
@@ -168,22 +170,22 @@ class _ChipSimulation:
             record.start[number] = start
             record.end[number] = now
             record.done[number] = done
-            record.held_by[number] = holder
+            record.held_by[number] = blocker
             record.order.append(instruction)
             for semaphore, step in instruction.signals:
                 counter = counters[semaphore.number]
                 counter.count = count = counter.count + step
-                queued = self._queued(instruction, counter, now) if self.shared_plane else None
+                queued = self._signal_queueing(instruction, counter, now) if self.shared_plane else None
                 counter.signals.append((count, done, instruction, queued))
-                if counter.sleepers and counter.sleepers[0][0] <= count:
+                if counter.waiters and counter.waiters[0][0] <= count:
                     counter.wake()
 
 
-def simulate(noc: Noc, queues: Sequence[Queue], semaphores: Sequence[Semaphore], count: int) -> Record:
+def simulate(noc: Noc, queues: Sequence[Queue], semaphores: Sequence[Semaphore], count: int) -> ExecutionRecord:
     """Play the `count` instructions of some queues. Every instruction runs once at most, so it always ends."""
     simulation = _ChipSimulation(noc, queues, semaphores, count)
     for queue in queues:
-        simulation.clock.process(simulation.play(queue))
+        simulation.clock.process(simulation.run_queue(queue))
     simulation.clock.run()
     if len(simulation.record.order) < count:
         counts = {semaphore: simulation.counters[semaphore.number].count for semaphore in semaphores}

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from maialab._support.names import printable
 from maialab.chip import Buffer, View
+
+# A tensor, a list of tensors, or any constant that the kernel's author chooses, such as a format or a function.
+KernelArgument: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -15,13 +18,13 @@ class Launch:
     Attributes:
         blocks: Block sizes that the author has fixed, by axis.
         fused: The element-wise launches that run inside this one.
-        epilogues: See `Trace`.
+        epilogues: See `KernelTrace`.
     """
 
     name: str
     kernel: Callable[..., None]
-    arguments: tuple[Any, ...]
-    constants: Mapping[str, Any] = field(default_factory=dict)
+    arguments: tuple[KernelArgument, ...]
+    constants: Mapping[str, KernelArgument] = field(default_factory=dict)
     blocks: Mapping[str, int] = field(default_factory=dict)
     fused: tuple["Launch", ...] = ()
     epilogues: Mapping[Buffer, Callable[[View, Any], None]] = field(default_factory=dict)

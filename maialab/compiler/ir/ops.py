@@ -65,7 +65,7 @@ class Op:
         return printable(f"{where}{outs} = {self.kind}({', '.join(operands)})")
 
 
-def moved(view: View, buffer: Buffer) -> View:
+def rebased(view: View, buffer: Buffer) -> View:
     """The same part of another buffer of the same shape."""
     return buffer if view is view.buffer else View(buffer, view.ranges, view.axes)
 

@@ -2,26 +2,26 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from itertools import product
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from maialab._support.errors import quoted
 from maialab._support.files import naming
-from maialab.chip import Buffer, View
+from maialab.chip import Buffer
 from maialab.compiler.ir.launches import Launch
 from maialab.compiler.ir.ops import FP32, CompileError, Op, block
 from maialab.formats import Format
 
 MAX_OPS = 100_000
 # Blocks are multiples of this by default: the side of Maia's tensor unit, and the length of an MX block.
-_UNIT = 32
+_DEFAULT_BLOCK_MULTIPLE = 32
 
-_WHAT_THERE_IS = "A tensor has only load and store, and a block has + - * /, slices and the functions of the language."
+_LANGUAGE_HINT = "A tensor has only load and store, and a block has + - * /, slices and the functions of the language."
 
-_CURRENT: ContextVar["KernelTrace"] = ContextVar("trace")
+_CURRENT_TRACE: ContextVar["KernelTrace"] = ContextVar("trace")
 
 
 class GridAxis(NamedTuple):
@@ -54,10 +54,10 @@ class KernelTrace:
         self.grid_axes: dict[str, GridAxis] = {}
         self.step_axes: dict[str, GridAxis] = {}
         self.versions: dict[Buffer, int] = {}
-        self.epilogues: Mapping[Buffer, Callable[[View, Any], None]] = launch.epilogues
+        self.epilogues = launch.epilogues
         self._blocked = [view for view in launch.tensors if view.format.block]
         self._count = 0
-        token = _CURRENT.set(self)
+        token = _CURRENT_TRACE.set(self)
         try:
             with naming(launch.name):
                 launch.kernel(*launch.arguments, **launch.constants)
@@ -66,11 +66,11 @@ class KernelTrace:
                 if hidden := (self.tensors("load") | self.tensors("store")) - {view.buffer for view in launch.tensors}:
                     raise CompileError(f"it uses {min(t.name for t in hidden)}, which must be one of its arguments.")
         except (TypeError, AttributeError) as error:
-            if not re.search(r"'(Block|Buffer|View|Axis)'|compiler\.language", str(error)):
+            if not re.search(r"'(Block|Buffer|View|GridAxis)'|compiler\.language", str(error)):
                 raise
-            raise CompileError(f"{launch.name}: {error}. {_WHAT_THERE_IS}") from error
+            raise CompileError(f"{launch.name}: {error}. {_LANGUAGE_HINT}") from error
         finally:
-            _CURRENT.reset(token)
+            _CURRENT_TRACE.reset(token)
 
     def new(self, shape: Sequence[int], format: Format = FP32) -> Buffer:
         """A buffer for the next result."""
@@ -82,7 +82,7 @@ class KernelTrace:
     def _axis(self, name: str, given: int | GridAxis) -> GridAxis:
         # An axis as long as a tensor's rows may be what cuts them, so it must keep that format's blocks whole.
         blocks = (view.format.block or 1 for view in self._blocked if view.shape[-1:] == (given,))
-        axis = given if isinstance(given, GridAxis) else GridAxis(given, math.lcm(_UNIT, *blocks))
+        axis = given if isinstance(given, GridAxis) else GridAxis(given, math.lcm(_DEFAULT_BLOCK_MULTIPLE, *blocks))
         if not all(isinstance(n, Integral) and n > 0 for n in axis[:2]):
             raise CompileError(f"the axis {name} needs a positive whole length and unit, not {quoted(given)}.")
         return axis
@@ -125,6 +125,6 @@ class KernelTrace:
 
 def current() -> KernelTrace:
     """The trace that the language's functions add to."""
-    if (trace := _CURRENT.get(None)) is None:
+    if (trace := _CURRENT_TRACE.get(None)) is None:
         raise CompileError("This works only inside a kernel. Give the kernel to a Module's `launch`, and compile that.")
     return trace

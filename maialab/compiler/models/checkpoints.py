@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from maialab._support.arrays import Array
-from maialab.chip.simulation.interpreter import Given
+from maialab.chip.simulation.interpreter import InputData
 from maialab.compiler.models.layers import blocks_of
 from maialab.compiler.quantization import Quantization
 from maialab.formats import FORMATS, Format, Packed
@@ -28,7 +28,7 @@ def stored_format(network: Network) -> Format:
     return FORMATS["bf16" if narrow else "fp32"]
 
 
-def can_join(weights: Format) -> bool:
+def can_concatenate(weights: Format) -> bool:
     """Whether matrices keep their values when they are stacked, which they do not under one scale for the tensor."""
     return not (weights.codec and weights.codec.tensor_range)
 
@@ -41,12 +41,15 @@ def _matrices(network: Network, *, joined: bool) -> Iterator[tuple[str, list[str
             yield f"{index}.{name}", [f"model.layers.{index}.{part}" for part in parts]
 
 
-def inputs_of(network: Network, quantization: Quantization, others: Format) -> dict[str, Given]:
+def inputs_of(network: Network, quantization: Quantization, others: Format) -> dict[str, InputData]:
     """The layers' matrices quantized, and the embedding, the head, the gains and the biases in another format."""
     given = network.weights
-    inputs: dict[str, Given] = {"embedding": Packed(given[EMBEDDING], others), "last norm": given["model.norm.weight"]}
+    inputs: dict[str, InputData] = {
+        "embedding": Packed(given[EMBEDDING], others),
+        "last norm": given["model.norm.weight"],
+    }
     inputs["head"] = inputs["embedding"] if network.model.head.tied else Packed(given["lm_head.weight"], others)
-    for name, parts in _matrices(network, joined=can_join(quantization.weights)):
+    for name, parts in _matrices(network, joined=can_concatenate(quantization.weights)):
         inputs[name] = quantization.packed(np.concatenate([given[f"{part}.weight"] for part in parts]))
     for name, parts in _matrices(network, joined=True):
         if f"{parts[0]}.bias" in given:
@@ -65,7 +68,7 @@ def inputs_of(network: Network, quantization: Quantization, others: Format) -> d
 def as_stored(network: Network, format: Format, stored: Callable[[str], Array]) -> Network:
     """The network with the very matrices that are `stored` under each name, for the numpy forward pass."""
     weights: dict[str, Array] = dict(network.weights)
-    for name, parts in _matrices(network, joined=can_join(format)):
+    for name, parts in _matrices(network, joined=can_concatenate(format)):
         edges = np.cumsum([len(weights[f"{part}.weight"]) for part in parts])
         pieces = np.split(stored(name), edges[:-1])
         weights |= {f"{part}.weight": piece for part, piece in zip(parts, pieces, strict=True)}

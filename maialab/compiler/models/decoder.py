@@ -17,7 +17,7 @@ from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
 from maialab.chip import Replay, Run
-from maialab.chip.simulation.interpreter import Given
+from maialab.chip.simulation.interpreter import InputData
 from maialab.compiler import kernels
 from maialab.compiler.models import checkpoints
 from maialab.compiler.models.layers import Layers, blocks_of, mask_name
@@ -27,12 +27,14 @@ from maialab.compiler.quantization import Quantization
 from maialab.formats import Format
 from maialab.hardware import System
 from maialab.reference import Network
+from maialab.reference.forward import token_ids
 from maialab.units import Count
 
 MAX_CONTEXT = 2**15
-# Tokens of a prompt that one run reads, and the fewest that are worth a program of their own.
-_CHUNK = 64
-_WORTH_READING = 8
+# Tokens of a prompt that one run reads.
+_PREFILL_CHUNK = 64
+# A prompt of no more tokens than this is not worth a program of its own, and goes one token at a time.
+_PREFILL_THRESHOLD = 8
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,9 @@ class Decoder:
         self.network = network
         self.context = units.as_whole("context", context, 1, MAX_CONTEXT)
         self.length = 0
-        self._others = checkpoints.stored_format(network)
+        self._unquantized_format = checkpoints.stored_format(network)
         self._off = [off] if isinstance(off, str) else list(off)
-        chosen = Quantization.on(system, weights or self._others, activations, kv, scale_rule)
+        chosen = Quantization.on(system, weights or self._unquantized_format, activations, kv, scale_rule)
         self.system = chosen.system
         self.weights = chosen.weights
         self.activations = chosen.activations
@@ -86,13 +88,13 @@ class Decoder:
         self.scale_rule = chosen.scale_rule
         self.is_checking = chosen.is_checking
         self._stream = chosen.stream
-        inputs = checkpoints.inputs_of(network, chosen, self._others)
+        inputs = checkpoints.inputs_of(network, chosen, self._unquantized_format)
         self._head_norms = "0.head norms" in inputs
         self.compiled = compile(self.module(1), self.system, off=self._off)
         self._step = Replay(self.compiled.program, self.scale_rule)
         caches = (b for name, b in self.compiled.program.named.items() if name.endswith((".keys", ".values")))
         self._step.load(inputs | {cache.name: np.zeros(cache.shape, np.float32) for cache in caches})
-        self._readers: dict[int, Replay] = {}
+        self._prefills: dict[int, Replay] = {}
 
     @property
     def step(self) -> Run:
@@ -108,7 +110,7 @@ class Decoder:
         """The model for this many tokens at once. For one it ends in "scores", and for more it only fills the cache."""
         model = self.network.model
         module = Module()
-        formats = (self.weights, self.activations, self.kv, self._stream, self._others)
+        formats = (self.weights, self.activations, self.kv, self._stream, self._unquantized_format)
         layers = Layers(
             module,
             1,
@@ -118,12 +120,15 @@ class Decoder:
             self.network.epsilon,
             self._head_norms,
             queries=self._stream,
-            joined=checkpoints.can_join(self.weights),
+            joined=checkpoints.can_concatenate(self.weights),
         )
         table = (model.head.vocabulary, model.hidden)
         x = module.temporary("embedded", (new, model.hidden), self._stream)
         module.launch(
-            kernels.gather, x, module.input("embedding", table, self._others), module.input("tokens", new, "fp32")
+            kernels.gather,
+            x,
+            module.input("embedding", table, self._unquantized_format),
+            module.input("tokens", new, "fp32"),
         )
         for index in range(len(model.layers)):
             attention, ffn = blocks_of(model, index)
@@ -131,16 +136,16 @@ class Decoder:
         if new == 1:
             layers.activations = self._stream
             normed = layers.norm("last norm", x)
-            head = module.input("head", table, self._others)
+            head = module.input("head", table, self._unquantized_format)
             module.launch(
                 kernels.gemm, module.output("scores", (1, table[0]), "fp32"), normed, head, activations=self._stream
             )
         return module
 
-    def _given(self, tokens: Array) -> dict[str, Given]:
+    def _host_inputs(self, tokens: Array) -> dict[str, InputData]:
         positions = self.length + np.arange(len(tokens))
         angles = (positions[:, None] * self.network.frequencies)[:, None]
-        given: dict[str, Given] = {
+        given: dict[str, InputData] = {
             "tokens": tokens,
             "positions": positions,
             "cos": np.cos(angles),
@@ -154,29 +159,26 @@ class Decoder:
             given[mask_name(shape)] = np.repeat(mask, shape.heads // shape.kv_heads, axis=0)[None]
         return given
 
-    def _runs(self, tokens: Array) -> Iterator[tuple[Replay, Array]]:
+    def _chunks(self, tokens: Array) -> Iterator[tuple[Replay, Array]]:
         """A run for each equal chunk of all but the last token, and then for each token that is left."""
-        chunks = math.ceil((len(tokens) - 1) / _CHUNK)
-        size = (len(tokens) - 1) // chunks if len(tokens) > _WORTH_READING else 0
-        if size and size not in self._readers:
-            reader = compile(self.module(size), self.system, off=self._off)
-            self._readers[size] = Replay(reader.program, self.scale_rule)
-            self._readers[size].share(self._step)
-        yield from ((self._readers[size], tokens[n * size : (n + 1) * size]) for n in range(chunks * bool(size)))
+        chunks = math.ceil((len(tokens) - 1) / _PREFILL_CHUNK)
+        size = (len(tokens) - 1) // chunks if len(tokens) > _PREFILL_THRESHOLD else 0
+        if size and size not in self._prefills:
+            prefill = compile(self.module(size), self.system, off=self._off)
+            self._prefills[size] = Replay(prefill.program, self.scale_rule)
+            self._prefills[size].share(self._step)
+        yield from ((self._prefills[size], tokens[n * size : (n + 1) * size]) for n in range(chunks * bool(size)))
         yield from ((self._step, tokens[n : n + 1]) for n in range(chunks * size, len(tokens)))
 
     def _feed(self, tokens: npt.ArrayLike) -> tuple[Array, float]:
-        ids = np.atleast_1d(tokens)
-        vocabulary = self.network.model.head.vocabulary
-        if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= vocabulary:
-            raise InputError(f"tokens must be a list of one or more whole numbers from 0 to {vocabulary - 1:,}.")
+        ids = token_ids(self.network, np.atleast_1d(tokens))
         if self.length + len(ids) > self.context:
             raise InputError(f"That makes {self.length + len(ids):,} tokens, and the context holds {self.context:,}.")
         seconds = 0.0
-        for replay, some in self._runs(ids):
-            results = replay(self._given(some))
-            self.length = self.length + len(some)
-            seconds = seconds + replay.run.time
+        for replay, some in self._chunks(ids):
+            results = replay(self._host_inputs(some))
+            self.length += len(some)
+            seconds += replay.run.time
         return results["scores"][0], seconds
 
     def reset(self) -> None:

@@ -36,7 +36,7 @@ class Layers:
     Attributes:
         stream: The format of the vectors between kernels.
         masked: Whether the caches are only part full, so that attention takes a mask: "mask", or "mask 4096" by window.
-        small: The format of gains and biases.
+        vector_format: The format of gains and biases.
         queries: The format in which queries and shares meet the cache. By default it follows the cache's.
         joined: Whether "3.qkv" is one matrix, and not "3.q", "3.k" and "3.v".
     """
@@ -49,7 +49,7 @@ class Layers:
     activations: Format | None
     kv: Format
     stream: Format
-    small: Format
+    vector_format: Format
     epsilon: float = 1e-6
     head_norms: bool = False
     masked: bool = True
@@ -65,7 +65,7 @@ class Layers:
         self.tokens = self.requests * self.new
         self._shared: dict[str, Buffer] = {}
 
-    def _common(self, name: str, *shape: int) -> Buffer:
+    def _shared_input(self, name: str, *shape: int) -> Buffer:
         if name not in self._shared:
             self._shared[name] = self.module.input(name, shape, "fp32")
         return self._shared[name]
@@ -74,7 +74,7 @@ class Layers:
         """An RMS norm, whose result is rounded for the product that follows."""
         out = self.module.temporary(f"{name} out", x.shape, self.activations or self.stream)
         self.module.launch(
-            kernels.rms_norm, out, x, self.module.input(name, x.shape[1], self.small), epsilon=self.epsilon
+            kernels.rms_norm, out, x, self.module.input(name, x.shape[1], self.vector_format), epsilon=self.epsilon
         )
         return out
 
@@ -88,7 +88,9 @@ class Layers:
             target = out[:, start : start + rows] if parts else out
             module.launch(kernels.gemm, target, x, w, activations=self.activations)
             start += rows
-        return self._sum(f"{name} biased", out, module.input(f"{name} bias", outputs, self.small)) if bias else out
+        return (
+            self._sum(f"{name} biased", out, module.input(f"{name} bias", outputs, self.vector_format)) if bias else out
+        )
 
     def _sum(self, name: str, *parts: View) -> Buffer:
         out = self.module.temporary(name, parts[0].shape, self.stream)
@@ -120,8 +122,8 @@ class Layers:
         normed = self.norm(f"{name}.first norm", x)
         qkv = self._linear(f"{name}.qkv", normed, sum(parts.values()), shape.bias, None if self.joined else parts)
         turned = module.temporary(f"{name}.turned", (self.tokens, heads + kv_heads, size), self.stream)
-        angles = [self._common(kind, self.tokens, 1, size // 2) for kind in ("cos", "sin")]
-        gains = module.input(f"{name}.head norms", turned.shape[1:], self.small) if self.head_norms else None
+        angles = [self._shared_input(kind, self.tokens, 1, size // 2) for kind in ("cos", "sin")]
+        gains = module.input(f"{name}.head norms", turned.shape[1:], self.vector_format) if self.head_norms else None
         module.launch(
             kernels.rotary, turned, qkv[:, : turned.size // self.tokens], *angles, gains, epsilon=self.epsilon
         )
@@ -130,10 +132,10 @@ class Layers:
             for kind in ("keys", "values")
         ]
         sides = (self.requests, self.new * heads // kv_heads, self.context + self.new)
-        mask = self._common(mask_name(shape), *sides) if self.masked else None
+        mask = self._shared_input(mask_name(shape), *sides) if self.masked else None
         attended = module.temporary(f"{name}.attended", (self.tokens, heads * size), self.stream)
         fresh = qkv[:, (heads + kv_heads) * size :]
-        positions = self._common("positions", self.tokens)
+        positions = self._shared_input("positions", self.tokens)
         module.launch(kernels.attention, attended, turned, fresh, *cache, positions, mask, activations=self.queries)
         out = self._linear(f"{name}.output", attended, shape.hidden, shape.output_bias)
         return self._sum(f"{name}.middle", self._all_reduce(f"{name}.output", out), x)

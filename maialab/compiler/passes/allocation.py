@@ -14,11 +14,11 @@ from maialab.chip.isa.buffers import Memory
 from maialab.compiler.ir.ops import Op
 
 # Dead buffers that a memory keeps at most.
-_KEPT = 24
+_MAX_DEAD_BUFFERS = 24
 
 
 @dataclass(frozen=True)
-class Life:
+class LiveRange:
     """The numbers of a buffer's first operation and its last."""
 
     buffer: Buffer
@@ -30,7 +30,7 @@ class Life:
         return f"{buffer.described}: {buffer.nbytes:,} B at {buffer.address:,}, from {self.first} to {self.last}"
 
 
-def allocate(ops: Sequence[Op], *, reuse: bool, double_buffering: bool) -> list[Life]:
+def allocate(ops: Sequence[Op], *, reuse: bool, double_buffering: bool) -> list[LiveRange]:
     """Give every buffer in an SRAM its address, and the list of those whose bytes it takes over."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
@@ -39,18 +39,18 @@ def allocate(ops: Sequence[Op], *, reuse: bool, double_buffering: bool) -> list[
             if view.buffer.memory.place:
                 first.setdefault(view.buffer, number)
                 last[view.buffer] = number
-    lives = [Life(buffer, number, last[buffer]) for buffer, number in first.items()]
-    by_death = deque(sorted(lives, key=lambda life: life.last) if reuse else ())
+    live_ranges = [LiveRange(buffer, number, last[buffer]) for buffer, number in first.items()]
+    by_last_use = deque(sorted(live_ranges, key=lambda live_range: live_range.last) if reuse else ())
     dead: dict[Memory, deque[Buffer]] = defaultdict(deque)
-    for life in lives:
-        while by_death and by_death[0].last < life.first:
-            old = by_death.popleft().buffer
+    for live_range in live_ranges:
+        while by_last_use and by_last_use[0].last < live_range.first:
+            old = by_last_use.popleft().buffer
             dead[old.memory].append(old)
-        _place(life.buffer, dead[life.buffer.memory], _KEPT * double_buffering)
-    for life in lives:
+        _place(live_range.buffer, dead[live_range.buffer.memory], _MAX_DEAD_BUFFERS * double_buffering)
+    for live_range in live_ranges:
         # They are all still to be written into the program, whose builder takes only live buffers.
-        life.buffer.live = True
-    return lives
+        live_range.buffer.live = True
+    return live_ranges
 
 
 def _place(buffer: Buffer, dead: deque[Buffer], kept: int) -> None:

@@ -14,7 +14,7 @@ from maialab.chip import Buffer, Cluster, Program, Tile, View, split
 from maialab.compiler.ir.ops import CompileError, Op
 
 # The stores of one launch that are compared with all the others.
-_CHECKED = 2000
+_MAX_STORES_CHECKED = 2000
 
 
 class Assignment(NamedTuple):
@@ -45,7 +45,7 @@ def check_independent(programs: Sequence[Sequence[Op]]) -> None:
             touches[view.buffer].append((number, view))
     owners = {tensor: np.array([number for number, _ in own]) for tensor, own in touches.items()}
     edges = {t: np.array([[(r[0], r[-1]) for r in view.ranges] for _, view in own]) for t, own in touches.items()}
-    for number, view in islice(((n, op.outs[0]) for n, op in plain if op.kind == "store"), _CHECKED):
+    for number, view in islice(((n, op.outs[0]) for n, op in plain if op.kind == "store"), _MAX_STORES_CHECKED):
         firsts, lasts = edges[view.buffer].T
         first, last = np.array([(r[0], r[-1]) for r in view.ranges]).T[..., None]
         for near in np.flatnonzero(((firsts <= last) & (first <= lasts)).all(axis=0) & (owners[view.buffer] != number)):

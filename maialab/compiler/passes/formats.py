@@ -25,22 +25,22 @@ def _operands(machine: Machine, stored: Format, inputs: Format | None) -> tuple[
     return operand_formats(machine, stored, inputs)
 
 
-def _needed(ops: Sequence[Op]) -> list[Op]:
+def _without_dead_code(ops: Sequence[Op]) -> list[Op]:
     kept = []
-    wanted = set[Buffer]()
+    live = set[Buffer]()
     for op in reversed(ops):
-        if op.kind == "store" or any(view.buffer in wanted for view in op.outs):
+        if op.kind == "store" or any(view.buffer in live for view in op.outs):
             kept.append(op)
-            wanted.update(view.buffer for view in op.reads)
+            live.update(view.buffer for view in op.reads)
     return kept[::-1]
 
 
 def convert(traced: Sequence[Op], machine: Machine, *, reshaper: bool) -> list[Op]:
     """One program's operations, with every format settled."""
-    ops = _needed(traced)
+    ops = _without_dead_code(traced)
     reshaper = reshaper and machine.values["compute.converts_in_dma"]
     uses = Counter(view.buffer for op in ops for view in op.reads)
-    made: dict[Buffer, Op] = {}
+    producers: dict[Buffer, Op] = {}
     casts: dict[tuple[Buffer, tuple[range, ...], Format], Buffer] = {}
     result: list[Op] = []
 
@@ -50,10 +50,10 @@ def convert(traced: Sequence[Op], machine: Machine, *, reshaper: bool) -> list[O
         if (key := (view.buffer, view.ranges, format)) in casts:
             return casts[key]
         new = block(view.buffer.name, view.shape, format)
-        maker = made.get(view.buffer)
-        free = maker and maker.kind not in ("dot", "cast") and (reshaper or maker.kind != "load")
-        if maker and free and view is maker.outs[0] and uses[view.buffer] == 1:
-            maker.outs = [new, *maker.outs[1:]]
+        producer = producers.get(view.buffer)
+        converts_for_free = producer and producer.kind not in ("dot", "cast") and (reshaper or producer.kind != "load")
+        if producer and converts_for_free and view is producer.outs[0] and uses[view.buffer] == 1:
+            producer.outs = [new, *producer.outs[1:]]
         else:
             new.name += "'"
             result.append(Op("cast", [new], [view]))
@@ -69,8 +69,8 @@ def convert(traced: Sequence[Op], machine: Machine, *, reshaper: bool) -> list[O
         elif op.kind == "store" and not reshaper:
             op.operands = [in_format(op.source, op.outs[0].format)]
         for view in op.outs:
-            if view.buffer in made:  # It is updated in place, so its casts are out of date.
+            if view.buffer in producers:  # It is updated in place, so its casts are out of date.
                 casts = {key: new for key, new in casts.items() if key[0] is not view.buffer}
-            made[view.buffer] = op
+            producers[view.buffer] = op
         result.append(op)
     return result

@@ -10,18 +10,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 
 from maialab.chip import Buffer, Cluster, Program, Tile, View
+from maialab.chip.isa.buffers import Box
 from maialab.compiler.ir.launches import Exchange
-from maialab.compiler.ir.ops import BLOCKS, Op, moved
+from maialab.compiler.ir.ops import BLOCKS, Op, rebased
 from maialab.compiler.passes.assignment import Assignment
 
-Box = tuple[range, ...]
-Wanted = dict[Cluster, list[tuple[Tile, Op]]]
+TransfersByCluster = dict[Cluster, list[tuple[Tile, Op]]]
 
 
-def merged(boxes: Iterable[Box]) -> dict[Box, Box]:
+def coalesce(boxes: Iterable[Box]) -> dict[Box, Box]:
     """For each box, the larger one that it makes with its neighbours.
 
-    >>> set(merged([(range(0, 4), range(8)), (range(4, 6), range(8))]).values())
+    >>> set(coalesce([(range(0, 4), range(8)), (range(4, 6), range(8))]).values())
     {(range(0, 6), range(0, 8))}
     """
     groups = {box: [box] for box in boxes}
@@ -40,7 +40,7 @@ def merged(boxes: Iterable[Box]) -> dict[Box, Box]:
     return {member: box for box, members in groups.items() for member in members}
 
 
-def _whole(buffer: Buffer, box: Box) -> View:
+def _box_view(buffer: Buffer, box: Box) -> View:
     return View(buffer, box, tuple(range(len(box))))
 
 
@@ -50,7 +50,7 @@ def _within(view: View, box: Box, staged: Buffer) -> View:
     return View(staged, tuple(range(n, n + len(r)) for n, r in zip(starts, view.ranges, strict=True)), view.axes)
 
 
-class Mover:
+class CopyPlanner:
     """Collects the chip's `ops`.
 
     Args:
@@ -72,7 +72,7 @@ class Mover:
         for wave in assignment.waves:
             running = [(cluster, tile, ops) for cluster, programs in wave.items() for tile, ops in programs]
             for together in zip_longest(*(ops for _, _, ops in running)):
-                transfers: dict[tuple[str, Buffer], Wanted] = {}
+                transfers: dict[tuple[str, Buffer], TransfersByCluster] = {}
                 for (cluster, tile, _), op in zip(running, together, strict=True):
                     if op is None:
                         continue
@@ -80,57 +80,57 @@ class Mover:
                         if view.buffer.memory is BLOCKS:
                             view.buffer.memory = tile.memory
                     if op.rows is not None:
-                        self._indexed(cluster, tile, op)
+                        self._gather_or_scatter(cluster, tile, op)
                     elif op.kind in ("load", "store"):
                         tensor = (op.source if op.kind == "load" else op.outs[0]).buffer
                         transfers.setdefault((op.kind, tensor), {}).setdefault(cluster, []).append((tile, op))
                     else:
                         op.unit = tile
                         self.ops.append(op)
-                for (kind, tensor), wanted in transfers.items():
-                    (self._load if kind == "load" else self._store)(tensor, wanted)
+                for (kind, tensor), by_cluster in transfers.items():
+                    (self._load if kind == "load" else self._store)(tensor, by_cluster)
 
-    def _copy(self, unit: Program | Cluster | Tile, targets: Sequence[View], source: View, **options: object) -> Op:
+    def _copy(self, unit: Program | Cluster | Tile, targets: Sequence[View], source: View, **options: bool) -> Op:
         self.ops.append(Op("copy", targets, [source], options=options, unit=unit))
         return self.ops[-1]
 
-    def _staged(self, cluster: Cluster, tensor: Buffer, shape: Iterable[int]) -> Buffer:
+    def _staging_buffer(self, cluster: Cluster, tensor: Buffer, shape: Iterable[int]) -> Buffer:
         return Buffer(f"staged {tensor.name}", cluster.memory, tuple(shape), tensor.format)
 
     def _nearest(self, view: View, cluster: Cluster) -> View:
         copies = self.copies.get(view.buffer)
-        return moved(view, copies[cluster] if copies else self.homes[view.buffer])
+        return rebased(view, copies[cluster] if copies else self.homes[view.buffer])
 
-    def _load(self, tensor: Buffer, wanted: Wanted) -> None:
+    def _load(self, tensor: Buffer, by_cluster: TransfersByCluster) -> None:
         if tensor in self.copies:
-            for cluster, loads in wanted.items():
+            for cluster, loads in by_cluster.items():
                 for tile, op in loads:
                     self._copy(
                         tile, op.outs, self._nearest(op.source, cluster), reshape=True, urgent=True, **op.options
                     )
             return
-        boxes = {cluster: merged(op.source.ranges for _, op in loads) for cluster, loads in wanted.items()}
+        boxes = {cluster: coalesce(op.source.ranges for _, op in loads) for cluster, loads in by_cluster.items()}
         staged: dict[Box, dict[Cluster, Buffer]] = defaultdict(dict)
         for cluster, own in boxes.items():
             for box in dict.fromkeys(own.values()):
-                staged[box][cluster] = self._staged(cluster, tensor, map(len, box))
+                staged[box][cluster] = self._staging_buffer(cluster, tensor, map(len, box))
         for box, targets in staged.items():
             for group in [list(targets)] if self.multicast else [[cluster] for cluster in targets]:
                 # The clusters take turns, and a copy that several wait for goes ahead of one cluster's own.
                 loader = group[len(self.ops) % len(group)]
-                source = _whole(self.homes[tensor], box)
+                source = _box_view(self.homes[tensor], box)
                 self._copy(loader, [targets[cluster] for cluster in group], source, urgent=len(group) > 1)
-        for cluster, loads in wanted.items():
+        for cluster, loads in by_cluster.items():
             for tile, op in loads:
                 box = boxes[cluster][op.source.ranges]
                 self._copy(tile, op.outs, _within(op.source, box, staged[box][cluster]), reshape=True, **op.options)
 
-    def _store(self, tensor: Buffer, wanted: Wanted) -> None:
-        for cluster, stores in wanted.items():
-            boxes = merged(op.outs[0].ranges for _, op in stores)
+    def _store(self, tensor: Buffer, by_cluster: TransfersByCluster) -> None:
+        for cluster, stores in by_cluster.items():
+            boxes = coalesce(op.outs[0].ranges for _, op in stores)
             pinned = self.copies.get(tensor)
             distinct = dict.fromkeys(boxes.values())
-            staged = {} if pinned else {box: self._staged(cluster, tensor, map(len, box)) for box in distinct}
+            staged = {} if pinned else {box: self._staging_buffer(cluster, tensor, map(len, box)) for box in distinct}
             for tile, op in stores:
                 view = op.outs[0]
                 box = boxes[op.outs[0].ranges]
@@ -138,24 +138,24 @@ class Mover:
                 self._copy(tile, [target], op.source, reshape=True, urgent=True)
             for box in distinct:
                 if pinned:
-                    self._spread(cluster, _whole(tensor, box))
+                    self._broadcast_pinned(cluster, _box_view(tensor, box))
                 else:
-                    self._copy(cluster, [_whole(self.homes[tensor], box)], staged[box], urgent=True)
+                    self._copy(cluster, [_box_view(self.homes[tensor], box)], staged[box], urgent=True)
 
-    def _spread(self, cluster: Cluster, view: View) -> None:
+    def _broadcast_pinned(self, cluster: Cluster, view: View) -> None:
         """Send what a cluster has made of a pinned tensor to the others."""
         others = [self._nearest(view, other) for other in self.chip.clusters if other is not cluster]
         for targets in filter(None, [others] if self.multicast else [[other] for other in others]):
             self._copy(cluster, targets, self._nearest(view, cluster), urgent=True)
 
-    def _indexed(self, cluster: Cluster, tile: Tile, op: Op) -> None:
+    def _gather_or_scatter(self, cluster: Cluster, tile: Tile, op: Op) -> None:
         """A gather or a scatter. The cluster's DMA reads the row numbers from its own CSRAM."""
         assert op.rows is not None
         rows = self._nearest(op.rows, cluster)
         view = op.source if op.kind == "load" else op.outs[0]
         if op.rows.buffer not in self.copies:
-            rows = self._copy(cluster, [self._staged(cluster, op.rows.buffer, rows.shape)], rows).outs[0]
-        staged = self._staged(cluster, view.buffer, (rows.size, *view.shape[1:]))
+            rows = self._copy(cluster, [self._staging_buffer(cluster, op.rows.buffer, rows.shape)], rows).outs[0]
+        staged = self._staging_buffer(cluster, view.buffer, (rows.size, *view.shape[1:]))
         if op.kind == "load":
             self._copy(cluster, [staged], self._nearest(view, cluster)).rows = rows
             self._copy(tile, op.outs, staged, reshape=True, **op.options)
@@ -164,7 +164,7 @@ class Mover:
             target = self._nearest(view, cluster)
             self.ops.append(Op("scatter", [target], [staged, target], rows, unit=cluster))
             if view.buffer in self.copies:
-                self._spread(cluster, view)
+                self._broadcast_pinned(cluster, view)
 
     def exchange(self, exchange: Exchange) -> None:
         """Add the network's copies."""

@@ -20,7 +20,7 @@ from maialab.chip import Buffer, Program, Semaphore, View
 from maialab.chip.engines import dma
 from maialab.chip.isa.instructions import Queue
 from maialab.chip.isa.semaphores import SignalCount
-from maialab.chip.programs.tiles_and_clusters import Order
+from maialab.chip.programs.tiles_and_clusters import Synchronization
 from maialab.compiler.ir.ops import Op, overlap
 
 
@@ -70,7 +70,7 @@ def _hazards(op: Op, accesses: dict[Buffer, _Accesses]) -> Iterator[QueuedOp]:
             yield from accesses[old].latest.values()
 
 
-def order(ops: Sequence[Op], chip: Program, *, pruning: bool) -> list[QueuedOp]:
+def find_waits(ops: Sequence[Op], chip: Program, *, pruning: bool) -> list[QueuedOp]:
     """Each operation with the ones that it must wait for."""
     lanes = {queue: lane for lane, queue in enumerate(q for unit in chip.units for q in unit.queues.values())}
     clocks = [np.full(len(lanes), -1, np.int32)] * len(lanes)
@@ -108,24 +108,26 @@ def emit(nodes: Sequence[QueuedOp], chip: Program) -> None:
     """Write the operations into the program, with their waits and signals."""
     semaphores: dict[Queue, Semaphore] = {}
     for node in nodes:
-        steps: Order = {"wait": [SignalCount(semaphores[earlier.queue], earlier.count, True) for earlier in node.waits]}
+        sync: Synchronization = {
+            "wait": [SignalCount(semaphores[earlier.queue], earlier.count, True) for earlier in node.waits]
+        }
         if node.count:
             if node.queue not in semaphores:
                 semaphores[node.queue] = chip.semaphore(node.queue.name)
-            steps["signal"] = semaphores[node.queue]
+            sync["signal"] = semaphores[node.queue]
             node.count = semaphores[node.queue].planned + 1
-        _write(node.op, steps)
+        _emit_instruction(node.op, sync)
 
 
-def _write(op: Op, steps: Order) -> None:
+def _emit_instruction(op: Op, sync: Synchronization) -> None:
     unit: Any = op.unit
     if op.kind == "copy":
-        unit.copy(list(op.outs), op.source, rows=op.rows, **op.options, **steps)
+        unit.copy(list(op.outs), op.source, rows=op.rows, **op.options, **sync)
     elif op.kind == "scatter":
-        unit.scatter(op.outs[0], op.source, op.rows, **steps)
+        unit.scatter(op.outs[0], op.source, op.rows, **sync)
     elif op.kind == "dot":
-        unit.matmul(op.outs[0], *op.operands[:2], accumulate=len(op.operands) > 2, **steps)
+        unit.matmul(op.outs[0], *op.operands[:2], accumulate=len(op.operands) > 2, **sync)
     elif op.kind == "softmax":
-        unit.softmax(op.outs[0], op.source, op.outs[1], **op.options, **steps)
+        unit.softmax(op.outs[0], op.source, op.outs[1], **op.options, **sync)
     else:
-        unit.vector(op.kind, op.outs[0], *op.operands, **steps)
+        unit.vector(op.kind, op.outs[0], *op.operands, **sync)

@@ -20,11 +20,11 @@ from maialab.compiler.ir.tracing import GridAxis, KernelTrace
 from maialab.compiler.passes.formats import convert
 
 MAX_PROGRAMS = 200_000
-_TRACED = 60
+_MAX_TRACES = 60
 # What an instruction is taken to cost besides its own time. Of two equal tilings, this prefers the shorter program.
-_FUSS = 0.2e-9
+_INSTRUCTION_OVERHEAD = 0.2e-9
 # Overlap is never perfect, so this share of the other engines' time counts too.
-_UNHIDDEN = 0.1
+_EXPOSED_SHARE = 0.1
 
 
 class DoesNotFitError(CompileError):
@@ -55,7 +55,7 @@ def peak_bytes(ops: Sequence[Op]) -> int:
     for number, op in enumerate(ops):
         used = {view.buffer for view in op.views() if view.buffer in last}
         held += sum(buffer.nbytes for buffer in used - live)
-        live = live | used
+        live |= used
         peak = max(peak, held)
         for buffer in used:
             if last[buffer] == number:
@@ -76,7 +76,7 @@ def _estimate(chip: Program, ops: Sequence[Op], programs: int, pinned: Set[Buffe
             nbytes = tensor.nbytes * own.size / tensor.size
             engine = "DMA " + op.kind
             seconds = nbytes / machine.rate("tile.dma_width")
-            moved = moved + nbytes
+            moved += nbytes
             fetched[tensor.buffer] += nbytes * (tensor.buffer not in pinned)
             first += nbytes * (not engines.get("tensor unit") and not engines.get("vector unit"))
         elif op.kind == "dot":
@@ -95,12 +95,12 @@ def _estimate(chip: Program, ops: Sequence[Op], programs: int, pinned: Set[Buffe
     engines["control"] = len(ops) * chip.issue_seconds
     engines["CSRAM"] = busy * moved / machine.rate("cluster.sram_width")
     limits = {name: waves * seconds for name, seconds in engines.items()}
-    # Programs that run together share what they read. The largest tensor is dealt out, and the others come again.
+    # Programs that run together share what they read. The largest tensor is read once, the others in each wave.
     largest = max(fetched, key=lambda tensor: tensor.nbytes * bool(fetched[tensor]))
     traffic = sum(min(programs * n, t.nbytes * (1 if t is largest else waves)) for t, n in fetched.items())
     limits["HBM"] = traffic / (machine.values["hbm.bandwidth"] * min(programs / len(chip.clusters), 1))
     limit = max(limits, key=limits.__getitem__)
-    rest = _UNHIDDEN * (sum(limits.values()) - limits[limit]) + _FUSS * programs * len(ops)
+    rest = _EXPOSED_SHARE * (sum(limits.values()) - limits[limit]) + _INSTRUCTION_OVERHEAD * programs * len(ops)
     return limits[limit] + first / machine.rate("tile.dma_width") + last + rest, limit
 
 
@@ -108,7 +108,7 @@ def _sizes(axis: GridAxis, parts: Sequence[int]) -> list[int]:
     return sorted({min(axis.size(count), axis.length) for count in parts}, reverse=True)
 
 
-def _choices(whole: KernelTrace, given: Mapping[str, int], tiles: int) -> Iterator[dict[str, int]]:
+def _candidate_grids(whole: KernelTrace, given: Mapping[str, int], tiles: int) -> Iterator[dict[str, int]]:
     """Sizes for the grid: those that just fill the tiles first, and then ever smaller blocks."""
     doublings = [2**n for n in range(24)]
     parts = sorted({*doublings, *(n for n in range(1, tiles + 1) if tiles % n == 0), *(tiles * n for n in doublings)})
@@ -124,7 +124,9 @@ def _choices(whole: KernelTrace, given: Mapping[str, int], tiles: int) -> Iterat
         yield dict(zip(axes, sizes, strict=True))
 
 
-def tilings(launch: Launch, chip: Program, pinned: Set[Buffer], room: float, *, reshaper: bool) -> list[KernelTiling]:
+def tilings(
+    launch: Launch, chip: Program, pinned: Set[Buffer], sram_share: float, *, reshaper: bool
+) -> list[KernelTiling]:
     """The tilings that were tried and fit in this share of a TSRAM, with the fastest by the cost model first."""
     whole = KernelTrace(launch, {})
     values = chip.machine.values
@@ -133,13 +135,13 @@ def tilings(launch: Launch, chip: Program, pinned: Set[Buffer], room: float, *, 
         if name not in axes or axes[name].fixed:
             raise names.unknown(f"axis of {launch.name}", name, [name for name in axes if not axes[name].fixed])
     # A cluster stages a block for each of its tiles, so a small CSRAM is a limit too.
-    budget = room * min(values["tile.sram"], values["cluster.sram"] / len(chip.clusters[0].tiles))
+    budget = sram_share * min(values["tile.sram"], values["cluster.sram"] / len(chip.clusters[0].tiles))
     loops = {name: axis for name, axis in whole.step_axes.items() if not axis.fixed and name not in launch.blocks}
     found: list[KernelTiling] = []
     least = math.inf
     traced = 0
-    for grid in _choices(whole, launch.blocks, len(chip.tiles)):
-        if found and traced >= _TRACED:
+    for grid in _candidate_grids(whole, launch.blocks, len(chip.tiles)):
+        if found and traced >= _MAX_TRACES:
             break
         best = math.inf
         previous = math.inf
@@ -150,7 +152,7 @@ def tilings(launch: Launch, chip: Program, pinned: Set[Buffer], room: float, *, 
                 break
             trace = KernelTrace(launch, sizes)
             before = sizes
-            traced = traced + 1
+            traced += 1
             ops = convert(trace.ops, chip.machine, reshaper=reshaper)
             programs = math.prod(trace.counts)
             nbytes = peak_bytes(ops)
@@ -167,9 +169,9 @@ def tilings(launch: Launch, chip: Program, pinned: Set[Buffer], room: float, *, 
             best = found[-1].seconds
             previous = nbytes
     if not found:
-        cure = "Give smaller blocks" if launch.blocks else "Cut its largest block with an axis of `grid` or `steps`"
+        advice = "Give smaller blocks" if launch.blocks else "Cut its largest block with an axis of `grid` or `steps`"
         raise DoesNotFitError(
             f"{launch.name} does not fit: a program needs at least {units.show(least, 'B')} at once, and may have "
-            f"{units.show(budget, 'B')} of a tile's SRAM. {cure}."
+            f"{units.show(budget, 'B')} of a tile's SRAM. {advice}."
         )
     return sorted(found, key=lambda tiling: tiling.seconds)

@@ -1,8 +1,7 @@
 """The PyTorch entry: `torch.export` captures a module's operations, and each becomes launches of the kernel library."""
 
 import importlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from maialab.compiler.compiled import Compiled
 from maialab.compiler.ir.ops import CompileError
 from maialab.compiler.pipeline import compile
 from maialab.compiler.pytorch import value_ranges
+from maialab.compiler.pytorch.torch_types import Tensor, TorchModule
 from maialab.compiler.pytorch.translation import Translator, as_array, import_torch
 from maialab.compiler.quantization import Quantization
 from maialab.formats import Format
@@ -24,21 +24,21 @@ from maialab.hardware import System
 class TorchProgram:
     """A compiled PyTorch module, for inputs of the shapes that it was captured with. Make one with `from_torch`."""
 
-    def __init__(self, original: Any, compiled: Compiled, translator: Translator, scale_rule: str) -> None:
+    def __init__(self, original: TorchModule, compiled: Compiled, translator: Translator, scale_rule: str) -> None:
         self.original = original
         self.compiled = compiled
         self._inputs = translator.inputs
         self._outputs = translator.outputs
-        self._integers = translator.arrangements.integers
+        self._integers = translator.builder.integers
         self._replay = Replay(compiled.program, scale_rule)
-        self._replay.load(translator.arrangements.constants)
+        self._replay.load(translator.builder.constants)
 
     @property
     def run(self) -> Run:
         """The timing of each call."""
         return self._replay.run
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         """The module's output, or a flat tuple of them: integers in their own type, and other numbers in float32.
 
         It raises if an integer among the inputs, or one that is computed from them, is too large to be exact.
@@ -57,7 +57,7 @@ class TorchProgram:
             outputs.append(output if port.dtype.is_floating_point else output.to(port.dtype))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def error(self, *inputs: Any) -> float:
+    def error(self, *inputs: Tensor) -> float:
         """The largest difference from PyTorch's own outputs, over their largest finite magnitude if that is not zero.
 
         Infinities and NaNs that both have are no difference. One that only either has is an infinite one.
@@ -77,7 +77,7 @@ def _relative_error(ours: Array, theirs: Array) -> float:
     return np.inf if np.isnan(difference) else difference / (value_ranges.largest_finite(theirs) or 1.0)
 
 
-def _embeddings_and_heads(module: Any) -> set[int]:
+def _embeddings_and_heads(module: TorchModule) -> set[int]:
     """Where their matrices are stored. A head is known by sharing an embedding's, or as `transformers` names it."""
     parts = [part for part in module.modules() if isinstance(part, import_torch().nn.Embedding)]
     parts += [part.get_output_embeddings() for part in module.modules() if hasattr(part, "get_output_embeddings")]
@@ -85,8 +85,8 @@ def _embeddings_and_heads(module: Any) -> set[int]:
 
 
 def from_torch(
-    module: Any,
-    inputs: Any,
+    module: TorchModule,
+    inputs: Tensor | Sequence[Tensor],
     system: System | NameOrPath,
     *,
     weights: str | Format = "bf16",
@@ -122,5 +122,5 @@ def from_torch(
                 f"torch.export could not capture it: {str(error).strip().partition(chr(10))[0]}"
             ) from error
         translator = Translator(exported, examples, quantization, _embeddings_and_heads(module))
-    compiled = compile(translator.arrangements.module, quantization.system, off=off)
+    compiled = compile(translator.builder.module, quantization.system, off=off)
     return TorchProgram(module, compiled, translator, quantization.scale_rule)

@@ -12,7 +12,7 @@ import numpy as np
 
 from maialab._support.arrays import Array
 from maialab.chip import Buffer, View
-from maialab.chip.simulation.interpreter import Given
+from maialab.chip.simulation.interpreter import InputData
 from maialab.compiler import kernels
 from maialab.compiler import language as tl
 from maialab.compiler.ir.ops import FP32, CompileError
@@ -25,7 +25,7 @@ MAX_VALUES = MAX_INTEGER
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class SymbolicTensor:
     """An array that is computed on the chip, as its values' `numbers`. A `wide` one must stay in FP32."""
 
     numbers: Array
@@ -44,7 +44,7 @@ def reshaped(out: View, x: View) -> None:
     tl.store(out[rows.start * each : rows.stop * each], tl.load(x[rows], shape=(-1, out.shape[1])))
 
 
-class Arrangements:
+class ModuleBuilder:
     """The matrices of a `module`, with the data of its `constants`.
 
     Attributes:
@@ -55,7 +55,7 @@ class Arrangements:
         self.module = Module()
         self.integers: dict[str, tuple[str, IntegerType]] = {}
         self._stream = stream
-        self.constants: dict[str, Given] = {}
+        self.constants: dict[str, InputData] = {}
         self._matrices: list[Buffer] = []
         self._starts = [0]
 
@@ -89,7 +89,7 @@ class Arrangements:
         self.constants[buffer.name] = values if isinstance(values, Packed) else values.copy()
         return buffer
 
-    def matrix(self, x: Value) -> View:
+    def matrix(self, x: SymbolicTensor) -> View:
         """A matrix that holds an array's values: a part of one that exists, or else a gathered one."""
         numbers = x.numbers.reshape(-1, math.prod(x.shape[-1:]))
         height, width = numbers.shape

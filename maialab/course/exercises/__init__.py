@@ -19,7 +19,7 @@ from maialab.course.exercises import (
     tiles,
     token_cost,
 )
-from maialab.course.exercises.verdict import Verdict
+from maialab.course.exercises.verdict import StudentAnswer, Verdict
 
 CHECKERS = {
     number: checker
@@ -44,7 +44,7 @@ CHECKERS = {
 }
 
 
-def check(exercise: str, answer: object) -> Verdict:
+def check(exercise: str, answer: StudentAnswer) -> Verdict:
     """The verdict on an answer. `None` stands for an exercise that has not been tried."""
     if str(exercise) not in CHECKERS:
         raise names.unknown("exercise", exercise, CHECKERS)

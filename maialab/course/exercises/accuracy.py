@@ -8,11 +8,12 @@ import numpy as np
 from maialab import evidence
 from maialab._support.errors import InputError, quoted
 from maialab.charts.accuracy import parity
-from maialab.course.exercises.verdict import Verdict, as_number, judge_function, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_number, judge_function, judge_number
 from maialab.evidence import Measurements
 from maialab.hardware import load_software
+from maialab.hardware.software import Software
 from maialab.inference import Step, decode_step
-from maialab.units import show
+from maialab.units import Counts, show
 
 # The briefs.
 STEP = 0.012
@@ -22,50 +23,50 @@ OUTPUTS = 200
 CONTEXT = 8192
 BATCH = 32
 RUNS = 3
-TAIL = 0.32
+MAX_P90_ERROR = 0.32
 LIMIT = 0.02
 CONFIDENCE = 0.9
 
 
-def llama(system: str, batch: object = BATCH, chips: int = 4, **options: object) -> Step:
+def llama(system: str, batch: Counts = BATCH, chips: int = 4, software: str | Software = "typical") -> Step:
     """Llama-3.1-70B in FP8, at the exercises' context."""
-    return decode_step("llama-3.1-70b", system, batch, CONTEXT, tp=chips, weights="fp8", kv="fp8", **options)  # type: ignore[arg-type]
+    return decode_step("llama-3.1-70b", system, batch, CONTEXT, tp=chips, weights="fp8", kv="fp8", software=software)
 
 
-def stalls(answer: object) -> Verdict:
+def stalls(answer: StudentAnswer) -> Verdict:
     """Milliseconds per token in a closed loop."""
     step = STEP * 1e3
     stall = STALL * 1e3
-    slips = {
+    mistakes = {
         "That is the bare step. Other users' prompts hold it up.": step,
         "That counts one stall in a request's lifetime. Every other user is replaced once.": step + stall / OUTPUTS,
         "Nearly. A user's own prompt comes before the first token, and is no stall.": step + stall * USERS / OUTPUTS,
         "That is the time lost to stalls. Add the step itself.": stall * (USERS - 1) / OUTPUTS,
     }
     right = step + stall * (USERS - 1) / OUTPUTS
-    return judge_number(answer, right, 0.012, slips, "More than half of that time goes on other people's prompts.")
+    return judge_number(answer, right, 0.012, mistakes, "More than half of that time goes on other people's prompts.")
 
 
-def faster_reads(answer: object) -> Verdict:
+def faster_reads(answer: StudentAnswer) -> Verdict:
     """The speed-up of a step on two Maia 300s, at the memory efficiency of Google's TPUs."""
     typical = load_software("typical")
     share = load_software("google").memory_efficiency
     usual = llama("maia300", chips=2)
     factor = usual.time / llama("maia300", chips=2, software=typical.replace({"memory_efficiency": share})).time
-    slips = {
+    mistakes = {
         "That speeds up the whole step. Only its reading is affected.": float(
             share / typical.when(usual.execution).memory_efficiency
         ),
         "That is the other way up. Divide the old time by the new.": 1 / factor,
     }
-    return judge_number(answer, factor, 0.025, slips, "An input matters only as much as its share of the step.")
+    return judge_number(answer, factor, 0.025, mistakes, "An input matters only as much as its share of the step.")
 
 
 def _coverage(predicted: Sequence[float], measured: Sequence[float], factor: float) -> float:
     return float(np.mean(np.abs(np.log(np.divide(predicted, measured))) <= np.log(factor)))
 
 
-def coverage(answer: object) -> Verdict:
+def coverage(answer: StudentAnswer) -> Verdict:
     """A function for the share of measurements that intervals hold."""
     cases = [
         ([10, 20, 30, 40], [11, 19, 90, 41], 1.5, "Return a share from 0 to 1, of the rows inside their interval."),
@@ -82,7 +83,7 @@ def candidates() -> Measurements:
     return evidence.load_measurements("serving").where(chip="h100", model="qwen3-32b", engine="trtllm")
 
 
-def three_runs(answer: object) -> Verdict:
+def three_runs(answer: StudentAnswer) -> Verdict:
     """A few runs that calibrate a profile for all the others."""
     runs = candidates()
     picks = list(answer) if isinstance(answer, list | tuple | np.ndarray) else []
@@ -93,12 +94,12 @@ def three_runs(answer: object) -> Verdict:
     rest = evidence.validate(runs.keeping(lambda row: row not in chosen), software=fit.software)
     message = f"On your own runs the median error is {fit.after.median_error:.0%}."
     message += f" On the other {rest.rows}, the 90th percentile is {rest.p90_error:.1%}."
-    if rest.p90_error > TAIL:
+    if rest.p90_error > MAX_P90_ERROR:
         message += " Choose runs that spend their time on different things: reading, fixed costs and prefill."
-    return Verdict(rest.p90_error <= TAIL, message, parity(rest, "tp"))
+    return Verdict(rest.p90_error <= MAX_P90_ERROR, message, parity(rest, "tp"))
 
 
-def safe_batch(answer: object) -> Verdict:
+def safe_batch(answer: StudentAnswer) -> Verdict:
     """The largest batch that meets a time limit on four Maia 300s, in nine draws out of ten."""
     as_number(answer)
     batches = np.arange(1, 401)
@@ -108,30 +109,30 @@ def safe_batch(answer: object) -> Verdict:
     def largest(times: np.ndarray) -> float:
         return float(batches[times <= LIMIT].max())
 
-    slips = {
+    mistakes = {
         "That meets the limit at the central figures, and misses it in most draws.": largest(step.time),
         "That meets the limit in half of the draws. Use the upper end of the interval.": largest(median),
     }
     praise = (
         f"At the central figures it takes only {show(step.time[int(largest(high)) - 1], 's', 2)}. The rest is margin."
     )
-    return judge_number(answer, largest(high), 0.07, slips, praise)
+    return judge_number(answer, largest(high), 0.07, mistakes, praise)
 
 
-def faster_share(answer: object) -> Verdict:
+def faster_share(answer: StudentAnswer) -> Verdict:
     """The share of draws in which four Maia 300s finish a step before four B200s."""
     if not 0 <= as_number(answer) <= 1:
         raise InputError("Give a share from 0 to 1.")
     maia = evidence.uncertainty(llama("maia300"), seed=0).drawn.time
     right = float(np.mean(maia < evidence.uncertainty(llama("b200"), seed=1).drawn.time))
-    slips = {
+    mistakes = {
         "That is the share in which the B200s win.": 1 - right,
         "That treats the two predictions as certain.": 1.0,
     }
-    return judge_number(answer, right, 0.025, slips, "Likely, on these assumptions, is not the same as shown.")
+    return judge_number(answer, right, 0.025, mistakes, "Likely, on these assumptions, is not the same as shown.")
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "13.1": stalls,
     "13.2": faster_reads,
     "13.3": coverage,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from maialab._support.errors import InputError, quoted
 from maialab.charts.timelines import timeline
 from maialab.chip import Program, Run, dies, split
-from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, judge_function, judge_number
 from maialab.hardware import load_system
 from maialab.units import show
 
@@ -18,39 +18,39 @@ SLOWDOWN = 1.1
 # Each cache's size in MB, and the clusters that read it.
 CACHES = {"A": (36, (0,)), "B": (12, (0,)), "C": (20, (1,)), "D": (16, (1,)), "E": (24, (2,)), "F": (12, (3,))}
 CACHES |= {"prefix": (24, (0, 1, 2, 3))}  # type: ignore[dict-item]
-ROOM = 64e6
+REGION_CAPACITY = 64e6
 DEADLINE = 20e-6
 
 
-def simple_yield(answer: object) -> Verdict:
+def simple_yield(answer: StudentAnswer) -> Verdict:
     """The percentage of dies with no defect."""
     mean = AREA / 100 * DEFECTS
     right = 100 * math.exp(-mean)
-    slips = {
+    mistakes = {
         "That is the share that fail.": 100 - right,
         "That is the share as a fraction. Give a percentage.": right / 100,
         "That takes a square centimetre for a thousand square millimetres.": 100 * math.exp(-mean / 10),
     }
-    return judge_number(answer, right, 0.08, slips, "More than one defect for each die, and still some have none.")
+    return judge_number(answer, right, 0.08, mistakes, "More than one defect for each die, and still some have none.")
 
 
-def needed_share(answer: object) -> Verdict:
+def needed_share(answer: StudentAnswer) -> Verdict:
     """The percentage of bytes that must be local, if remote reads are slow."""
     right = 100 * (1 - (SLOWDOWN - 1) / (1 / SLOW_REMOTE - 1))
-    slips = {
+    mistakes = {
         "That is the answer when a remote read runs at half speed.": 100 * (2 - SLOWDOWN),
         "That is the share that may be remote.": 100 - right,
         "That is the share as a fraction. Give a percentage.": right / 100,
         "That averages the speeds. It is the times that add.": 100 * (1 / SLOWDOWN - SLOW_REMOTE) / (1 - SLOW_REMOTE),
     }
-    return judge_number(answer, right, 0.004, slips, "The slower the far memory, the less of it you can afford.")
+    return judge_number(answer, right, 0.004, mistakes, "The slower the far memory, the less of it you can afford.")
 
 
 def _survives(tiles: int, spares: int, good: float) -> float:
     return sum(math.comb(tiles, bad) * (1 - good) ** bad * good ** (tiles - bad) for bad in range(spares + 1))
 
 
-def survives(answer: object) -> Verdict:
+def survives(answer: StudentAnswer) -> Verdict:
     """A function for the chance that a cluster has enough good tiles."""
     cases = [
         ({"tiles": 10, "spares": 0, "good": 0.9}, "With no spare, every tile must be good."),
@@ -66,7 +66,7 @@ def survives(answer: object) -> Verdict:
 def read_caches(placements: Mapping[str, str | int]) -> Run:
     """Each cluster of Maia 300 reads its caches from HBM, with little room in each region."""
     maia = load_system("maia300")
-    program = Program(maia.replace({"hbm.capacity": ROOM * maia["numa.regions"], "numa.page": 1e6}))
+    program = Program(maia.replace({"hbm.capacity": REGION_CAPACITY * maia["numa.regions"], "numa.page": 1e6}))
     stages = [cluster.alloc("stage", 10**6, "bf16") for cluster in program.clusters]
     for name, (megabytes, readers) in CACHES.items():
         cache = program.input(name, megabytes * 500_000, "bf16", placements[name])
@@ -76,7 +76,7 @@ def read_caches(placements: Mapping[str, str | int]) -> Run:
     return program.run()
 
 
-def placed(answer: object) -> Verdict:
+def placed(answer: StudentAnswer) -> Verdict:
     """A placement for each cache."""
     if not isinstance(answer, Mapping) or set(answer) != set(CACHES):
         raise InputError(f"Expected a dictionary with the keys {', '.join(CACHES)}, and got {quoted(answer)}.")
@@ -88,20 +88,22 @@ def placed(answer: object) -> Verdict:
     return Verdict(run.time <= DEADLINE, message, timeline(run, [queue.place.name for queue in run.queues]))
 
 
-def quartered(answer: object) -> Verdict:
+def quartered(answer: StudentAnswer) -> Verdict:
     """The cost of Maia 200's area as four chiplets, as a percentage of its cost as one die with spare tiles."""
     area = load_system("maia200")["chip.area"]
     four = 100 * dies.package_cost(dies.chiplets(area, 4, "n3"))
     plain = dies.Die(area, "n3")
     spared = spared_die()
-    slips = {
+    mistakes = {
         "That compares with a die that has no spare tiles. Maia 200 has them.": four / dies.package_cost([plain]),
         "That is the ratio of the yields alone, for dies with no spares.": plain.working
         / dies.Die(area / 4, "n3").working,
         "That is the other way up.": 1e4 * dies.package_cost([spared]) / four,
         "That is the share as a fraction. Give a percentage.": four / dies.package_cost([spared]) / 100,
     }
-    return judge_number(answer, four / dies.package_cost([spared]), 0.03, slips, "Spares have taken most of the prize.")
+    return judge_number(
+        answer, four / dies.package_cost([spared]), 0.03, mistakes, "Spares have taken most of the prize."
+    )
 
 
 def spared_die(spares: int = 1, defects: float | None = None) -> dies.Die:
@@ -112,7 +114,7 @@ def spared_die(spares: int = 1, defects: float | None = None) -> dies.Die:
     return dies.Die(maia["chip.area"], "n3", clusters, tiles, spares, dies.figure("die.tile_share").value, defects)
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "7.1": simple_yield,
     "7.2": needed_share,
     "7.3": survives,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from maialab._support.errors import InputError
-from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, judge_function, judge_number
 from maialab.evidence.comparisons.claims import entries
 from maialab.evidence.comparisons.generations import rack_ratios
 from maialab.hardware import load_system
@@ -17,37 +17,39 @@ NEW_SPARSE = 1512e15
 NEW_CHIPS = 72
 OLD_DENSE = 240e15
 OLD_CHIPS = 48
-MORE = 0.6
+EFFICIENCY_GAIN = 0.6
 HEADLINE = 10
 
 
-def like_for_like(answer: object) -> Verdict:
+def like_for_like(answer: StudentAnswer) -> Verdict:
     """Dense arithmetic per chip, new over old."""
     quoted = NEW_SPARSE / OLD_DENSE
     chips = NEW_CHIPS / OLD_CHIPS
-    slips = {
+    mistakes = {
         "That is the claim, rack for rack.": quoted,
         "That still sets a sparse figure against a dense one.": quoted / chips,
         "The new rack also has more chips.": quoted / 2,
     }
-    return judge_number(answer, quoted / 2 / chips, 0.01, slips, "Two thirds of the headline was in the units.")
+    return judge_number(answer, quoted / 2 / chips, 0.01, mistakes, "Two thirds of the headline was in the units.")
 
 
-def less_energy(answer: object) -> Verdict:
+def less_energy(answer: StudentAnswer) -> Verdict:
     """The percentage of a token's energy that is saved."""
-    slips = {
-        "More tokens for each joule is not the same percentage fewer joules for each token.": 100 * MORE,
-        "That is the share that is left.": 100 / (1 + MORE),
-        "That is a fraction. Give a percentage.": 1 - 1 / (1 + MORE),
+    mistakes = {
+        "More tokens for each joule is not the same percentage fewer joules for each token.": 100 * EFFICIENCY_GAIN,
+        "That is the share that is left.": 100 / (1 + EFFICIENCY_GAIN),
+        "That is a fraction. Give a percentage.": 1 - 1 / (1 + EFFICIENCY_GAIN),
     }
-    return judge_number(answer, 100 - 100 / (1 + MORE), 0.015, slips, "Vendors prefer the larger of the two.")
+    return judge_number(
+        answer, 100 - 100 / (1 + EFFICIENCY_GAIN), 0.015, mistakes, "Vendors prefer the larger of the two."
+    )
 
 
 def _per_mw(tokens: float, seconds: float, chips: float, rack_chips: float, rack_watts: float) -> float:
     return tokens / seconds / (chips * rack_watts / rack_chips) * 1e6
 
 
-def per_megawatt(answer: object) -> Verdict:
+def per_megawatt(answer: StudentAnswer) -> Verdict:
     """A benchmark's result in this book's terms."""
     names = ("tokens", "seconds", "chips", "rack_chips", "rack_watts")
     cases = [
@@ -58,7 +60,7 @@ def per_megawatt(answer: object) -> Verdict:
     return judge_function(answer, _per_mw, listed, "Now you can put anyone's benchmark on our axis.")
 
 
-def own_headline(answer: object) -> Verdict:
+def own_headline(answer: StudentAnswer) -> Verdict:
     """A workload on which the newer rack looks as good as can be."""
     if not isinstance(settings := answer, dict) or set(settings) != {"context", "tpot"}:
         raise InputError("Expected a dictionary with the keys context and tpot.")
@@ -71,22 +73,24 @@ def own_headline(answer: object) -> Verdict:
     return Verdict(ratio >= HEADLINE, f"You may print “up to {ratio:.1f} times”. {ending}")
 
 
-def what_is_left(answer: object) -> Verdict:
+def what_is_left(answer: StudentAnswer) -> Verdict:
     """The tokens for each byte per second of HBM, new over old, that the claim implies."""
     new = load_system("maia300")
     old = load_system("maia200")
     claimed = entries()["rack-throughput"]["claimed"]
     chips, bandwidth, watts = (new[key] / old[key] for key in ("rack.chips", "hbm.bandwidth", "rack.power"))
-    slips = {
+    mistakes = {
         "That is the claim.": claimed,
         "That is for each chip. Each also has more bandwidth.": claimed / chips,
         "The rack also has more chips.": claimed / bandwidth,
         "That is for each watt. The question is for each unit of bandwidth.": claimed / watts,
     }
-    return judge_number(answer, claimed / chips / bandwidth, 0.02, slips, "That is all that is left to be cleverness.")
+    return judge_number(
+        answer, claimed / chips / bandwidth, 0.02, mistakes, "That is all that is left to be cleverness."
+    )
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "14.1": like_for_like,
     "14.2": less_energy,
     "14.3": per_megawatt,

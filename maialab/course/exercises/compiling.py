@@ -8,7 +8,7 @@ from maialab._support.errors import InputError
 from maialab.charts.timelines import timeline
 from maialab.compiler import CompileError, Module, compile
 from maialab.compiler.passes.tiling import DoesNotFitError
-from maialab.course.exercises.verdict import Verdict, as_settings, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_number
 from maialab.course.explorers.compiling import OUTPUTS, TERMS, TOKENS, example
 from maialab.formats import FORMATS
 from maialab.hardware import load_system
@@ -23,33 +23,33 @@ DEADLINE = 5.2e-6
 MOST_INSTRUCTIONS = 600
 
 
-def room(answer: object) -> Verdict:
+def room(answer: StudentAnswer) -> Verdict:
     """The bytes that a program needs in its tile."""
     operands = FORMATS["mxfp8"].nbytes((TOKENS + N, K))
     sums = 4 * TOKENS * N
-    slips = {
+    mistakes = {
         "That has one buffer for each operand, and not two.": operands + sums,
         "That leaves out the sums.": 2 * operands,
         "That leaves out the blocks' scales.": 2 * (TOKENS + N) * K + sums,
         "The sums stay in place, and need only one buffer.": 2 * (operands + sums),
     }
-    return judge_number(answer, 2 * operands + sums, 0.004, slips, "That is about a ninth of a TSRAM.")
+    return judge_number(answer, 2 * operands + sums, 0.004, mistakes, "That is about a ninth of a TSRAM.")
 
 
-def waves(answer: object) -> Verdict:
+def waves(answer: StudentAnswer) -> Verdict:
     """The percentage of Maia 200's tile-turns that have a program."""
     tiles = load_system("maia200")["chip.tiles"]
     programs = OUTPUTS // N
-    slips = {
+    mistakes = {
         "That is for Maia 300.": 100,
         "That is the last wave alone.": 100 * (programs - tiles) / tiles,
         "That is the tiles over the programs. How many waves are there?": 100 * tiles / programs,
         "That is a fraction. Give a percentage.": programs / (2 * tiles),
     }
-    return judge_number(answer, 100 * programs / (2 * tiles), 0.02, slips, "The best block depends on the chip.")
+    return judge_number(answer, 100 * programs / (2 * tiles), 0.02, mistakes, "The best block depends on the chip.")
 
 
-def own_kernel(answer: object) -> Verdict:
+def own_kernel(answer: StudentAnswer) -> Verdict:
     """A kernel for the softmax of each row, which is compiled and run."""
     if not callable(answer):
         raise InputError("Pass the kernel itself, without calling it.")
@@ -76,7 +76,7 @@ def own_kernel(answer: object) -> Verdict:
     return Verdict(True, f"It takes {show(run.time, 's')}, and you wrote no semaphore.", timeline(run))
 
 
-def own_blocks(answer: object) -> Verdict:
+def own_blocks(answer: StudentAnswer) -> Verdict:
     """Blocks for Maia 200 that are fast, in a short program."""
     try:
         run = compile(example(**as_settings(answer, ("n", "k"))), "maia200").run()
@@ -89,23 +89,23 @@ def own_blocks(answer: object) -> Verdict:
     return Verdict(not faults, message, timeline(run))
 
 
-def headroom(answer: object) -> Verdict:
+def headroom(answer: StudentAnswer) -> Verdict:
     """The most by which any schedule could beat the compiler's."""
     maia = load_system("maia300")
     time = compile(example(), "maia300").run().time
     floor = FORMATS["mxfp8"].nbytes((OUTPUTS, TERMS)) / maia["hbm.bandwidth"]
-    slips = {
+    mistakes = {
         "That is the share of the time that the weights take. Turn it over.": floor / time,
         "That is the limit of the arithmetic. Which limit is nearer?": time
         * maia.peak("mxfp8")
         / (2 * TOKENS * OUTPUTS * TERMS),
     }
     return judge_number(
-        answer, time / floor, 0.06, slips, "No tuning reads the weights faster than the HBM gives them."
+        answer, time / floor, 0.06, mistakes, "No tuning reads the weights faster than the HBM gives them."
     )
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "8.1": room,
     "8.2": waves,
     "8.3": own_kernel,

@@ -8,7 +8,7 @@ from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 from maialab.charts.timelines import timeline
 from maialab.chip import Buffer, Program, Run, Tile
-from maialab.course.exercises.verdict import Verdict, as_number, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_number, judge_number
 from maialab.formats import fake_quantize
 from maialab.hardware import load_system
 from maialab.units import as_whole, show
@@ -32,33 +32,35 @@ PAPER_BYTES = 113.5e6
 PAPER_OPS = 58e12
 
 
-def pipeline(answer: object) -> Verdict:
+def pipeline(answer: StudentAnswer) -> Verdict:
     """Nanoseconds for a double-buffered stream."""
     copy = COPY * 1e9
     work = WORK * 1e9
-    slips = {
+    mistakes = {
         "That is with one buffer. With two, copies and products overlap.": PIECES * (copy + work),
         "That is when the last copy ends. Its piece has still to be multiplied.": PIECES * copy,
         "The slower engine sets the pace, and here that is the DMA.": PIECES * work + copy,
     }
     return judge_number(
-        answer, PIECES * copy + work, 0.01, slips, "A third buffer would not help: the DMA never rests."
+        answer, PIECES * copy + work, 0.01, mistakes, "A third buffer would not help: the DMA never rests."
     )
 
 
-def in_flight(answer: object) -> Verdict:
+def in_flight(answer: StudentAnswer) -> Verdict:
     """Megabytes that a cluster of Maia 300 must have on order, with a slower HBM."""
     maia = load_system("maia300")
     whole = maia["hbm.bandwidth"] * SLOW_HBM / 1e6
-    slips = {
+    mistakes = {
         "That is for the whole chip. Each cluster draws a share of the bandwidth.": whole,
         "That is for one tile. The HBM is read by a cluster's DMA.": whole / maia["chip.tiles"],
         "That is with our usual latency.": maia["hbm.bandwidth"] * maia["hbm.latency"] / 1e6 / maia["chip.clusters"],
     }
-    return judge_number(answer, whole / maia["chip.clusters"], 0.03, slips, "Faster memory needs larger buffers.")
+    return judge_number(answer, whole / maia["chip.clusters"], 0.03, mistakes, "Faster memory needs larger buffers.")
 
 
-def _tried(answer: object, like: Program, wanted: Callable[..., Mapping[str, Array]]) -> tuple[Run, str]:
+def _run_and_compare(
+    answer: StudentAnswer, like: Program, wanted: Callable[..., Mapping[str, Array]]
+) -> tuple[Run, str]:
     """A reader's program run on random inputs, and what is wrong with its outputs, if anything."""
     if not isinstance(answer, Program):
         raise InputError("Pass the program itself, without running it.")
@@ -78,7 +80,7 @@ def _tried(answer: object, like: Program, wanted: Callable[..., Mapping[str, Arr
     return run, ""
 
 
-def pair() -> tuple[Program, list[Tile], list[Buffer], list[Buffer]]:
+def exchange_setup() -> tuple[Program, list[Tile], list[Buffer], list[Buffer]]:
     """The start of exercise 6.3: a program, two of its tiles, each one's vector, and each one's place for the sum."""
     program = Program("maia200")
     tiles = program.tiles[:2]
@@ -89,9 +91,11 @@ def pair() -> tuple[Program, list[Tile], list[Buffer], list[Buffer]]:
     return program, tiles, own, sums
 
 
-def exchange(answer: object) -> Verdict:
+def exchange(answer: StudentAnswer) -> Verdict:
     """Two tiles that swap their vectors, and each add them."""
-    run, wrong = _tried(answer, pair()[0], lambda own0, own1: dict.fromkeys(("sum0", "sum1"), own0 + own1))
+    run, wrong = _run_and_compare(
+        answer, exchange_setup()[0], lambda own0, own1: dict.fromkeys(("sum0", "sum1"), own0 + own1)
+    )
     return Verdict(
         not wrong,
         wrong or "No circle, no race, and both tiles have the sum.",
@@ -99,7 +103,7 @@ def exchange(answer: object) -> Verdict:
     )
 
 
-def workshop() -> tuple[Program, Tile, Buffer, Buffer, Buffer]:
+def double_buffering_setup() -> tuple[Program, Tile, Buffer, Buffer, Buffer]:
     """The start of exercise 6.4: a program, a tile, `x` and `y` in that tile, and `w` in its cluster's CSRAM."""
     program = Program("maia200")
     tile = program.tiles[0]
@@ -107,10 +111,10 @@ def workshop() -> tuple[Program, Tile, Buffer, Buffer, Buffer]:
     return program, tile, tile.input("x", (BATCH, TERMS), "mxfp8"), w, tile.output("y", (BATCH, OUTPUTS))
 
 
-def hidden(answer: object) -> Verdict:
+def hidden(answer: StudentAnswer) -> Verdict:
     """A product whose weights' transfer is hidden, with little memory for buffers."""
-    like, tile, *_ = workshop()
-    run, wrong = _tried(answer, like, lambda x, w: {"y": x @ w.T})
+    like, tile, *_ = double_buffering_setup()
+    run, wrong = _run_and_compare(answer, like, lambda x, w: {"y": x @ w.T})
     assert isinstance(answer, Program)
     used = sum(own.memory.peak for own in answer.tiles) - tile.memory.peak
     message = f"It takes {show(run.time, 's')}, with {show(used, 'B')} of buffers."
@@ -126,24 +130,24 @@ def hidden(answer: object) -> Verdict:
     return Verdict(used <= BUFFER_BYTES and run.time <= DEADLINE, message, timeline(run))
 
 
-def broadcast() -> tuple[Program, Buffer, list[Buffer]]:
+def broadcast_setup() -> tuple[Program, Buffer, list[Buffer]]:
     """The start of exercise 6.5: a program, a table in HBM, and a place for it in each cluster's CSRAM."""
     program = Program("maia200")
     copies = [cluster.output(f"copy{n}", TABLE, "bf16") for n, cluster in enumerate(program.clusters)]
     return program, program.input("table", TABLE, "bf16"), copies
 
 
-def once(answer: object) -> Verdict:
+def once(answer: StudentAnswer) -> Verdict:
     """A table in every CSRAM, for one reading of HBM."""
-    like, table, copies = broadcast()
-    run, wrong = _tried(answer, like, lambda table: {copy.name: table for copy in copies})
+    like, table, copies = broadcast_setup()
+    run, wrong = _run_and_compare(answer, like, lambda table: {copy.name: table for copy in copies})
     readings = run.bytes["hbm"] / table.nbytes
     often = f"{readings:.3g} times" if readings > 1.001 else "once"
     message = f"It reads the table {often}, and takes {show(run.time, 's')}."
     return Verdict(not wrong and readings < 1.001, wrong or message)
 
 
-def lucky(dma_width: int) -> bool:
+def wins_race(dma_width: int) -> bool:
     """Whether the program of exercise 6.6, which lacks a wait, gives the right answer with a DMA of this width."""
     program = Program(load_system("maia200").replace({"tile.dma_width": dma_width}))
     tile = program.tiles[0]
@@ -159,16 +163,16 @@ def lucky(dma_width: int) -> bool:
     return bool((program.run(check=False, x=np.ones(x.shape), w=np.ones(w.shape))["y"] == TERMS).all())
 
 
-def unlucky_width(answer: object) -> Verdict:
+def unlucky_width(answer: StudentAnswer) -> Verdict:
     """A plausible width of DMA at which that program fails."""
     figure = load_system("maia200").figure("tile.dma_width")
     width = as_whole("The width", as_number(answer), int(figure.low or 1), int(figure.high or 1))
-    if lucky(width):
+    if wins_race(width):
         return Verdict(False, "It still gives the right answer. Should the copy be faster or slower, to lose the race?")
     return Verdict(True, "The same program, a slightly slower copy, and a wrong answer.")
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "6.1": pipeline,
     "6.2": in_flight,
     "6.3": exchange,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_function, judge_number
 from maialab.fabric import Inventory, Topology, flows
 from maialab.hardware import load_system
 from maialab.units import show
@@ -13,33 +13,36 @@ from maialab.units import show
 # The briefs.
 RADIX = 64
 OVERSUBSCRIPTION = 3
-THINNER = 4
+NEW_OVERSUBSCRIPTION = 4
 MOST_PORTS = 320
-EVERYONE = 240e9
+ALL_SENDERS_RATE = 240e9
 
 
-def largest(answer: object) -> Verdict:
+def largest(answer: StudentAnswer) -> Verdict:
     """The chips that two tiers of small switches can join."""
     down = RADIX * OVERSUBSCRIPTION / (OVERSUBSCRIPTION + 1)
-    slips = {
+    mistakes = {
         "That is a fabric with as many ports up as down.": RADIX**2 / 2,
         "That leaves a rack's switch no ports for uplinks.": RADIX**2,
         "Each switch above has 64 ports, so there can be 64 racks, not 16.": down * (RADIX - down),
     }
-    return judge_number(answer, down * RADIX, 0.001, slips, "The size goes with the square of the radix.")
+    return judge_number(answer, down * RADIX, 0.001, mistakes, "The size goes with the square of the radix.")
 
 
-def full_rate_senders(answer: object) -> Verdict:
+def full_rate_senders(answer: StudentAnswer) -> Verdict:
     """How many of a Maia 300 rack's chips get the published rate, with fewer uplinks."""
     maia = load_system("maia300")
     room = maia["fabric.domain"] * maia["fabric.switched_bandwidth"] / maia["fabric.cross_peak"]
-    slips = {
+    mistakes = {
         "That is the answer for three to one.": math.floor(room / 3),
-        "That has each sender fill all its switched ports. The published rate is a little lower.": 96 / THINNER,
-        "Chips come whole. Round down.": room / THINNER,
-        "With that many, each would fall just short. Round down.": math.ceil(room / THINNER),
+        "That has each sender fill all its switched ports. The published rate is a little lower.": 96
+        / NEW_OVERSUBSCRIPTION,
+        "Chips come whole. Round down.": room / NEW_OVERSUBSCRIPTION,
+        "With that many, each would fall just short. Round down.": math.ceil(room / NEW_OVERSUBSCRIPTION),
     }
-    return judge_number(answer, math.floor(room / THINNER), 0.001, slips, "That is about a quarter of the rack.")
+    return judge_number(
+        answer, math.floor(room / NEW_OVERSUBSCRIPTION), 0.001, mistakes, "That is about a quarter of the rack."
+    )
 
 
 def _level(capacity: float, wants: Sequence[float]) -> float:
@@ -47,7 +50,7 @@ def _level(capacity: float, wants: Sequence[float]) -> float:
     return float(flows.fair_rates(paths, np.array([capacity, *wants], float)).max())
 
 
-def fair_level(answer: object) -> Verdict:
+def fair_level(answer: StudentAnswer) -> Verdict:
     """A function for the fastest flow's rate on one shared link."""
     cases = [
         ({"capacity": 12, "wants": (10, 10, 10)}, "If all want more than an equal share, each gets one."),
@@ -58,7 +61,7 @@ def fair_level(answer: object) -> Verdict:
     return judge_function(answer, _level, cases, "That is water-filling on one link.")
 
 
-def rack_design(answer: object) -> Verdict:
+def rack_design(answer: StudentAnswer) -> Verdict:
     """A port split and an oversubscription that meet two rates with small enough switches."""
     chosen = as_settings(answer, ("switched", "oversubscription"))
     maia = load_system("maia300")
@@ -74,26 +77,26 @@ def rack_design(answer: object) -> Verdict:
     )
     faults = {
         " One sender is too slow.": alone < maia["fabric.cross_peak"],
-        " All together are too slow.": together < EVERYONE,
+        " All together are too slow.": together < ALL_SENDERS_RATE,
         " The switch is too large.": radix > MOST_PORTS + 1e-9,
     }
     return Verdict(not any(faults.values()), message + "".join(fault for fault, found in faults.items() if found))
 
 
-def bisection(answer: object) -> Verdict:
+def bisection(answer: StudentAnswer) -> Verdict:
     """The superpod's bisection bandwidth, in PB/s."""
     topology = Topology("maia300")
     right = Inventory.of(topology).bisection / 1e15
     half = topology.chips / 2 / 1e15
-    slips = {
+    mistakes = {
         "That is the claim. Can every chip have that rate at once?": half * topology.values["fabric.cross_peak"],
         "That counts both directions, or all the racks. Take one half, sending.": 2 * right,
         "That leaves out the oversubscription.": half * topology.values["fabric.switched_bandwidth"],
     }
-    return judge_number(answer, right, 0.03, slips, "An “up to” for one chip cannot be multiplied by all the chips.")
+    return judge_number(answer, right, 0.03, mistakes, "An “up to” for one chip cannot be multiplied by all the chips.")
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "9.1": largest,
     "9.2": full_rate_senders,
     "9.3": fair_level,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from maialab.course.exercises.verdict import Verdict, judge_function, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, judge_function, judge_number
 from maialab.course.figures import time_bars
 from maialab.course.trials import trial
 from maialab.formats import FloatScaled, Format, get_format
@@ -25,25 +25,25 @@ MARGIN = 0.05
 CLAIM_CONTEXT = 8192
 
 
-def ternary_bits(answer: object) -> Verdict:
+def ternary_bits(answer: StudentAnswer) -> Verdict:
     """Bits per value of ternary weights with a larger block."""
-    slips = {
+    mistakes = {
         "That leaves out the scale.": 8 / 5,
         "That is the limit for three levels. Five to a byte takes a little more, and there is a scale.": math.log2(3),
         "That gives each value two bits. Five share a byte.": 2 + 16 / TERNARY_BLOCK,
     }
     bits = Format.of("ternary", FloatScaled(TERNARY, TERNARY_BLOCK)).bits_per_value
-    return judge_number(answer, bits, 0.002, slips, "Under two bits, with the scale counted.")
+    return judge_number(answer, bits, 0.002, mistakes, "Under two bits, with the scale counted.")
 
 
-def rotated_spike(answer: object) -> Verdict:
+def rotated_spike(answer: StudentAnswer) -> Verdict:
     """The size of each value after rotating a block with one spike."""
-    slips = {
+    mistakes = {
         "That keeps the sum. A rotation keeps the sum of squares.": SPIKE / 32,
         "That leaves out the matrix's factor of one over the square root of 32.": SPIKE,
     }
     return judge_number(
-        answer, SPIKE / math.sqrt(32), 0.02, slips, "The largest value has shrunk, and so can the scale."
+        answer, SPIKE / math.sqrt(32), 0.02, mistakes, "The largest value has shrunk, and so can the scale."
     )
 
 
@@ -51,7 +51,7 @@ def _divergence(p: Sequence[float], q: Sequence[float]) -> float:
     return sum(a * math.log(a / b) for a, b in zip(p, q, strict=True) if a)
 
 
-def divergence(answer: object) -> Verdict:
+def divergence(answer: StudentAnswer) -> Verdict:
     """A function for the KL divergence."""
     cases: list[tuple[dict[str, Any], str]] = [
         ({"p": [0.5, 0.5], "q": [0.5, 0.5]}, "Equal distributions have no divergence."),
@@ -78,7 +78,7 @@ def plan(weights: str, kv: str) -> tuple[float, Step]:
     return trial(weights=weights).kl_divergence + trial(kv=kv).kl_divergence, step
 
 
-def spend_the_error(answer: object) -> Verdict:
+def spend_the_error(answer: StudentAnswer) -> Verdict:
     """The formats of weights and cache that are fastest within a budget of divergence."""
     if (
         not isinstance(answer, Mapping)
@@ -97,21 +97,21 @@ def spend_the_error(answer: object) -> Verdict:
     return Verdict(enough, message + " Spend the error where the bytes are." * (not enough), chart)
 
 
-def two_bit_gain(answer: object) -> Verdict:
+def two_bit_gain(answer: StudentAnswer) -> Verdict:
     """The speed-up in reading from two-bit weights over MXFP4, at a serving load."""
     model = load_model("llama-3.1-70b")
     four, two = (model.parameters * get_format(name).bits_per_value / 8 for name in ("mxfp4", "lattice2"))
     cache = BATCH * model.kv_bytes(CLAIM_CONTEXT, "fp8")
-    slips = {
+    mistakes = {
         "That is four bits over two. Count the scales, and the caches.": 2,
         "That is the weights alone. The caches are read too.": four / two,
     }
     return judge_number(
-        answer, (four + cache) / (two + cache), 0.02, slips, "A small gain, for a large loss of quality."
+        answer, (four + cache) / (two + cache), 0.02, mistakes, "A small gain, for a large loss of quality."
     )
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "4.1": ternary_bits,
     "4.2": rotated_spike,
     "4.3": divergence,

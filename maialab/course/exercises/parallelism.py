@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from maialab._support.arrays import Array
 from maialab._support.errors import InputError, quoted
-from maialab.course.exercises.verdict import Verdict, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, judge_number
 from maialab.course.figures import time_bars
 from maialab.fabric import Placement, Schedule, Topology
 from maialab.fabric.schedules import Stage
@@ -27,11 +28,11 @@ DEADLINE = 300e-6
 FP8 = {"weights": "fp8", "kv": "fp8", "software": "ideal"}
 
 
-def ring_time(answer: object) -> Verdict:
+def ring_time(answer: StudentAnswer) -> Verdict:
     """A ring all-reduce, in microseconds."""
     waiting = 2e6 * (RANKS - 1) * LATENCY
     sending = 2e6 * (1 - 1 / RANKS) * BUFFER / BANDWIDTH
-    slips = {
+    mistakes = {
         "That is the reduce-scatter alone. The all-gather takes as long again.": (waiting + sending) / 2,
         "That leaves out the latency of each round.": sending,
         "That counts the latency twice in all, as for a direct exchange.": sending + 2e6 * LATENCY,
@@ -40,23 +41,25 @@ def ring_time(answer: object) -> Verdict:
         "Each round sends one part, and not the whole buffer.": waiting + sending * RANKS,
         "That takes both directions of the link for sending.": waiting + sending / 2,
     }
-    return judge_number(answer, waiting + sending, 0.01, slips, "Even at this size, the latency is over a quarter.")
+    return judge_number(answer, waiting + sending, 0.01, mistakes, "Even at this size, the latency is over a quarter.")
 
 
-def exchange_rate(answer: object) -> Verdict:
+def exchange_rate(answer: StudentAnswer) -> Verdict:
     """The bus bandwidth of an all-to-all among 16 Maia 200s, in GB/s."""
     maia = load_system("maia200")
     switched = maia["fabric.switched_bandwidth"] / 1e9
     far = RANKS - maia["fabric.direct_group"]
-    slips = {
+    mistakes = {
         "That is the answer for eight chips.": switched * 7 / 4,
         "That counts the part that a chip keeps for itself.": switched * RANKS / far,
         "That leaves out the bytes that go to wired peers at the same time.": switched,
     }
-    return judge_number(answer, switched * (RANKS - 1) / far, 0.01, slips, "The quad matters less as the group grows.")
+    return judge_number(
+        answer, switched * (RANKS - 1) / far, 0.01, mistakes, "The quad matters less as the group grows."
+    )
 
 
-def own_schedule(answer: object) -> Verdict:
+def own_schedule(answer: StudentAnswer) -> Verdict:
     """Rounds of (source, target) pairs, in each of which the target adds the source's whole buffer to its own."""
     if not isinstance(answer, list | tuple) or not 0 < len(answer) <= 100:
         raise InputError(f"Expected a list of rounds, each a list of (source, target) pairs, and got {quoted(answer)}.")
@@ -82,13 +85,13 @@ def own_schedule(answer: object) -> Verdict:
     return Verdict(True, "What each rank knows doubles in every round, and nothing could do better.")
 
 
-def placed_step(chips: object) -> Step:
+def placed_step(chips: Array) -> Step:
     """Llama-3.1-70B on these Maia 200s."""
-    placement = Placement(Topology("maia200", 96), chips)  # type: ignore[arg-type]
+    placement = Placement(Topology("maia200", 96), chips)
     return decode_step("llama-3.1-70b", "maia200", 48, "4k", tp=TP, pp=PP, placement=placement, **FP8)  # type: ignore[arg-type]
 
 
-def leftovers(answer: object) -> Verdict:
+def leftovers(answer: StudentAnswer) -> Verdict:
     """A chip for each rank, from those that other jobs have left."""
     chips = np.atleast_1d(as_count("chips", answer, 0, 1e9))
     if taken := sorted(set(chips.ravel().tolist()) - set(FREE)):
@@ -107,7 +110,7 @@ def eight_chips(system: System) -> Step:
     return decode_step("llama-3.1-70b", system, 32, "8k", tp=8, **FP8)  # type: ignore[arg-type]
 
 
-def faster_ports(answer: object) -> Verdict:
+def faster_ports(answer: StudentAnswer) -> Verdict:
     """The percentage of the time on the wire that ports of twice the speed would save."""
     maia = load_system("maia300")
     slow, fast = map(eight_chips, (maia, maia.replace({"fabric.port_bandwidth": 2 * maia["fabric.port_bandwidth"]})))
@@ -115,17 +118,17 @@ def faster_ports(answer: object) -> Verdict:
     saved = before - after
     right = 100 * saved / before
     exposed = 100 * (1 - fast.breakdown["network"] / slow.breakdown["network"])
-    slips = {
+    mistakes = {
         "That is the claim. How much of an all-reduce is latency?": 50,
         "That counts only the part that the DMA does not hide.": exposed,
         "That is the share of the whole step.": 100 * saved / slow.time,
         "That is the share as a fraction. Give a percentage.": right / 100,
         "That is the share that is left.": 100 - right,
     }
-    return judge_number(answer, right, 0.06, slips, "In decode, the network is mostly waiting.")
+    return judge_number(answer, right, 0.06, mistakes, "In decode, the network is mostly waiting.")
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "10.1": ring_time,
     "10.2": exchange_rate,
     "10.3": own_schedule,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from maialab.charts.data import Axis, Lines, Series
-from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
-from maialab.course.figures import bell, sqnr
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_function, judge_number
+from maialab.course.figures import gaussian_sample, sqnr
 from maialab.formats import Format, Microscaled, Minifloat, fake_quantize, get_format, quantize
 from maialab.formats.elements import E2M1, E4M3
 from maialab.hardware import load_system
@@ -23,32 +23,32 @@ BATCH = 32
 CONTEXT = 8192
 
 
-def read_a_byte(answer: object) -> Verdict:
+def read_a_byte(answer: StudentAnswer) -> Verdict:
     """The value of an E4M3 code."""
     value = float(E4M3.decode(np.array(CODE)))
-    slips = {
+    mistakes = {
         "That leaves out the bias: subtract 7 from the exponent field.": value * 2**7,
         "That leaves out the leading 1 before the fraction.": value - 4,
         "That takes the bias as 8. With four exponent bits it is 7.": value / 2,
     }
-    return judge_number(answer, value, 1e-9, slips, "Its neighbours are half a unit away on each side.")
+    return judge_number(answer, value, 1e-9, mistakes, "Its neighbours are half a unit away on each side.")
 
 
-def quantize_by_hand(answer: object) -> Verdict:
+def quantize_by_hand(answer: StudentAnswer) -> Verdict:
     """What the middle value of a small block comes back as."""
-    slips = {
+    mistakes = {
         "That is the element. Multiply it by the scale again.": float(E2M1.decode(quantize(BLOCK, "mxfp4").codes())[1]),
         "That is the neighbour below. Which of the two is nearer?": 16,
         "That uses a scale of 50/6. An MX scale is a power of two.": 25,
     }
-    return judge_number(answer, fake_quantize(BLOCK, "mxfp4")[1], 1e-9, slips, "And the largest value clips to 48.")
+    return judge_number(answer, fake_quantize(BLOCK, "mxfp4")[1], 1e-9, mistakes, "And the largest value clips to 48.")
 
 
 def _scale_exponent(largest: float, emax: int) -> int:
     return max(math.frexp(largest)[1] - 1 - emax, -127) if largest else -127
 
 
-def scale_exponent(answer: object) -> Verdict:
+def scale_exponent(answer: StudentAnswer) -> Verdict:
     """A function for the floor rule."""
     cases: list[tuple[dict[str, Any], str]] = [
         ({"largest": 50.0, "emax": 2}, "Round the logarithm down, and subtract emax."),
@@ -66,10 +66,10 @@ def scale_exponent(answer: object) -> Verdict:
 def design(exponent: float, fraction: float, block: float) -> tuple[float, float]:
     """The bits per value and the SQNR of a design for exercise 3.4, under the even rule."""
     format = Format.of("yours", Microscaled(Minifloat(int(exponent), int(fraction)), int(block)))
-    return format.bits_per_value, sqnr(bell(), format, "even")
+    return format.bits_per_value, sqnr(gaussian_sample(), format, "even")
 
 
-def design_a_format(answer: object) -> Verdict:
+def design_a_format(answer: StudentAnswer) -> Verdict:
     """A format within a budget of bits that reaches an SQNR."""
     choices = as_settings(answer, ("exponent", "fraction", "block"))
     if not all(value.is_integer() for value in choices.values()):
@@ -90,22 +90,24 @@ def design_a_format(answer: object) -> Verdict:
     return Verdict(bits <= BITS and decibels >= DECIBELS, message, chart)
 
 
-def four_times_faster(answer: object) -> Verdict:
+def four_times_faster(answer: StudentAnswer) -> Verdict:
     """The speed-up in reading from MXFP4 weights, with a BF16 cache for a real batch."""
     model = load_model("llama-3.1-70b")
     cache = BATCH * model.kv_bytes(CONTEXT)
     before, after = (model.parameters * get_format(name).bits_per_value / 8 for name in ("bf16", "mxfp4"))
-    slips = {
+    mistakes = {
         "That is sixteen bits over four. Count the scales, and the caches.": 4,
         "That is the weights alone. The caches are read too, and have not shrunk.": before / after,
         "That is the ratio of the peaks. The step is memory-bound.": float(
             load_system("maia200").peak("mxfp4") / load_system("maia200").peak("bf16")
         ),
     }
-    return judge_number(answer, (before + cache) / (after + cache), 0.03, slips, "What you do not shrink takes over.")
+    return judge_number(
+        answer, (before + cache) / (after + cache), 0.03, mistakes, "What you do not shrink takes over."
+    )
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "3.1": read_a_byte,
     "3.2": quantize_by_hand,
     "3.3": scale_exponent,

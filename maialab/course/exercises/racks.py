@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_function, judge_number
 from maialab.course.explorers.racks import capped
 from maialab.hardware import load_system
 from maialab.rack.cooling import COOLANT
@@ -15,39 +15,41 @@ HEAT = 174e3
 LIQUID = 0.8
 RISE = 8
 GAIN = 1.3
-SLOWER = 0.02
+MAX_SLOWDOWN = 0.02
 CHIPS = 8
-MADE = 4000
-READ = 32_000
+OUTPUT_RATE = 4000
+PROMPT_RATE = 32_000
 
 
-def in_a_site(answer: object) -> Verdict:
+def in_a_site(answer: StudentAnswer) -> Verdict:
     """The Maia 300s that a site can power."""
     maia = load_system("maia300")
     each = maia["rack.power_per_chip"]
     tdp = maia["power.tdp"]
-    slips = {
+    mistakes = {
         "That divides by the TDP. A chip needs its share of the whole rack.": SITE / tdp,
         "That has the hall's overhead, but divides by the TDP.": SITE / PUE / tdp,
         "That leaves out the hall's overhead.": SITE / each,
         "The overhead leaves less for the racks, and not more.": SITE * PUE / each,
         "That is the racks.": SITE / PUE / maia["rack.power"],
     }
-    return judge_number(answer, SITE / PUE / each, 0.015, slips, "Under half of the site's power can reach a package.")
+    return judge_number(
+        answer, SITE / PUE / each, 0.015, mistakes, "Under half of the site's power can reach a package."
+    )
 
 
-def flow(answer: object) -> Verdict:
+def flow(answer: StudentAnswer) -> Verdict:
     """Litres a second of coolant."""
     right = 1e3 * HEAT * LIQUID / (COOLANT * RISE)
-    slips = {"That includes the heat that the air takes.": right / LIQUID, "That is litres a minute.": 60 * right}
-    return judge_number(answer, right, 0.02, slips, "That would fill a bath in under a minute.")
+    mistakes = {"That includes the heat that the air takes.": right / LIQUID, "That is litres a minute.": 60 * right}
+    return judge_number(answer, right, 0.02, mistakes, "That would fill a bath in under a minute.")
 
 
 def _per_million(price: float, years: float, watts: float, pue: float, tariff: float, rate: float) -> float:
     return (price / (years * YEAR) + watts * pue * tariff / 1e3 / HOUR) / rate * 1e6
 
 
-def per_million(answer: object) -> Verdict:
+def per_million(answer: StudentAnswer) -> Verdict:
     """Dollars for a million tokens, with no interest."""
     names = ("price", "years", "watts", "pue", "tariff", "rate")
     cases = [
@@ -59,7 +61,7 @@ def per_million(answer: object) -> Verdict:
     return judge_function(answer, _per_million, listed, "Try doubling the tariff, and then the rate.")
 
 
-def one_cap(answer: object) -> Verdict:
+def one_cap(answer: StudentAnswer) -> Verdict:
     """An operating point that suits both phases."""
     settings = as_settings(answer, ("cap", "clock"))
     tdp = load_system("maia300")["power.tdp"]
@@ -70,25 +72,27 @@ def one_cap(answer: object) -> Verdict:
     message = (
         f"Decode and prefill take {times}: up to {slower:.1%} longer, for {gain:.2f} times the tokens per megawatt."
     )
-    fault = " That is too slow." if slower > SLOWER else " Too few." if gain < GAIN else ""
+    fault = " That is too slow." if slower > MAX_SLOWDOWN else " Too few." if gain < GAIN else ""
     return Verdict(not fault, message + fault)
 
 
-def counted_fairly(answer: object) -> Verdict:
+def counted_fairly(answer: StudentAnswer) -> Verdict:
     """Output tokens a second for each megawatt provisioned."""
     maia = load_system("maia300")
     racks, packages = (CHIPS * maia[key] / 1e6 for key in ("rack.power_per_chip", "power.tdp"))
-    slips = {
-        "That is the claim.": (MADE + READ) / packages,
-        "That leaves out the prefill chips.": MADE / racks,
-        "That still divides by the TDP.": MADE / packages / 2,
-        "That counts the right tokens, but only the TDP of the decoding chips.": MADE / packages,
-        "That still counts the prompts' tokens.": (MADE + READ) / racks / 2,
+    mistakes = {
+        "That is the claim.": (OUTPUT_RATE + PROMPT_RATE) / packages,
+        "That leaves out the prefill chips.": OUTPUT_RATE / racks,
+        "That still divides by the TDP.": OUTPUT_RATE / packages / 2,
+        "That counts the right tokens, but only the TDP of the decoding chips.": OUTPUT_RATE / packages,
+        "That still counts the prompts' tokens.": (OUTPUT_RATE + PROMPT_RATE) / racks / 2,
     }
-    return judge_number(answer, MADE / racks / 2, 0.02, slips, "Ask which tokens, which chips and which watts.")
+    return judge_number(
+        answer, OUTPUT_RATE / racks / 2, 0.02, mistakes, "Ask which tokens, which chips and which watts."
+    )
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "12.1": in_a_site,
     "12.2": flow,
     "12.3": per_million,

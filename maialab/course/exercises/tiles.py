@@ -5,7 +5,14 @@ from collections.abc import Callable
 
 from maialab.chip import Program
 from maialab.chip.engines.compute import port_seconds, tensor_cycles
-from maialab.course.exercises.verdict import Verdict, as_number, as_settings, judge_function, judge_number
+from maialab.course.exercises.verdict import (
+    StudentAnswer,
+    Verdict,
+    as_number,
+    as_settings,
+    judge_function,
+    judge_number,
+)
 from maialab.formats import get_format
 from maialab.hardware import load_system
 from maialab.units import as_whole
@@ -21,7 +28,7 @@ PADDING = 0.05
 MODEL_BYTES = 400e6
 
 
-def cycles(answer: object) -> Verdict:
+def cycles(answer: StudentAnswer) -> Verdict:
     """Cycles for an awkward FP8 product on Maia 200's tensor unit."""
     maia = load_system("maia200")
     m, n, k = SHAPE
@@ -30,34 +37,34 @@ def cycles(answer: object) -> Verdict:
     skew = rows + columns - 2
     if as_number(answer) == right - 1:
         return Verdict(False, "One short. That is the number of the last cycle, if the first is cycle 0.")
-    slips = {
+    mistakes = {
         "That is the time in the steady state. The operands must also cross the array.": right - skew,
         "That leaves out the padding. Round each of the three sizes up first.": math.ceil(m * n * k / maia["tile.macs"])
         + skew,
         "That crosses the array once for each block of sums. The blocks follow each other without a gap.": right
         + 5 * skew,
     }
-    return judge_number(answer, right, 0, slips, "Only a third of the multipliers' time went on real numbers.")
+    return judge_number(answer, right, 0, mistakes, "Only a third of the multipliers' time went on real numbers.")
 
 
-def narrow_block(answer: object) -> Verdict:
+def narrow_block(answer: StudentAnswer) -> Verdict:
     """The side of the block that reaches Maia 200's ridge in MXFP4."""
     maia = load_system("maia200")
     size = get_format("mxfp4").bits_per_value / 8
     ridge = float(maia.ridge("mxfp4"))
-    slips = {
+    mistakes = {
         "That counts four bits for each value, and is also the answer for FP8. The scales are fetched too.": ridge / 2,
         "That is the ridge. The intensity is the side divided by the bytes in a value.": ridge,
         "That uses the FP8 ridge. Four-bit products run twice as fast.": ridge * size / 2,
     }
-    return judge_number(answer, ridge * size, 0.02, slips, "The bytes halve, but the ridge doubles.")
+    return judge_number(answer, ridge * size, 0.02, mistakes, "The bytes halve, but the ridge doubles.")
 
 
 def _fetched(m: int, n: int, k: int, rows: int, columns: int) -> float:
     return k * (m * math.ceil(n / columns) + n * math.ceil(m / rows))
 
 
-def fetched(answer: object) -> Verdict:
+def fetched(answer: StudentAnswer) -> Verdict:
     """A function for the values that a blocked product fetches."""
     cases = [
         ((64, 64, 10, 64, 64), "One block needs each operand once. Do not count the result."),
@@ -75,7 +82,7 @@ def _intensity(rows: int, columns: int) -> float:
     return 2 * rows * columns / (rows + columns)
 
 
-def fullest_tile(answer: object) -> Verdict:
+def fullest_tile(answer: StudentAnswer) -> Verdict:
     """The block with the highest intensity that fits in a TSRAM with two buffers for each operand."""
     given = as_settings(answer, ("rows", "columns", "terms"))
     rows, columns, terms = (as_whole(name, size, 1, 2**20) for name, size in given.items())
@@ -98,7 +105,7 @@ def fullest_tile(answer: object) -> Verdict:
     return Verdict(share >= 1 - MARGIN, message + hint * (share < 1 - MARGIN))
 
 
-def padded_rows(answer: object) -> Verdict:
+def padded_rows(answer: StudentAnswer) -> Verdict:
     """A row length at which a strip of columns is read at full speed."""
     length = as_whole("The length", as_number(answer), COLUMNS, 2**20)
     if length > COLUMNS * (1 + PADDING):
@@ -121,10 +128,10 @@ def working_sram() -> float:
     return float(maia["chip.tiles"] * maia["tile.sram"] + maia["chip.clusters"] * maia["cluster.sram"])
 
 
-def cached_model(answer: object) -> Verdict:
+def cached_model(answer: StudentAnswer) -> Verdict:
     """Megabytes that an LRU cache the size of Maia 200's SRAM fetches in each step of a small model."""
     kept = working_sram()
-    slips = {
+    mistakes = {
         "That is what a scratchpad would fetch. Which blocks does LRU hold when the step starts again?": (
             MODEL_BYTES - kept
         )
@@ -132,10 +139,10 @@ def cached_model(answer: object) -> Verdict:
         "That is what the reviewer expects. Which blocks does LRU hold when the step starts again?": MODEL_BYTES / 3e6,
         "That is the size of the cache.": kept / 1e6,
     }
-    return judge_number(answer, MODEL_BYTES / 1e6, 0.03, slips, "Each block is evicted before its turn comes again.")
+    return judge_number(answer, MODEL_BYTES / 1e6, 0.03, mistakes, "Each block is evicted before its turn comes again.")
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "5.1": cycles,
     "5.2": narrow_block,
     "5.3": fetched,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from maialab.charts.data import Axis, Lines, Series
-from maialab.course.exercises.verdict import Verdict, as_settings, judge_function, judge_number
+from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_function, judge_number
 from maialab.evidence.comparisons import claims
 from maialab.formats import get_format
 from maialab.hardware import load_system
@@ -24,12 +24,12 @@ MARGIN = 0.03
 QWEN_TOKENS_PER_S, QWEN_CONTEXT = (claims.entries()["qwen"][key] for key in ("claimed", "context"))
 
 
-def one_user(answer: object) -> Verdict:
+def one_user(answer: StudentAnswer) -> Verdict:
     """Tokens per second for one user of Llama-3.1-8B in BF16 on an H100."""
     chip = load_system("h100")
     parameters = load_model("llama-3.1-8b").parameters
     rate = chip["hbm.bandwidth"] / (2 * parameters)
-    slips = {
+    mistakes = {
         "That counts one byte per weight. BF16 takes two.": 2 * rate,
         "That is how fast the arithmetic could go. Which of the two times is longer?": float(chip.peak("bf16"))
         / (2 * parameters),
@@ -37,34 +37,34 @@ def one_user(answer: object) -> Verdict:
         "That is the time in seconds. How many such steps fit in a second?": 1 / rate,
         "That doubles the bytes twice. Two operations per weight do not mean two readings.": rate / 2,
     }
-    return judge_number(answer, rate, 0.08, slips, "To go much faster, software must read fewer bytes per token.")
+    return judge_number(answer, rate, 0.08, mistakes, "To go much faster, software must read fewer bytes per token.")
 
 
-def narrow_weights(answer: object) -> Verdict:
+def narrow_weights(answer: StudentAnswer) -> Verdict:
     """Maia 300's critical batch with MXFP4 weights and FP8 arithmetic."""
     maia = load_system("maia300")
     size = get_format("mxfp4").bits_per_value / 8
     fp8 = float(maia.ridge("fp8"))
     fp4 = float(maia.ridge("mxfp4"))
-    slips = {
+    mistakes = {
         "That counts four bits per weight. The scales are read too.": fp8 / 4,
         "That uses the FP4 peak. The wider operand, FP8, sets the rate.": fp4 * size / 2,
         "That is the answer for FP8 weights. Fewer bytes per weight change the intensity.": fp8 / 2,
     }
-    return judge_number(answer, fp8 * size / 2, 0.02, slips, "Narrower weights reach the ridge at a smaller batch.")
+    return judge_number(answer, fp8 * size / 2, 0.02, mistakes, "Narrower weights reach the ridge at a smaller batch.")
 
 
-def undisclosed_rate(answer: object) -> Verdict:
+def undisclosed_rate(answer: StudentAnswer) -> Verdict:
     """Milliseconds for a BF16 prefill on Maia 300, if BF16 runs at half the FP8 rate."""
     maia = load_system("maia300")
     parameters = load_model("llama-3.1-70b").parameters
     time = 1e3 * 2 * parameters * PROMPT / float(maia.peak("fp8") / 2)
-    slips = {
+    mistakes = {
         "That is the time at a quarter of the FP8 rate. Now make it a half.": 2 * time,
         "That is the time at the full FP8 rate, or with one operation per weight.": time / 2,
         "That is the time to read the weights. Which time is longer?": 2e3 * parameters / maia["hbm.bandwidth"],
     }
-    return judge_number(answer, time, 0.02, slips, "One undisclosed ratio moves this answer by a factor of two.")
+    return judge_number(answer, time, 0.02, mistakes, "One undisclosed ratio moves this answer by a factor of two.")
 
 
 def _largest_batch(
@@ -76,7 +76,7 @@ def _largest_batch(
     )
 
 
-def largest_batch(answer: object) -> Verdict:
+def largest_batch(answer: StudentAnswer) -> Verdict:
     """A function for the largest batch within a time limit."""
     usual = {
         "limit": 0.01,
@@ -105,7 +105,7 @@ def serve(chips: Counts, batch: Counts) -> Step:
     return decode_step("llama-3.1-70b", "maia300", batch, CONTEXT, tp=chips, weights="fp8", kv="fp8")
 
 
-def cheapest_plan(answer: object) -> Verdict:
+def cheapest_plan(answer: StudentAnswer) -> Verdict:
     """The chips and batch with the most tokens per megawatt at a required speed."""
     plan = as_settings(answer, ("chips", "batch"))
     if plan["chips"] not in CHIPS:
@@ -135,13 +135,13 @@ def cheapest_plan(answer: object) -> Verdict:
     return Verdict(bool(share >= 1 - MARGIN), message, chart)
 
 
-def hidden_batch(answer: object) -> Verdict:
+def hidden_batch(answer: StudentAnswer) -> Verdict:
     """The smallest batch at which one Maia 200 could reach the reported rate on Qwen2.5-7B."""
     model = load_model("qwen2.5-7b")
     bandwidth = load_system("maia200")["hbm.bandwidth"]
     weights = model.weight_bytes("bf16")
     cache = model.kv_bytes(QWEN_CONTEXT)
-    slips = {
+    mistakes = {
         "One request cannot do it: divide the bandwidth by the bytes of one step.": 1,
         "That leaves out the caches. Each request adds one to every step.": math.ceil(
             QWEN_TOKENS_PER_S * weights / bandwidth
@@ -149,11 +149,11 @@ def hidden_batch(answer: object) -> Verdict:
     }
     batch = math.ceil(weights / (bandwidth / QWEN_TOKENS_PER_S - cache))
     return judge_number(
-        answer, batch, 0, slips, "The figure is possible, but not as one user's speed on one chip in BF16."
+        answer, batch, 0, mistakes, "The figure is possible, but not as one user's speed on one chip in BF16."
     )
 
 
-CHECKERS: dict[str, Callable[[object], Verdict]] = {
+CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "1.1": one_user,
     "1.2": narrow_weights,
     "1.3": undisclosed_rate,

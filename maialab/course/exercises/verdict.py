@@ -4,12 +4,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from maialab._support.errors import InputError, quoted
 from maialab.charts.data import Chart
+
+# Whatever a student passes to `check`. It can be anything at all, so a checker looks at it before it uses it.
+StudentAnswer: TypeAlias = object
 
 RUN_AGAIN = "and run this cell again."
 
@@ -34,7 +37,7 @@ class Verdict:
         return {True: "Right. ", False: "Not yet. ", None: ""}[self.right] + self.message
 
 
-def as_number(answer: object) -> float:
+def as_number(answer: StudentAnswer) -> float:
     """An answer that must be one finite number."""
     value = answer.item() if isinstance(answer, np.ndarray) and answer.size == 1 else answer
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
@@ -42,22 +45,24 @@ def as_number(answer: object) -> float:
     return float(value)
 
 
-def as_settings(answer: object, keys: Sequence[str]) -> dict[str, Any]:
+def as_settings(answer: StudentAnswer, keys: Sequence[str]) -> dict[str, Any]:
     """An answer that must be a dictionary of numbers with these keys."""
     if not isinstance(answer, Mapping) or set(answer) != set(keys):
         raise InputError(f"Expected a dictionary with the keys {', '.join(keys)}, and got {quoted(answer)}.")
     return {key: as_number(answer[key]) for key in keys}
 
 
-def judge_number(answer: object, right: float, tolerance: float, slips: Mapping[str, float], praise: str) -> Verdict:
-    """Compare a number with the right one, and then with what each known slip would give."""
+def judge_number(
+    answer: StudentAnswer, right: float, tolerance: float, mistakes: Mapping[str, float], praise: str
+) -> Verdict:
+    """Compare a number with the right one, and then with what each known mistake would give."""
     value = as_number(answer)
     if abs(value - right) <= tolerance * abs(right):
         return Verdict(True, praise)
     if tolerance == 0 and not value.is_integer() and abs(value - right) < 1:
         return Verdict(False, "Nearly: the answer is a whole number. Which way must you round?")
-    nearest = min(slips, key=lambda hint: abs(value / slips[hint] - 1))
-    if math.isclose(value, slips[nearest], rel_tol=max(tolerance, 0.01)):
+    nearest = min(mistakes, key=lambda hint: abs(value / mistakes[hint] - 1))
+    if math.isclose(value, mistakes[nearest], rel_tol=max(tolerance, 0.01)):
         return Verdict(False, nearest)
     if value > 0 and abs((thousands := math.log10(value / right) / 3) - round(thousands)) < 0.02 and round(thousands):
         return Verdict(False, "The digits are close, but a factor of 1,000 or more is astray. Check the units.")
@@ -65,7 +70,7 @@ def judge_number(answer: object, right: float, tolerance: float, slips: Mapping[
 
 
 def judge_function(
-    answer: object, right: Callable[..., float], cases: Sequence[tuple[Mapping[str, Any], str]], praise: str
+    answer: StudentAnswer, right: Callable[..., float], cases: Sequence[tuple[Mapping[str, Any], str]], praise: str
 ) -> Verdict:
     """Call a reader's function on cases in turn. Each case tests one idea, and has a hint about it."""
     if not callable(answer):

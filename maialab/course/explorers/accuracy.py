@@ -39,24 +39,24 @@ def by_hand(memory: float, compute: float, latency: float) -> ExplorerView:
     return ExplorerView(parity(result, "model", (0.7, 300.0)), readout, note)
 
 
-def doubts(system: str, result: str, chips: int, batch: int, context: int) -> ExplorerView:
+def sensitivity(system: str, result: str, chips: int, batch: int, context: int) -> ExplorerView:
     """An interval for one result of a decode step, and what its width comes from."""
     step = decode_step("llama-3.1-70b", system, batch, context, tp=chips, weights="fp8", kv="fp8")
-    doubt = evidence.uncertainty(step, draws=4000)
+    uncertainty = evidence.uncertainty(step, draws=4000)
     if not step.fits:
         return ExplorerView(
-            ranking_bars(doubt, result), {"It does not fit": f"the largest batch is {step.max_batch:.0f}"}
+            ranking_bars(uncertainty, result), {"It does not fit": f"the largest batch is {step.max_batch:.0f}"}
         )
     unit = {"time": "s", "energy_per_token": "J"}.get(result, "")
-    low, _, high = doubt.interval(result)
+    low, _, high = uncertainty.interval(result)
     stated, least, most = (show_bound(x, unit, 2) for x in (getattr(step, result), low, high))
     readout = {
         "At the central figures†": stated,
         "80% interval†": f"{least} to {most}",
         "High over low": f"{high / low:.1f}×" if 0 < low <= high < math.inf else "unbounded",
     }
-    basis = f"Llama-3.1-70B in FP8, typical software, with the error of a {doubt.draws.left_out} left out."
-    return ExplorerView(ranking_bars(doubt, result), readout, f"{basis} {step.warning}".strip())
+    basis = f"Llama-3.1-70B in FP8, typical software, with the error of a {uncertainty.draws.left_out} left out."
+    return ExplorerView(ranking_bars(uncertainty, result), readout, f"{basis} {step.warning}".strip())
 
 
 EXPLORERS = [
@@ -80,6 +80,6 @@ EXPLORERS = [
             logarithmic("batch", "Batch", 1, 512, default=32),
             logarithmic("context", "Tokens of context", 1024, 131072, default=8192),
         ],
-        doubts,
+        sensitivity,
     ),
 ]

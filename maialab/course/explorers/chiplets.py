@@ -15,7 +15,7 @@ POLICIES = ("local", "interleaved", "remote")
 TERMS = 16384
 
 
-def cutting(area: int, defects: float, bond: float) -> ExplorerView:
+def die_cost(area: int, defects: float, bond: float) -> ExplorerView:
     """The cost of an area of the newest logic, against the number of dies that it is cut into."""
     cuts = [dies.chiplets(area, count, "n2", defects) for count in COUNTS]
     costs = np.array([dies.package_cost(cut, bond / 100) if cut[0].fits_reticle else np.nan for cut in cuts])
@@ -35,7 +35,7 @@ def cutting(area: int, defects: float, bond: float) -> ExplorerView:
 
 
 @cache
-def placed(policy: str, batch: int, speed: float) -> Run:
+def placed_gemm(policy: str, batch: int, speed: float) -> Run:
     """A large FP8 product on Maia 300, with its weights placed by a policy."""
     maia = load_system("maia300").replace({"numa.remote_speed": speed})
     return patterns.gemm(maia, batch, TERMS, TERMS, "fp8", placement=policy, steps=16).run(check=False)
@@ -43,7 +43,7 @@ def placed(policy: str, batch: int, speed: float) -> Run:
 
 def locality(batch: int, speed: int) -> ExplorerView:
     """That product's time under each policy."""
-    runs = {policy: placed(policy, batch, speed / 100) for policy in POLICIES}
+    runs = {policy: placed_gemm(policy, batch, speed / 100) for policy in POLICIES}
     times = [run.time * 1e6 for run in runs.values()]
     chart = Bars(Axis("Time (µs)"), POLICIES, {"Time": times}, [units.show(run.time, "s") for run in runs.values()])
     readout = {
@@ -65,7 +65,7 @@ EXPLORERS = [
             linear("defects", "Defects per cm²", 0.05, 0.4, 0.05, default=0.15),
             linear("bond", "Dies attached well", 90, 100, 1, default=99, unit="%"),
         ],
-        cutting,
+        die_cost,
     ),
     Explorer(
         "locality",

@@ -14,7 +14,7 @@ PIECES = (32, 64, 128, 256, 512)
 ROUNDS = 6
 
 
-def streamed(buffers: int, piece: int, batch: int, latency: float) -> Run:
+def streamed_gemm(buffers: int, piece: int, batch: int, latency: float) -> Run:
     """One tile of Maia 200 multiplies by FP8 weights that it fetches from CSRAM, `piece` rows at a time."""
     chip = Program(load_system("maia200").replace({"sram.latency": latency}))
     tile = chip.clusters[0].tiles[0]
@@ -32,7 +32,7 @@ def streamed(buffers: int, piece: int, batch: int, latency: float) -> Run:
 
 def buffering(buffers: int, piece: int, batch: int, latency: int) -> ExplorerView:
     """The timeline of that tile."""
-    run = streamed(buffers, piece, batch, latency * 1e-9)
+    run = streamed_gemm(buffers, piece, batch, latency * 1e-9)
     busy = {kind: shares["busy"] for kind, shares in run.stalls.items()}
     readout = {
         "Time†": units.show(run.time, "s"),
@@ -43,21 +43,19 @@ def buffering(buffers: int, piece: int, batch: int, latency: int) -> ExplorerVie
     return ExplorerView(timeline(run), readout, "One tile of Maia 200. The DMA's width and all the delays are assumed.")
 
 
-def conversation(own_plane: bool, priority: bool, bulk: int) -> tuple[Run, float]:
+def ping_pong(own_plane: bool, priority: bool, bulk: int) -> tuple[Run, float]:
     """Two tiles pass a small vector back and forth, while their neighbours fetch `bulk` KiB at a time.
 
     It returns the run, and the time at which the two have finished.
     """
     chip = Program(load_system("maia200").replace({"noc.control_plane": own_plane}))
     cluster = chip.clusters[0]
-    far, *others, near = [tile for tile in cluster.tiles if tile.place.position > 0]
+    first, *others, second = [tile for tile in cluster.tiles if tile.place.position > 0]
     weights = cluster.input("weights", bulk * 1024, "fp8")
     for tile in others:
         buffer = tile.alloc("weights", weights.shape, "fp8")
         for _ in range(4096 // bulk):
             tile.copy(buffer, weights)
-    first = far
-    second = near
     vectors = {first: first.input("vector", 256), second: second.alloc("vector", 256)}
     for _ in range(ROUNDS):
         own = vectors[first]
@@ -71,7 +69,7 @@ def conversation(own_plane: bool, priority: bool, bulk: int) -> tuple[Run, float
 
 def crosstalk(own_plane: bool, priority: bool, bulk: int) -> ExplorerView:
     """The timeline of that conversation."""
-    run, finished = conversation(own_plane, priority, bulk)
+    run, finished = ping_pong(own_plane, priority, bulk)
     readout = {"Conversation ends†": units.show(finished, "s"), "Everything ends†": units.show(run.time, "s")}
     places = list(dict.fromkeys(queue.place.name for queue in run.queues))
     chart = timeline(run, [places[0], places[1], places[-1]])

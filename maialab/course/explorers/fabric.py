@@ -41,7 +41,7 @@ def uplinks(senders: int, switched: int, oversubscription: float) -> ExplorerVie
 
 
 @cache
-def crowd(senders: int, window: bool, lossless: bool) -> Outcome:
+def incast_outcome(senders: int, window: bool, lossless: bool) -> Outcome:
     """Some Maia 100s send to chip 0. The last flow is from one of them to a bystander."""
     sources = [*range(4, 4 + senders), 4]
     targets = [0] * senders + [20]
@@ -50,7 +50,7 @@ def crowd(senders: int, window: bool, lossless: bool) -> Outcome:
 
 def incast(senders: int, window: bool, lossless: bool) -> ExplorerView:
     """The queue in front of a chip that many others send to."""
-    outcome = crowd(senders, window, lossless)
+    outcome = incast_outcome(senders, window, lossless)
     times, queued = outcome.queue
     series = [
         Series("Longest queue in a switch", times * 1e6, queued / 1e3, color="blue"),

@@ -13,8 +13,8 @@ from maialab.inference import Step, decode_step
 FOUR_BITS = ("mxfp4", "mxfp4_plus", "mxfp4_macro", "mxfp4_hadamard", "nvfp4")
 
 # The formats of the closing chart, and the side of its point on which each one's name fits.
-_SIDES = dict.fromkeys(("bf16", "mxint8", "fp8", "nvfp4", "mxfp4_macro", "mxfp4", "codebook2"), "left")
-_SIDES |= dict.fromkeys(("mxfp6", "mxfp4_plus", "int4", "mxfp4_hadamard", "lattice2", "ternary"), "right")
+_LABEL_SIDES = dict.fromkeys(("bf16", "mxint8", "fp8", "nvfp4", "mxfp4_macro", "mxfp4", "codebook2"), "left")
+_LABEL_SIDES |= dict.fromkeys(("mxfp6", "mxfp4_plus", "int4", "mxfp4_hadamard", "lattice2", "ternary"), "right")
 
 
 def real_block(block: int, kind: str, format: str) -> ExplorerView:
@@ -45,7 +45,7 @@ def serve(weights: str, batch: int, context: int, software: str = "ideal") -> St
 def quality_against_speed(batch: int, context: int, typical: bool) -> ExplorerView:
     """A point for each weight format: a small model's measured quality against a large one's modelled speed."""
     software = "typical" if typical else "ideal"
-    rates = {name: float(serve(name, batch, context, software).tokens_per_s) for name in _SIDES}
+    rates = {name: float(serve(name, batch, context, software).tokens_per_s) for name in _LABEL_SIDES}
     series = [
         Series(
             FORMAT_TITLES[name],
@@ -55,7 +55,7 @@ def quality_against_speed(batch: int, context: int, typical: bool) -> ExplorerVi
             "orange" if get_format(name).candidate else "blue",
             label=side,
         )
-        for name, side in _SIDES.items()
+        for name, side in _LABEL_SIDES.items()
     ]
     fastest = max((rate for rate in rates.values() if rate > 0), default=1.0)
     axes = Axis("Tokens per second†", limits=(0, 1.25 * fastest)), Axis("Top-1 agreement (%)", limits=(-5, 106))

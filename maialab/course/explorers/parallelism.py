@@ -46,14 +46,14 @@ def algorithms(system: str, chips: int, size: int) -> ExplorerView:
 
 
 @cache
-def searched(model: str, context: int, software: str) -> Plan:
+def searched_plan(model: str, context: int, software: str) -> Plan:
     """The frontier on up to one rack of Maia 300, in FP8."""
     return plan(model, "maia300", context, chips=96, weights="fp8", kv="fp8", software=software)
 
 
 def frontier(model: str, context: int, software: str, limit: int) -> ExplorerView:
     """The frontier of layouts, and its best point within a limit on the time per token."""
-    found = searched(model, context, software)
+    found = searched_plan(model, context, software)
     chart = frontier_chart({"Best layouts": found})
     within = [point for point in found.frontier if point.time <= limit / 1e3]
     top = found.frontier[-1].tokens_per_s_per_chip

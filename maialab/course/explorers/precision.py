@@ -6,7 +6,7 @@ from maialab import units
 from maialab._support.arrays import Array
 from maialab.charts.data import Axis, Lines, Series
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
-from maialab.course.figures import bell, sqnr
+from maialab.course.figures import gaussian_sample, sqnr
 from maialab.formats import SCALE_RULES, Format, Microscaled, Minifloat, cast, fake_quantize
 from maialab.formats.elements import E2M1
 
@@ -24,14 +24,14 @@ def element(exponent: int, fraction: int) -> ExplorerView:
     readout = {
         "Bits": str(kind.bits),
         "Largest over smallest": units.number(kind.largest / float(kind.decode(np.array(1)))),
-        "SQNR on a bell curve, in MX blocks": f"{sqnr(bell(), Format.of('mine', Microscaled(kind))):.1f} dB",
+        "SQNR on a bell curve, in MX blocks": f"{sqnr(gaussian_sample(), Format.of('mine', Microscaled(kind))):.1f} dB",
     }
     return ExplorerView(chart, readout, "Every code is a number here; real formats may keep some for NaN and infinity.")
 
 
 def with_outlier(size: float) -> Array:
     """The same bell-shaped values each time, with one in every 128 multiplied by `size`."""
-    return bell() * np.where(np.arange(len(bell())) % 128 == 20, np.float32(size), np.float32(1))
+    return gaussian_sample() * np.where(np.arange(len(gaussian_sample())) % 128 == 20, np.float32(size), np.float32(1))
 
 
 def block(size: int, outlier: int, rule: str) -> ExplorerView:
@@ -40,7 +40,7 @@ def block(size: int, outlier: int, rule: str) -> ExplorerView:
     format = Format.of("mine", Microscaled(E2M1, size))
     stored = fake_quantize(x, format, scale_rule=rule)
     shown = np.arange(64)
-    ordinary = x == bell()
+    ordinary = x == gaussian_sample()
     signal, noise = (np.sum(part[ordinary] ** 2) for part in (x, x - stored))
     series = [
         Series("Original", shown, x[shown], color="grey"),

@@ -31,20 +31,20 @@ def one_tile() -> System:
 
 
 @cache
-def blocked(batch: int, block: int) -> Run:
+def blocked_gemm(batch: int, block: int) -> Run:
     """A product with square FP8 weights on that tile, in blocks of some side."""
     return patterns.gemm(one_tile(), batch, SIDE, SIDE, "fp8", block=block).run()
 
 
 def block_size(block: int, batch: int) -> ExplorerView:
     """The energy of one product at a size of block, beside that at the smallest."""
-    run = blocked(batch, block)
+    run = blocked_gemm(batch, block)
     readout = {
         "Time†": units.show(run.time, "s"),
         "Tensor unit busy†": f"{run.utilisation['tensor']:.0%}",
         "Moved to and from HBM": units.show(run.bytes["hbm"], "B"),
     }
-    chart = energy_bars({f"Blocks of {BLOCKS[0]}": blocked(batch, BLOCKS[0]), "Your blocks": run})
+    chart = energy_bars({f"Blocks of {BLOCKS[0]}": blocked_gemm(batch, BLOCKS[0]), "Your blocks": run})
     return ExplorerView(
         chart, readout, f"{SIDE:,} by {SIDE:,} weights in FP8, on one tile of Maia 200 with its share of HBM."
     )

@@ -55,7 +55,7 @@ def frontier(context: int, speed: int, chips: int, typical: bool) -> ExplorerVie
     software = "typical" if typical else "ideal"
     series = []
     readout = {}
-    thrift = {}
+    best_per_mw = {}
     for name, color in MAIA_COLORS.items():
         system = load_system(name)
         step = decode_step("llama-3.1-70b", system, batch, context, tp=chips, software=software, **eight_bits(name))
@@ -70,11 +70,11 @@ def frontier(context: int, speed: int, chips: int, typical: bool) -> ExplorerVie
         readout[f"{system.title}†"] = "too slow" if fitting else "does not fit"
         if (fast := per_user >= speed).any():
             best = int(np.where(fast, per_mw, 0).argmax())
-            thrift[name] = per_mw[best]
+            best_per_mw[name] = per_mw[best]
             series.append(Series("", per_user[best], per_mw[best], "points", color))
             readout[f"{system.title}†"] = f"{units.number(per_mw[best])} M at batch {batch[best]:,}"
-    both = {"maia200", "maia300"} <= set(thrift)
-    readout["Maia 300 over 200†"] = f"{thrift['maia300'] / thrift['maia200']:.1f}×" if both else "–"
+    both = {"maia200", "maia300"} <= set(best_per_mw)
+    readout["Maia 300 over 200†"] = f"{best_per_mw['maia300'] / best_per_mw['maia200']:.1f}×" if both else "–"
     series.append(Series("Required speed", speed, [0.001, 100], "dotted", "red"))
     chart = Lines(
         Axis("Speed for each user (tokens/s)", log=True, limits=(10, 2000)),

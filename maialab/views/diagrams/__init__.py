@@ -2,9 +2,9 @@
 
 from maialab.views.diagrams.canvas import Diagram
 from maialab.views.diagrams.claims import factors, intervals, ratio_map
-from maialab.views.diagrams.collectives import before_and_after, rounds
-from maialab.views.diagrams.compiling import addresses, dealt, lowering
-from maialab.views.diagrams.fabrics import placed, tiers, trays
+from maialab.views.diagrams.collectives import collective_results, rounds
+from maialab.views.diagrams.compiling import addresses, lowering, tile_assignment
+from maialab.views.diagrams.fabrics import job_placement, tiers, trays
 from maialab.views.diagrams.floorplans import floorplan, placements, wafers
 from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
@@ -19,23 +19,22 @@ __all__ = [
     "addresses",
     "attention_kinds",
     "banks",
-    "before_and_after",
     "bit_fields",
     "block_dot",
     "chips",
     "closed_loop",
-    "dealt",
+    "collective_results",
     "elevations",
     "factors",
     "floorplan",
     "intervals",
+    "job_placement",
     "layer",
     "layouts",
     "lowering",
     "mx_block",
     "pages",
     "phases",
-    "placed",
     "placements",
     "power_flow",
     "queues",
@@ -47,6 +46,7 @@ __all__ = [
     "telemetry",
     "tiers",
     "tile",
+    "tile_assignment",
     "trays",
     "wafers",
 ]

@@ -20,7 +20,7 @@ def factors(chains: Mapping[str, Mapping[str, float]]) -> Diagram:
     for (title, chain), ends in zip(chains.items(), totals, strict=True):
         diagram.text(1, y + 3, f"{title}: {math.exp(ends[-1]):.2g}×", "left", weight="bold")
         for number, ((name, factor), end) in enumerate(zip(chain.items(), ends, strict=True)):
-            y = y + 6
+            y += 6
             start = end - math.log(factor)
             color = "grey" if number == len(chain) - 1 else _COLORS[number % len(_COLORS)]
             label = f"× {factor:.3g}" if factor >= 1 else f"÷ {1 / factor:.3g}"
@@ -56,7 +56,7 @@ def intervals(
     for title, rows in groups.items():
         diagram.text(1, (y := y + 4.5) - 1, title, "left", weight="bold")
         for number, (name, (low, ratio, high)) in enumerate(rows.items()):
-            y = y + 3.6
+            y += 3.6
             color = _COLORS[number % len(_COLORS)]
             diagram.text(28, y - 1, f"{name}: {ratio:.{places}f}×", "right")
             diagram.link((at(low), y - 1), (at(high), y - 1), color, 3)

@@ -13,7 +13,7 @@ _RANKS = 4
 _LETTERS = "abcd"
 
 
-def before_and_after(topology: Topology) -> Diagram:
+def collective_results(topology: Topology) -> Diagram:
     """Each collective among four ranks. A colour is the rank that data came from, and a letter is its part."""
     diagram = Diagram(47)
     cell = 3.7

@@ -38,7 +38,7 @@ def lowering(module: Module, compiled: Compiled) -> Diagram:
     return diagram
 
 
-def dealt(compiled: Compiled, tensor: str) -> Diagram:
+def tile_assignment(compiled: Compiled, tensor: str) -> Diagram:
     """A matrix on its side, cut into the blocks that the first wave loads, each in the colour of its cluster."""
     wave = next(iter(compiled.assignments.values())).waves[0]
     diagram = Diagram(44)
@@ -78,13 +78,13 @@ def addresses(ways: dict[str, Compiled]) -> Diagram:
         left = 12 + index * width
         numbers = [number for number, op in enumerate(compiled.ops) if op.unit is own]
         across = (width - 5) / len(numbers)
-        for life in (life for life in compiled.lives if life.buffer.memory is own.memory):
-            maker = compiled.ops[life.first]
-            height = 42 * life.buffer.nbytes / top
+        for live_range in (live_range for live_range in compiled.lives if live_range.buffer.memory is own.memory):
+            maker = compiled.ops[live_range.first]
+            height = 42 * live_range.buffer.nbytes / top
             color = {"copy": "blue", "dot": "green"}.get(maker.kind, "orange")
-            start = numbers.index(life.first)
-            end = numbers.index(life.last) + 1
-            y = 48 - 42 * life.buffer.address / top - height
+            start = numbers.index(live_range.first)
+            end = numbers.index(live_range.last) + 1
+            y = 48 - 42 * live_range.buffer.address / top - height
             diagram.patch(left + start * across, y, (end - start) * across, height, color, 0.85)
         diagram.frame(left, 6, width - 5, 42, solid=True)
         diagram.text(left + width / 2 - 2.5, 3, title)

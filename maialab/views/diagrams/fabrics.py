@@ -89,7 +89,7 @@ def tiers(topology: Topology) -> Diagram:
     return diagram
 
 
-def placed(jobs: Mapping[str, Placement], group: int) -> Diagram:
+def job_placement(jobs: Mapping[str, Placement], group: int) -> Diagram:
     """Racks seen from the front, a tray to a row. Each run of `group` ranks has a colour. Failed chips are crossed."""
     racks = max(max(job.racks) for job in jobs.values()) + 1
     width = 100 / len(jobs)

@@ -16,7 +16,7 @@ _TOP = 9.0
 _REGION_COLORS = ("blue", "orange", "green", "pink")
 
 
-class _Plan:
+class _Floorplan:
     """Draws a machine's parts, in their own colours, or in those of their load during a run."""
 
     def __init__(self, machine: Machine, run: Run | None) -> None:
@@ -161,7 +161,7 @@ class _Plan:
 
 def floorplan(subject: Machine | Run) -> Diagram:
     """A machine's clusters, tiles, memories and links. For a run, a heat map of how busy each was."""
-    plan = _Plan(subject.machine, subject) if isinstance(subject, Run) else _Plan(subject, None)
+    plan = _Floorplan(subject.machine, subject) if isinstance(subject, Run) else _Floorplan(subject, None)
     plan.mesh()
     plan.stacks()
     for cluster in range(len(plan.machine.clusters)):

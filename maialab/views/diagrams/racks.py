@@ -20,7 +20,7 @@ def elevations(racks: Sequence[Power]) -> Diagram:
     for left, rack, slots in zip((1, 51), racks, stacks, strict=False):
         system = rack.system
         top = floor - _PITCH * len(slots)
-        size = rack.system.tray_chips
+        size = system.tray_chips
         diagram.frame(left, top - 0.6, 24, floor - top + 1.2, solid=True)
         for index, kind in enumerate(slots):
             y = top + index * _PITCH
@@ -88,7 +88,7 @@ def power_flow(rack: Power) -> Diagram:
         title = "Lost in shelves and busbar" if name == "shelves" else PARTS[name]
         label = f"{title}: {show(watts, 'W', 3 if name == 'accelerators' else 2)}{'†' * (name != 'accelerators')}"
         diagram.text(47, target + scale * watts / 2, label, "left")
-        source = source + scale * watts
+        source += scale * watts
         target = target + scale * watts + 3.2
     heat = Cooling.of(system)
     y = top
@@ -105,7 +105,8 @@ def telemetry(day: Day, titles: Sequence[str], racks: Sequence[int]) -> Diagram:
     power = day.rack_power.reshape(96, -1, day.rack_power.shape[1]).mean(axis=1)
     diagram = Diagram(14 + 2 * sum(racks) + 1.5 * len(racks))
     y = 1.0
-    (least, most) = (power.min(), power.max())
+    least = power.min()
+    most = power.max()
     columns = iter(power.T)
     for title, count in zip(titles, racks, strict=True):
         diagram.text(12, y + count, title, "right")

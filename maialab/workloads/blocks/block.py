@@ -47,7 +47,7 @@ class Matrix:
         return float(self.inputs), ceil_div(self.outputs / self.unit, chips) * self.unit
 
 
-class Slice(NamedTuple):
+class WeightShard(NamedTuple):
     """A chip's part of some matrices that one product multiplies by."""
 
     inputs: Real
@@ -121,7 +121,7 @@ class ModelBlock:
         """Parameters that one token uses."""
         return self.parameters
 
-    def slices(self, precision: Precision, matrices: tuple[Matrix, ...], chips: Real) -> Sequence[Slice]:
+    def slices(self, precision: Precision, matrices: tuple[Matrix, ...], chips: Real) -> Sequence[WeightShard]:
         """The fullest chip's part of some matrices. Fused ones are joined, if they have the same format."""
         return _slices(matrices, self.wide, precision, chips)
 
@@ -174,8 +174,10 @@ def collective(ways: dict[str, Real], chips: Real, mean_load: Real, stride: Real
 
 
 @scalar_cache
-def _slices(matrices: tuple[Matrix, ...], wide: frozenset[str], precision: Precision, chips: Real) -> Sequence[Slice]:
-    slices: list[Slice] = []
+def _slices(
+    matrices: tuple[Matrix, ...], wide: frozenset[str], precision: Precision, chips: Real
+) -> Sequence[WeightShard]:
+    slices: list[WeightShard] = []
     for matrix in matrices:
         format = precision.stored(matrix.part, excluded=matrix.name in wide)
         bias = matrix.bias * matrix.outputs * precision.stored("norms").bits_per_value / 8
@@ -186,5 +188,5 @@ def _slices(matrices: tuple[Matrix, ...], wide: frozenset[str], precision: Preci
             before = slices.pop()
             outputs = outputs + before.outputs
             nbytes = nbytes + before.nbytes
-        slices.append(Slice(inputs, outputs, nbytes, format))
+        slices.append(WeightShard(inputs, outputs, nbytes, format))
     return slices

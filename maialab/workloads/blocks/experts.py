@@ -5,10 +5,10 @@ from functools import cached_property
 
 from maialab._support.arrays import Real, ceil_div, maximum, where
 from maialab.workloads.blocks.block import Matrix, ModelBlock, collective
-from maialab.workloads.blocks.feed_forward import network
+from maialab.workloads.blocks.feed_forward import ffn_matrices
 from maialab.workloads.layout import Load, Sharding
 from maialab.workloads.operators import ACTIVATION_BYTES, ACTIVATION_OPS, Operator, Product
-from maialab.workloads.routing import Spread, popularity
+from maialab.workloads.routing import ExpertLoad, popularity
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +35,12 @@ class Experts(ModelBlock):
     def matrices(self) -> tuple[Matrix, ...]:
         router = Matrix("mlp.gate", "router", self.hidden, self.count, "none", self.bias)
         gate = Matrix("mlp.shared_expert_gate", "router", self.hidden, 1, "none", fused=True)
-        shared = network("mlp.shared_experts", "ffn", self.hidden, self.shared_width, gated=True, bias=self.bias)
+        shared = ffn_matrices("mlp.shared_experts", "ffn", self.hidden, self.shared_width, gated=True, bias=self.bias)
         return (router, *([gate] if self.shared_gate else []), *(shared if self.shared_width else ()))
 
     @cached_property
     def expert_matrices(self) -> tuple[Matrix, ...]:
-        return network("mlp.experts", "experts", self.hidden, self.width, gated=True, bias=self.bias)
+        return ffn_matrices("mlp.experts", "experts", self.hidden, self.width, gated=True, bias=self.bias)
 
     @property
     def routed_experts(self) -> int:
@@ -67,8 +67,8 @@ class Experts(ModelBlock):
     def operators(self, sharding: Sharding, load: Load) -> list[Operator]:
         layout = sharding.layout
         precision = sharding.precision
-        spread = Spread(popularity(self.count, self.chosen, sharding.routing), layout.ep)
-        touched, visits, mean_touched, mean_visits = spread.counts(load.stage_tokens)
+        expert_load = ExpertLoad(popularity(self.count, self.chosen, sharding.routing), layout.ep)
+        touched, visits, mean_touched, mean_visits = expert_load.counts(load.stage_tokens)
         routed = [
             Product(
                 kind="experts",

@@ -9,7 +9,7 @@ from maialab.workloads.layout import Load, Sharding
 from maialab.workloads.operators import ACTIVATION_OPS, Operator
 
 
-def network(path: str, part: str, hidden: int, width: int, *, gated: bool, bias: bool) -> tuple[Matrix, ...]:
+def ffn_matrices(path: str, part: str, hidden: int, width: int, *, gated: bool, bias: bool) -> tuple[Matrix, ...]:
     """A feed-forward network's matrices: three if it is gated, two if it is plain."""
     up = Matrix(f"{path}.up_proj", part, hidden, width, "outputs", bias)
     gate = Matrix(f"{path}.gate_proj", part, hidden, width, "outputs", bias, fused=True)
@@ -27,7 +27,7 @@ class FeedForward(ModelBlock):
 
     @cached_property
     def matrices(self) -> tuple[Matrix, ...]:
-        return network("mlp", "ffn", self.hidden, self.width, gated=self.gated, bias=self.bias)
+        return ffn_matrices("mlp", "ffn", self.hidden, self.width, gated=self.gated, bias=self.bias)
 
     def operators(self, sharding: Sharding, load: Load) -> list[Operator]:
         width = ceil_div(self.width, sharding.layout.request_chips)
