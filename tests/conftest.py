@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from maialab.cli import main, output
+from maialab.cli import main, printing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -32,7 +32,7 @@ def write(tmp_path):
 @pytest.fixture
 def run(capsys, monkeypatch):
     # However slow the machine, no line of progress is written.
-    monkeypatch.setattr(output, "_LOG_EVERY", float("inf"))
+    monkeypatch.setattr(printing, "_LOG_EVERY", float("inf"))
 
     def run(*arguments, status=0):
         with pytest.raises(SystemExit) as exit:

@@ -8,7 +8,6 @@ Each run is one `maialab quantize` on the sample text.
 
 import json
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from functools import cache
 from typing import Any
 
@@ -47,7 +46,7 @@ def network() -> Network:
 
 def run(formats: dict[str, Any]) -> dict[str, Any]:
     """One run's settings and results."""
-    return formats | asdict(measure_quality(network(), **formats))
+    return formats | measure_quality(network(), **formats).measured
 
 
 def samples() -> dict[str, Array]:

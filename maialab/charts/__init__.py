@@ -1,1 +1,4 @@
-"""Charts. All is plain data that needs only numpy, but for `plots`, which draws it with matplotlib."""
+"""Charts as plain `data`, which needs only numpy, and `plots`, which draws it with matplotlib.
+
+The charts of a result are made beside that result.
+"""

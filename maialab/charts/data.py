@@ -109,6 +109,7 @@ class Bars:
         labels: Text at the end of each bar; the totals if it is left out.
         colors: Colour names by part.
         marks: Named values, each drawn as a line across all the rows.
+        starts: Where each bar begins, if not at zero.
     """
 
     axis: Axis
@@ -117,6 +118,7 @@ class Bars:
     labels: Sequence[str] = ()
     colors: Mapping[str, str] = field(default_factory=dict)
     marks: Mapping[str, float] = field(default_factory=dict)
+    starts: Sequence[float] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The chart for JSON, with every colour and label chosen."""
@@ -133,6 +135,7 @@ class Bars:
             "rows": list(self.rows),
             "parts": parts,
             "labels": labels,
+            "starts": list(self.starts) or [0.0] * len(self.rows),
             "marks": dict(self.marks),
         }
 

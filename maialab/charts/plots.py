@@ -113,7 +113,7 @@ def _lines(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
 
 def _bars(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
     rows = np.arange(len(data["rows"]))
-    ends = np.zeros(len(data["rows"]))
+    ends = np.array(data["starts"])
     named = []
     for part in data["parts"]:
         bars = axes.barh(rows, part["values"], 0.66, ends, color=part["color"], edgecolor="white", linewidth=0.6)
@@ -127,6 +127,7 @@ def _bars(axes: Axes, data: dict[str, Any]) -> list[tuple[Any, str]]:
     axes.set_yticks(rows, data["rows"])
     axes.tick_params(axis="y", length=0)
     axes.invert_yaxis()
+    axes.set_xscale("log" if data["x"]["log"] else "linear")
     axes.set_xlim(data["x"]["limits"] or (0, 1.2 * ends.max() or 1))
     _label(axes.xaxis, data["x"])
     axes.grid(axis="x")
@@ -172,6 +173,14 @@ def png(figure: Figure) -> bytes:
     image = Image.open(raw).convert("RGB")
     image.quantize(200, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(small, "png", optimize=True)
     return small.getvalue()
+
+
+def svg(chart: Chart) -> str:
+    """A chart as an `<svg>` element, for a web page."""
+    text = io.StringIO()
+    with mpl.rc_context({**STYLE, "svg.fonttype": "none", "svg.hashsalt": "maialab"}):
+        draw(chart).savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return "<svg" + text.getvalue().partition("<svg")[2]
 
 
 def save(chart: Chart | Sequence[Lines], path: str | Path, *, force: bool = False) -> None:

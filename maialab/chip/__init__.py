@@ -17,6 +17,7 @@ True
 
 from maialab.chip import caches, dies, patterns
 from maialab.chip.architecture.machine import Machine
+from maialab.chip.benchmark import GemmProfile, profile_gemm
 from maialab.chip.errors import DeadlockError, OverflowedError, ProgramError, RaceError, UnwrittenError
 from maialab.chip.isa.buffers import Buffer, View
 from maialab.chip.isa.numa import split
@@ -32,6 +33,7 @@ __all__ = [
     "Buffer",
     "Cluster",
     "DeadlockError",
+    "GemmProfile",
     "Machine",
     "OverflowedError",
     "Pod",
@@ -49,6 +51,7 @@ __all__ = [
     "dies",
     "handover",
     "patterns",
+    "profile_gemm",
     "split",
     "together",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -15,7 +15,7 @@ from maialab import units
 from maialab._support import files, names
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab.cli.options import StepOptions, figure_value
+from maialab.cli.options import SpeculationOptions, SystemOptions, figure_value
 from maialab.cli.ranges import MAX_ROWS, values_of
 from maialab.formats import get_format
 from maialab.hardware.schema import KEYS
@@ -34,7 +34,7 @@ class Grid:
     """Every combination of some named choices and some numeric axes.
 
     Attributes:
-        choices: Loaded models, systems, formats and profiles, by option; and flags and executions, by key.
+        choices: Loaded models, systems, formats, profiles and draft tokens, by option; flags and executions, by key.
         axes: Counts by option, and hardware figures by key.
         options: The options that are the same everywhere.
         fixed: The overrides that cannot be swept.
@@ -42,13 +42,14 @@ class Grid:
 
     choices: dict[str, list[Any]]
     axes: dict[str, Array]
-    options: StepOptions
+    options: dict[str, Any]
     fixed: dict[str, Quantities]
     files: list[Path]
 
     @classmethod
-    def of(cls, options: StepOptions, context: str) -> "Grid":
-        """The grid that some options describe."""
+    def of(cls, options: dict[str, Any], system: SystemOptions, speculation: SpeculationOptions) -> "Grid":
+        """The grid that some options describe. `options` are arguments of `decode_step`, as they were typed."""
+        options = {"kv": "bf16", "system": system.system} | dict.fromkeys(DEGREES, "1") | options
         loaders = (
             maialab.load_model,
             maialab.load_system,
@@ -57,18 +58,21 @@ class Grid:
             get_format,
             maialab.load_software,
         )
-        typed = {name: _names(getattr(options, name)) for name in _NAMED} | {"weights": _weights(options.weights)}
+        typed = {name: _names(options.get(name)) for name in _NAMED} | {"weights": _weights(options.get("weights"))}
         choices: dict[str, list[Any]] = {
             name: [None if text is None else load(text) for text in typed[name]]
             for name, load in zip(_NAMED, loaders, strict=True)
         }
         axes = {}
         fixed = {}
-        counts = {"batch": options.batch, "context": context} | {name: getattr(options, name) for name in DEGREES}
-        for name, text in counts.items():
+        for name in ("batch", "context", *DEGREES):
             with files.naming(name):
-                axes[name] = values_of(text, units.parse_count)
-        for key, text in options.changes().items():
+                axes[name] = values_of(options[name], units.parse_count)
+        if speculation.keywords():
+            with files.naming("draft"):
+                drafts = values_of(speculation.draft, units.parse_count) if speculation.draft else [None]
+            choices["draft"] = [replace(speculation, draft=tokens).load() for tokens in drafts]
+        for key, text in system.changes().items():
             with files.naming(key):
                 if KEYS[key].numeric:
                     whole = KEYS[key].kind == "count"
@@ -104,10 +108,12 @@ class Grid:
             chosen = dict(zip(self.choices, combination, strict=True))
             flags = {key: chosen.pop(key) for key in self.choices if key in KEYS}
             chosen["system"] = chosen["system"].replace(self.fixed | flags | figures)
-            arguments: dict[str, Any] = self.options.keywords() | chosen | counts
+            arguments: dict[str, Any] = self.options | chosen | counts
             step = maialab.decode_step(**arguments)
-            conditions.append((step.system.name, run_as := Conditions.of(step)))
+            conditions.append((step.system.name, run_as := step.conditions()))
             columns: dict[str, Any] = {name: getattr(x, "name", x) or "default" for name, x in chosen.items()} | flags
+            if "draft" in chosen:
+                columns["draft"] = step.speculation.tokens if step.speculation else 0
             columns |= {name: values.astype(np.int64) for name, values in counts.items()} | figures
             columns |= {name: getattr(step, name) for name in Step.FIELDS}
             columns |= {f"breakdown.{name}": seconds for name, seconds in step.breakdown.items()}

@@ -1,113 +1,137 @@
-"""The options that several commands share."""
+"""The groups of options that describe a step: model and system, formats, layout, speculation, and intervals."""
 
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument
 
+from maialab import units
 from maialab._support.errors import InputError, quoted
+from maialab.cli.declaring import Options, Text, option, pairs
+from maialab.formats import SCALE_RULES
 from maialab.hardware import System, load_system, software_names
 from maialab.hardware.schema import KEYS, key_named
 from maialab.inference.execution.evaluation import ENGINE_MEMORY_SHARE
+from maialab.inference.speculation import MAX_DRAFT, Speculation
 from maialab.units import Quantities
 
-Json = Annotated[bool, Option("--json", help="Print one JSON object, in base units.")]
-Force = Annotated[bool, Option("--force", help="Replace a file even if someone may have edited it.")]
-WithInterval = Annotated[
-    bool, Option("--interval", help="Add 80% intervals, from the doubtful figures and the model's own error.")
-]
-DrawCount = Annotated[str, Option("--draws", metavar="N", help="Draws behind each interval.")]
-Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a figure.")]
-Command = Callable[..., None]
-
 SOFTWARE_HELP = f"{', '.join(software_names())}, or a TOML file."
-WEIGHTS_HELP = "Such as fp8, or by part: mxfp4,head=fp8. Default: the checkpoint's."
-MEMORY_HELP = f"Share of the memory that the engine may use. Default: {ENGINE_MEMORY_SHARE:.0%}, or all under ideal."
+SYSTEM_HELP = "A name from `maialab systems`, or a TOML file."
+MODEL_HELP = "A name from `maialab models`, a config.json or its folder."
+_MEMORY = f"{ENGINE_MEMORY_SHARE:.0%}, or all under ideal"
 _FLAGS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
-
-def option(panel: str, metavar: str, help: str, *names: str) -> Any:
-    """An option in one of the help page's panels."""
-    return Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
+SoftwareName = Annotated[str, option("System", "NAME|PATH", SOFTWARE_HELP)]
+Checkpoint = Annotated[
+    str, Argument(metavar="MODEL", help="A checkpoint's folder, or a Hugging Face name to download.")
+]
+Batch = Annotated[str, option("Work", "N", "Requests in the whole replica.")]
+Context = Annotated[str, option("Work", "N", "Tokens cached per request. 8k is 8,192.")]
+MaxChips = Annotated[Text, option("Layout", "N", "Most chips in a replica.")]
+Activations = Annotated[
+    Text, option("Formats", "FORMAT", "Of products' inputs.", default="as the weights, or else bf16")
+]
+ScaleRule = Annotated[str, option("Formats", "RULE", f"One of {', '.join(SCALE_RULES)}.")]
+WithInterval = Annotated[
+    bool,
+    option("Intervals", "", "Add 80% intervals, from the doubtful figures and the model's own error.", "--interval"),
+]
+Draws = Annotated[str, option("Intervals", "N", "Draws behind each interval.", "--draws")]
 
 
 @dataclass(frozen=True)
-class StepOptions:
-    """What a step runs, and on what. Counts stay text here, for the library to read and check."""
+class ModelOptions(Options):
+    """The model, and the engine that runs it."""
 
-    model: Annotated[str, option("Work", "NAME|PATH", "A name from `maialab models`, a config.json or its folder.")]
-    system: Annotated[str, option("Machine", "NAME|PATH", "A name from `maialab systems`, or a TOML file.")]
-    batch: Annotated[str, option("Work", "N", "Requests in the whole replica.")] = "1"
-    tp: Annotated[str, option("Layout", "N", "Chips that share each layer; all of them, unless --pp is set.")] = "1"
-    pp: Annotated[str, option("Layout", "N", "Pipeline stages.")] = "1"
-    ep: Annotated[str, option("Layout", "N", "Groups of a stage's chips that experts spread over.")] = "1"
-    attention_dp: Annotated[str, option("Layout", "N", "Groups of a stage's chips that requests spread over.")] = "1"
-    cp: Annotated[str, option("Layout", "N", "Parts that each context is cut into.")] = "1"
-    redundant_experts: Annotated[str, option("Layout", "N", "Extra copies of the busiest experts.")] = "0"
+    model: Annotated[str, option("Work", "NAME|PATH", MODEL_HELP)]
     routing_skew: Annotated[str, option("Work", "X", "Zipf exponent of the experts' popularity.")] = "0"
-    weights: Annotated[str | None, option("Formats", "FORMAT", WEIGHTS_HELP)] = None
-    activations: Annotated[str | None, option("Formats", "FORMAT", "Default: as the weights, or else bf16.")] = None
-    kv: Annotated[str, option("Formats", "FORMAT", "Format of the KV cache.")] = "bf16"
-    software: Annotated[str, option("Machine", "NAME|PATH", SOFTWARE_HELP)] = "typical"
-    memory: Annotated[str | None, option("Machine", "SHARE", MEMORY_HELP)] = None
+    redundant_experts: Annotated[str, option("Work", "N", "Extra copies of the busiest experts.")] = "0"
+    software: SoftwareName = "typical"
+    memory: Annotated[Text, option("System", "SHARE", "Of the memory, for the engine to use.", default=_MEMORY)] = None
+
+
+@dataclass(frozen=True)
+class SystemOptions(Options):
+    """The system, with any figures changed."""
+
+    system: Annotated[str, option("System", "NAME|PATH", SYSTEM_HELP)]
     overrides: Annotated[
         list[str] | None,
-        option("Machine", "KEY=VALUE", "Change a figure, as in hbm.bandwidth=20TB/s.", "--set"),
+        option("System", "KEY=VALUE", "Change a figure or a price, as in hbm.bandwidth=20TB/s.", "--set"),
     ] = None
 
     def changes(self) -> dict[str, str]:
         """The `--set` options, by key."""
         return pairs("--set", self.overrides, "hbm.bandwidth=20TB/s", key_named)
 
-    def keywords(self) -> dict[str, Any]:
-        """The arguments of `decode_step` and `prefill`, but for the model, the system and the tokens."""
-        return {name: value for name, value in vars(self).items() if name not in ("model", "system", "overrides")}
+    def load(self) -> System:
+        """The system with those applied."""
+        return load_system(self.system).replace({key: figure_value(key, text) for key, text in self.changes().items()})
 
 
-def pairs(flag: str, typed: list[str] | None, example: str, key_of: Callable[[str], str]) -> dict[str, str]:
-    """The values of an option that is repeated as KEY=VALUE, by key."""
-    found: dict[str, str] = {}
-    for pair in typed or ():
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise InputError(f"{flag} {quoted(pair)}: expected KEY=VALUE, as in {example}.")
-        if (key := key_of(name)) in found:
-            raise InputError(f"{flag} gives {key} twice.")
-        found[key] = value.strip()
-    return found
+@dataclass(frozen=True)
+class FormatOptions(Options):
+    """The number formats."""
+
+    weights: Annotated[
+        Text,
+        option(
+            "Formats",
+            "FORMAT",
+            "Of the layers' matrices, as in fp8. A step's can name parts too: mxfp4,head=fp8.",
+            default="the checkpoint's",
+        ),
+    ] = None
+    activations: Activations = None
+    kv: Annotated[Text, option("Formats", "FORMAT", "Of the KV cache.", default="bf16")] = None
+
+    def for_layers(self) -> dict[str, Any]:
+        """All three, for a command that leaves the embedding and the head as they are."""
+        if self.weights is not None and "=" in self.weights:
+            raise InputError(
+                f"--weights {quoted(self.weights)}: give one format here, for the layers. "
+                "The embedding and the head are not quantized."
+            )
+        return dict(vars(self))
 
 
-def with_options(group: Callable[..., object], leading: int = 0) -> Callable[[Command], Command]:
-    """Spread a command's first parameter, a dataclass of options, into separate command-line options.
+@dataclass(frozen=True)
+class LayoutOptions(Options):
+    """The degrees of parallelism."""
 
-    The first `leading` of them are listed before the command's own.
-    """
-    shared = list(inspect.signature(group).parameters.values())
-
-    def decorate(command: Command) -> Command:
-        own = list(inspect.signature(command).parameters.values())[1:]
-
-        @wraps(command)
-        def spread(**arguments: Any) -> None:
-            command(group(**{parameter.name: arguments.pop(parameter.name) for parameter in shared}), **arguments)
-
-        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared[:leading], *own, *shared[leading:])]
-        spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return spread
-
-    return decorate
+    tp: Annotated[Text, option("Layout", "N", "Chips that share each layer.", default="1")] = None
+    pp: Annotated[Text, option("Layout", "N", "Pipeline stages.", default="1")] = None
+    ep: Annotated[Text, option("Layout", "N", "Groups of a stage's chips that experts spread over.", default="1")] = (
+        None
+    )
+    attention_dp: Annotated[
+        Text, option("Layout", "N", "Groups of a stage's chips that requests spread over.", default="1")
+    ] = None
+    cp: Annotated[Text, option("Layout", "N", "Parts that each context is cut into.", default="1")] = None
 
 
-with_step_options = with_options(StepOptions, leading=3)
+@dataclass(frozen=True)
+class SpeculationOptions(Options):
+    """Speculative decoding."""
 
+    draft: Annotated[Text, option("Speculation", "N", "Draft tokens that each step checks.", default="none")] = None
+    acceptance: Annotated[
+        Text, option("Speculation", "SHARE", "Chance that one is accepted.", default=f"{Speculation.acceptance:.0%}")
+    ] = None
+    draft_cost: Annotated[
+        Text, option("Speculation", "SHARE", "Of a plain step, to draft one.", default=f"{Speculation.cost:.0%}")
+    ] = None
 
-def tokens(help: str) -> Any:
-    """An option that counts tokens."""
-    return option("Work", "N", f"{help} 8k is 8,192.")
+    def load(self) -> Speculation | None:
+        """None without draft tokens."""
+        if self.draft is None:
+            if given := list(self.keywords()):
+                raise InputError(f"--{given[0].replace('_', '-')} is for speculative decoding. Give --draft too.")
+            return None
+        tokens = units.as_whole("draft", self.draft, 0, MAX_DRAFT)
+        shares = {name.removeprefix("draft_"): share for name, share in self.keywords().items() if name != "draft"}
+        checked = Speculation(max(tokens, 1), **shares)
+        return checked if tokens else None
 
 
 def per_token(text: str | None) -> str | None:
@@ -115,19 +139,6 @@ def per_token(text: str | None) -> str | None:
     if text is not None and text.strip().replace(".", "", 1).isdecimal() and float(text) >= 1:
         raise InputError(f"--tpot {text.strip()} would be in seconds. Give its unit, as in {text.strip()}ms.")
     return text
-
-
-def one_format(weights: str | None, why: str) -> str | None:
-    """A `--weights` for a command that cannot give parts formats of their own."""
-    if weights is not None and "=" in weights:
-        raise InputError(f"--weights {quoted(weights)}: give one format here, for the layers. {why}")
-    return weights
-
-
-def changed_system(name: str, overrides: list[str] | None) -> System:
-    """A system with its `--set` options applied."""
-    changes = pairs("--set", overrides, "hbm.bandwidth=20TB/s", key_named)
-    return load_system(name).replace({key: figure_value(key, text) for key, text in changes.items()})
 
 
 def figure_value(key: str, text: str) -> Quantities:

@@ -1,118 +1,88 @@
-"""Printing and writing. Names from users' files pass through here as text, never as markup or control codes."""
+"""The groups of options that say where a result goes."""
 
-import csv
 import json
-import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
-
-from rich import box
-from rich.console import Console
-from rich.progress import Progress, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
+from typing import Annotated, Any, Protocol
 
 from maialab._support import files
 from maialab._support.errors import InputError
-from maialab._support.names import printable
-from maialab.inference.conditions import Conditions
+from maialab._support.summaries import Summary
+from maialab.charts.data import Chart, Lines
+from maialab.cli import printing
+from maialab.cli.declaring import Options, option
 
-PICTURES = (".png", ".svg", ".pdf")
-
-# Output that goes to a file or a pipe has no edge to wrap at.
-_PIPED_WIDTH = 160
-_LOG_EVERY = 8.0  # seconds
-
-
-def _console() -> Console:
-    console = Console(highlight=False)
-    return console if console.is_terminal else Console(highlight=False, width=_PIPED_WIDTH)
+SaveTrace = Annotated[Path | None, option("Output", "FILE", "Write a .json timeline, for Perfetto.")]
+Force = Annotated[bool, option("Output", "", "Replace a file even if someone may have edited it.", "--force")]
 
 
-def say(text: str = "", style: str = "") -> None:
-    """Print a paragraph."""
-    console = _console()
-    console.print(Text(printable(text), style), soft_wrap=not console.is_terminal)
+class Result(Protocol):
+    """What a command can print."""
+
+    def summary(self) -> Summary:
+        """For people."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """For programs."""
 
 
-def heading(subject: str, conditions: Conditions) -> None:
-    """Begin a report that rests on steps: what it is about, and how the steps were run."""
-    say(f"{subject}, {conditions.how}", "bold")
-    say(str(conditions.formats))
+@dataclass(frozen=True)
+class Output(Options):
+    """A summary, or JSON."""
+
+    as_json: Annotated[bool, option("Output", "", "Print one JSON object, in base units.", "--json")] = False
+
+    def print(
+        self, result: Result, interval: Result | None = None, *, wrote: Iterable[Path | None] = (), **style: Any
+    ) -> None:
+        """Print a result with any intervals, and say which files were written. `style` goes to its `summary`."""
+        if self.as_json:
+            record = result.to_dict()
+            if interval:
+                record["interval"] = interval.to_dict()
+                record["notes"] += record["interval"]["notes"]
+            self.print_as(record, Summary())
+        else:
+            self.print_as({}, result.summary(**style) + (interval.summary() if interval else Summary()), wrote=wrote)
+
+    def print_as(self, record: Mapping[str, Any], summary: Summary, *, wrote: Iterable[Path | None] = ()) -> None:
+        """Print one or the other."""
+        if self.as_json:
+            print(json.dumps(record, indent=2, allow_nan=False))
+            return
+        printing.show(summary)
+        for path in filter(None, wrote):
+            printing.say(f"Wrote {path}")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: Iterable[int] = (), gap: int = 1) -> None:
-    """Print a table after a blank line. Columns in `numbers` are set to the right; a blank header is hidden."""
-    grid = Table(box=box.SIMPLE_HEAD if any(header) else None, show_header=any(header), show_edge=False)
-    grid.padding = (0, 0, 0, gap) if any(header) else (0, 1)
-    right = set(numbers)
-    for index, title in enumerate(header):
-        grid.add_column(Text(printable(title)), justify="right" if index in right else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(printable(cell)) for cell in row))
-    console = _console()
-    with console.capture() as captured:
-        console.print(grid)
-    print("", *(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+@dataclass(frozen=True)
+class FileOutput(Output):
+    """Those, for a command that can also write files."""
+
+    force: Force = False
+
+    def check(self, inputs: Iterable[Path], path: Path | None, *endings: str) -> None:
+        """Raise now, before any work is done, if a file cannot or must not be written."""
+        check_target(path, endings, inputs, force=self.force)
 
 
-def aside(text: str, style: str = "dim") -> None:
-    """Print an indented paragraph that belongs to the line above it."""
-    console = _console()
-    for line in Text(printable(text), style).wrap(console, console.width - 6):
-        line.rstrip()
-        console.print(Text(" " * 4) + line)
+@dataclass(frozen=True)
+class PlotOutput(FileOutput):
+    """Those, for one that can draw its result."""
 
+    plot: Annotated[Path | None, option("Output", "FILE", "Draw the result, as .png, .svg or .pdf.")] = None
 
-@contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """A function of the work done and its total. It moves a bar in a terminal, and else writes a line now and then.
+    def check_plot(self, inputs: Iterable[Path]) -> None:
+        """`check` the picture's name."""
+        self.check(inputs, self.plot, ".png", ".svg", ".pdf")
 
-    Both go on by themselves, so work that cannot count its parts is shown to be alive too.
-    """
-    console = Console(stderr=True)
-    bar = Progress(
-        *Progress.get_default_columns()[:3], TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
-    )
-    task = bar.add_task(title, total=None)
-    over = threading.Event()
+    def draw(self, chart: Callable[[], Chart | Sequence[Lines]]) -> None:
+        """Make a chart and save it, if that was asked for."""
+        if self.plot:
+            from maialab.charts.plots import save  # matplotlib is slow to import
 
-    def log() -> None:
-        while not over.wait(min(_LOG_EVERY, threading.TIMEOUT_MAX)):
-            (state,) = bar.tasks
-            done = f"{state.completed:,.0f} of {state.total:,.0f}" if state.total else "still working"
-            print(f"{title}: {done}, after {state.elapsed:.0f} s", file=sys.stderr)
-
-    if not console.is_terminal:
-        threading.Thread(target=log, daemon=True).start()
-    try:
-        # In older versions of rich even a disabled bar writes a line when it stops.
-        with bar if console.is_terminal else nullcontext():
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-    finally:
-        over.set()
-
-
-def as_json(data: object) -> str:
-    """One JSON object, with nothing in it that a strict parser would refuse."""
-    return json.dumps(data, indent=2, allow_nan=False)
-
-
-def write_csv(file: TextIO, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    """Write rows in which text stays text."""
-
-    def cell(value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        # A spreadsheet would run a name that starts like a formula.
-        return "'" * value.lstrip().startswith(tuple("=+-@")) + printable(value)
-
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(map(cell, row) for row in rows)
+            save(chart(), self.plot, force=self.force)
 
 
 def check_target(path: Path | None, endings: Sequence[str], inputs: Iterable[Path], *, force: bool) -> None:

@@ -18,7 +18,8 @@ from maialab.compiler import kernels, language
 from maialab.compiler.autotuner import autotune
 from maialab.compiler.compiled import Compiled
 from maialab.compiler.ir.ops import CompileError
-from maialab.compiler.models.decoder import Decoder, Generation
+from maialab.compiler.models.decoder import Decoder
+from maialab.compiler.models.generation import Generation
 from maialab.compiler.models.layers import decoder_layer
 from maialab.compiler.module import Module
 from maialab.compiler.pipeline import checking, compile

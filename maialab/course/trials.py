@@ -26,7 +26,7 @@ def _stored() -> dict[str, Any]:
 
 def trial(**formats: str) -> Quality:
     """The stored result of `measure_quality` with these arguments, such as `weights="mxfp4"`."""
-    measured = {field.name for field in fields(Quality)}
+    measured = {field.name for field in fields(Quality) if field.compare}
     wanted = {key: value for key, value in formats.items() if (key, value) != ("scale_rule", "floor")}
     for run in _stored()["runs"]:
         if wanted == {key: value for key, value in run.items() if key not in measured}:

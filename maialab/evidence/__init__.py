@@ -11,16 +11,18 @@ True
 from maialab.evidence.calibration.calibration import Calibration, calibrate
 from maialab.evidence.calibration.cross_validation import leave_out
 from maialab.evidence.calibration.least_squares import BOUNDS
-from maialab.evidence.comparisons.claims import Claim, audit
+from maialab.evidence.comparisons.claims import audit
 from maialab.evidence.comparisons.comparison import Bench, Comparison, compare
 from maialab.evidence.comparisons.html_report import save_page
 from maialab.evidence.comparisons.ratios import Ratio
+from maialab.evidence.comparisons.verdicts import Claim
 from maialab.evidence.measurements.loading import load_measurements
 from maialab.evidence.measurements.measurement import Measurements
 from maialab.evidence.validation.scores import Errors, Score, Validation
 from maialab.evidence.validation.scoring import validate
 from maialab.planning.capstone.judging import Judgement, judge
-from maialab.planning.fleet_intervals import FleetUncertainty, fleet_uncertainty
+from maialab.planning.fleet_intervals import FleetUncertainty
+from maialab.planning.fleets import fleet_uncertainty
 from maialab.uncertainty.draws import Draws
 from maialab.uncertainty.intervals import Influence, Interval
 from maialab.uncertainty.steps import Uncertainty, uncertainty

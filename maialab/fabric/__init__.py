@@ -9,6 +9,7 @@
 
 from maialab.fabric import flows
 from maialab.fabric.algorithms import schedule
+from maialab.fabric.benchmark import CollectiveProfile, profile_collective
 from maialab.fabric.collectives import all_gather, all_reduce, all_to_all
 from maialab.fabric.handoff import handoff
 from maialab.fabric.inventory import Inventory
@@ -19,6 +20,7 @@ from maialab.fabric.timing import Timed, choose, fastest, overlapped, timings
 from maialab.fabric.topology import Topology
 
 __all__ = [
+    "CollectiveProfile",
     "Inventory",
     "Links",
     "Placement",
@@ -34,6 +36,7 @@ __all__ = [
     "handoff",
     "overlapped",
     "packets",  # noqa: F822  (a module that is loaded on request, since SimPy is slow to import)
+    "profile_collective",
     "schedule",
     "share_fabric",
     "timings",

@@ -1,12 +1,15 @@
 """Moving a KV cache from the chips that made it to those that will use it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from maialab._support import names
 from maialab.fabric import flows
+from maialab.fabric.links import Links
 from maialab.fabric.topology import Topology
 from maialab.units import Quantities
 
@@ -17,10 +20,42 @@ PATHS: Mapping[str, str] = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """The way from one chip's memory to another's, in bytes a second and seconds."""
+
+    bandwidth: float
+    latency: float
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], path: str = "fabric", *, same_domain: bool = False) -> "Channel":
+        """One of `PATHS` on the system with these `values`. Across a domain's edge, all chips send at once."""
+        if path == "fabric":
+            links = Links.of(values)
+            if same_domain:
+                return cls(float(max(links.switched, links.per_peer)), float(links.switch_latency))
+            return cls(float(links.cross), float(links.cross_latency))
+        legs = [values[key] for key in ("host.bandwidth", "host.card_bandwidth", "host.bandwidth")]
+        if path == "card":
+            return cls(min(legs), values["host.latency"] + values["fabric.cross_latency"])
+        in_series = 1 / sum(1 / bandwidth for bandwidth in legs)
+        return cls(in_series, len(legs) * values["host.latency"] + values["fabric.cross_latency"])
+
+    def occupancy(self, size: float) -> float:
+        """Seconds for which some bytes keep it busy."""
+        return size / self.bandwidth
+
+    def time(self, size: float) -> float:
+        """Seconds until they have arrived."""
+        return self.occupancy(size) + self.latency
+
+
 def handoff(
     topology: Topology, sources: npt.ArrayLike, targets: npt.ArrayLike, size: Quantities, path: str = "fabric"
 ) -> float:
     """Seconds until each of some chips has handed `size` bytes to its counterpart, by one of `PATHS`.
+
+    On the fabric these are flows, which share the cables between the chips that are named.
 
     >>> from maialab.fabric import Topology
     >>> pod = Topology("maia300")
@@ -30,8 +65,5 @@ def handoff(
     if (path := names.choose("path", path, PATHS)) == "fabric":
         return float(flows.finish(topology, sources, targets, size).max())
     starts, ends, sizes = flows.checked_flows(topology, sources, targets, size)
-    values = topology.values
     busiest = max(float(np.bincount(chips, sizes).max()) for chips in (starts, ends))
-    legs = [busiest / values[key] for key in ("host.bandwidth", "host.card_bandwidth", "host.bandwidth")]
-    seconds = max(legs) + values["host.latency"] if path == "card" else sum(legs) + len(legs) * values["host.latency"]
-    return float(seconds + values["fabric.cross_latency"])
+    return float(Channel.of(topology.values, path).time(busiest))

@@ -16,10 +16,10 @@ from maialab import units
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 from maialab.fabric import flows
-from maialab.fabric.connections import Connection, Transport
-from maialab.fabric.packet_network import MAX_PACKETS, PacketNetwork
-from maialab.fabric.path_selection import PathSelector
 from maialab.fabric.topology import Topology
+from maialab.fabric.transport.connections import Connection, Transport
+from maialab.fabric.transport.packet_network import MAX_PACKETS, PacketNetwork
+from maialab.fabric.transport.path_selection import PathSelector
 from maialab.units import Quantities, Quantity
 
 __all__ = ["Outcome", "Transport", "simulate"]

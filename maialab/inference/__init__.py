@@ -13,9 +13,10 @@ stages, each of which knows nothing of the next:
 
 from maialab.inference.execution.accounts import BOTTLENECKS, BREAKDOWN
 from maialab.inference.execution.evaluation import REASONS
+from maialab.inference.fields import Operation, ResourceUse
 from maialab.inference.requests import MODES, RequestTimes, request_times
 from maialab.inference.resources.table import RESOURCES
-from maialab.inference.result import Operation, ResourceUse, Step
+from maialab.inference.result import Step
 from maialab.inference.step import decode_step, prefill
 from maialab.workloads.operators import OPERATIONS
 from maialab.workloads.routing import experts_touched

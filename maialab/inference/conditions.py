@@ -1,16 +1,11 @@
 """What every result that rests on steps must say about them: the profile, the execution and the formats."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from typing import Any
 
-from maialab._support.files import NameOrPath
-from maialab.hardware import System
+from maialab._support.summaries import Summary
 from maialab.inference.formats import Formats
-from maialab.inference.result import Step
-from maialab.inference.step import decode_step
-from maialab.workloads import Model
 
 # The figures that no step reads, but that these models do, as shell patterns.
 HOST = ("host.memory", "host.bandwidth", "host.latency")
@@ -29,7 +24,8 @@ class Conditions:
         software: The name of the profile.
         notes: A sentence for each overridden figure that does not change the result.
 
-    >>> print(Conditions.of(decode_step("llama-3.1-8b", "maia300", 1, 0)).how)
+    >>> from maialab import decode_step
+    >>> print(decode_step("llama-3.1-8b", "maia300", 1, 0).conditions().how)
     typical software, scheduled ahead
     """
 
@@ -38,30 +34,17 @@ class Conditions:
     formats: Formats
     notes: tuple[str, ...] = ()
 
-    @classmethod
-    def of(cls, step: Step, uses: Iterable[str] = ()) -> "Conditions":
-        """Those of a step, in a result that also `uses` the figures that match some patterns."""
-        notes = tuple(
-            note for key, note in step.unused_overrides.items() if not any(fnmatch(key, pattern) for pattern in uses)
-        )
-        return cls(step.software, step.execution, step.formats, notes)
-
-    @classmethod
-    def of_any_layout(
-        cls,
-        model: Model | NameOrPath,
-        system: System | NameOrPath,
-        options: Mapping[str, Any],
-        uses: Iterable[str] = (),
-    ) -> "Conditions":
-        """Those of all the steps with some `options` of `decode_step`."""
-        # A step on two chips reads every figure that any other does.
-        return cls.of(decode_step(model, system, 1, 0, tp=2, **options), uses)
-
     @property
     def how(self) -> str:
         """The profile and the execution, for a heading."""
         return f"{self.software} software, {self.execution}"
+
+    def summary(self, subject: str, notes: Sequence[str]) -> Summary:
+        """The start of a result's summary: what it is about, and how its steps were run."""
+        summary = Summary(notes=notes)
+        summary.say(f"{subject}, {self.how}", "title")
+        summary.say(str(self.formats))
+        return summary
 
     def to_dict(self) -> dict[str, Any]:
         """For JSON. The `notes` belong with a result's others."""

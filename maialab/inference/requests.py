@@ -11,6 +11,7 @@ from maialab._support import names
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
 from maialab.hardware import System
+from maialab.inference.mixed import prefill_stall
 from maialab.inference.result import Step
 from maialab.inference.step import MAX_BATCH, MAX_DEGREE, decode_step, prefill
 from maialab.units import Counts, as_count
@@ -23,7 +24,7 @@ MODES: Mapping[str, str] = {
 }
 
 
-def mode_named(name: Counts) -> str:
+def mode_named(name: str) -> str:
     """The key of `MODES` that a name spells. A closed loop is another name for fixed concurrency."""
     return "fixed_concurrency" if names.find(name, ["closed loop"]) else names.choose("mode", name, MODES)
 
@@ -93,13 +94,11 @@ def request_times(
         ttft = prompt.time + 0 * decode.time
         tpot = decode.tpot + 0 * prompt.time
     else:
-        # The step that a prompt joins reads the weights and starts the kernels anyway.
-        bare = decode_step(decode.model, decode.system, 1, 0, **options).time
-        stall = np.maximum(prompt.time - bare, 0.0)
+        stall = prefill_stall(prompt.time, decode_step(decode.model, decode.system, 1, 0, **options).time)
         # In its lifetime a request sees each of the others replaced once. A prompt holds one stage at a time.
         stages = as_count("pp", options.get("pp", 1), 1, MAX_DEGREE)
         tpot = decode.tpot + stall / stages * (requests - 1) / outputs
         # A prompt waits for half of the step under way, and then shares its own with the others.
         seconds = decode.with_drafting[0]
-        ttft = prompt.time + (requests > 1) * (seconds * tpot / decode.tpot / 2 + seconds - bare)
+        ttft = np.where(requests > 1, seconds * tpot / decode.tpot / 2 + seconds + stall, prompt.time + 0 * seconds)[()]
     return RequestTimes(ttft, tpot, ttft + (outputs - 1) * tpot, prompt, decode)

@@ -1,55 +1,33 @@
-"""The result of a step."""
+"""The result of a step: its `fields`, with their caveats and the ways to show them."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+import shlex
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatch
+from typing import Any
 
 import numpy as np
 
 from maialab import units
-from maialab._support.arrays import Array, Real, plain
+from maialab._support.arrays import plain
+from maialab._support.errors import InputError
+from maialab._support.summaries import Summary
 from maialab._support.tables import Table, data_frame
-from maialab.hardware import Software, System
-from maialab.inference import scope
-from maialab.inference.execution import accounts
-from maialab.inference.execution.evaluation import REASONS, Evaluation
-from maialab.inference.formats import Formats
-from maialab.inference.overrides import unused_overrides
-from maialab.inference.setup import COUNTED, Measure, StepSetup
-from maialab.workloads.operators import OPERATIONS
+from maialab.hardware import load_software
+from maialab.hardware.resolve import DEFAULT
+from maialab.inference import scope, tables
+from maialab.inference.conditions import Conditions
+from maialab.inference.execution.evaluation import REASONS
+from maialab.inference.fields import StepFields
+from maialab.inference.setup import COUNTED
+from maialab.workloads.layout import DEGREES
+
+# The degrees that are tried for a step that does not fit.
+_WIDTHS = np.arange(1.0, 257)
+_DEPTHS = np.arange(1.0, 33)
 
 
-class ResourceUse(NamedTuple):
-    """A resource's busy seconds and joules above idle, on a microbatch's way through the fullest chips."""
-
-    busy: Any
-    energy: Any
-
-
-@dataclass(frozen=True)
-class Operation:
-    """What one kind of operation adds up to over all layers, on a microbatch's way through the fullest chips.
-
-    Attributes:
-        weight_bytes, kv_bytes, activation_bytes: Bytes that cross the HBM interface.
-        tensor_ops, useful_ops: Tensor operations with and without padding.
-        link_bytes: Bytes sent to other chips.
-        time: Seconds, the kernels' fixed time included.
-    """
-
-    weight_bytes: Any
-    kv_bytes: Any
-    activation_bytes: Any
-    tensor_ops: Any
-    useful_ops: Any
-    vector_ops: Any
-    link_bytes: Any
-    kernels: Any
-    time: Any
-
-
-class Step:
+class Step(StepFields):
     """One decode step or prefill at every point of a sweep.
 
     Each field has the shape that the arguments broadcast to, and is a numpy scalar if they were all plain
@@ -70,199 +48,6 @@ class Step:
     ([True, False], ['', 'memory'])
     """
 
-    FIELDS = (
-        "time",
-        "tokens_per_s",
-        "tokens_per_s_per_chip",
-        "tokens_per_s_per_mw",
-        "energy",
-        "energy_per_token",
-        "power_per_chip",
-        "fits",
-        "reason",
-        "bottleneck",
-        "chips",
-        "weight_bytes_per_chip",
-        "kv_bytes_per_chip",
-        "workspace_per_chip",
-        "memory_per_chip",
-        "memory_limit",
-        "max_batch",
-        "validated",
-        "tpot",
-    )
-
-    def __init__(self, setup: StepSetup, run: Callable[[Measure], dict[str, Array]] | None = None) -> None:
-        self.model = setup.model
-        self.system = setup.system
-        self.profile = setup.profile
-        self.software = setup.profile.name
-        self.execution = setup.execution
-        self.speculation = setup.speculation
-        self._setup = setup
-        self._inputs = setup.inputs
-        self._run = run = run or setup.run
-        headline = run(Evaluation.headline)
-        self.shape: tuple[int, ...] = headline["time"].shape
-        self._reason = headline["reason"].astype(np.uint8)
-        self.time: Any = headline["time"][()]
-        self.energy: Any = headline["energy"][()]
-        self.fits: Any = self._reason == 0
-
-    def under(self, system: System, software: Software) -> "Step":
-        """The same work on another system, or under another profile."""
-        return Step(replace(self._setup, system=system, profile=software))
-
-    def taking(self, time: Real) -> "Step":
-        """This step if it took another time. Its parts stretch alike, and it draws idle power for the difference."""
-        stretch = time / self.time
-        tdp = self._inputs["power.tdp"] * self.chips
-        energy = np.minimum(self.energy + (time - self.time) * tdp * self._inputs["power.idle_share"], time * tdp)
-        headline = {"time": self.time * stretch, "energy": energy, "reason": self._reason}
-        run = partial(_stretched, self._run, stretch, headline)
-        step = Step(self._setup, run)
-        step.with_drafting = (self.with_drafting[0] * stretch, self.with_drafting[1] * energy / self.energy)
-        return step
-
-    def never(self) -> "Step":
-        """This step if it never ended, which is how an interval counts a draw in which it is impossible."""
-        step = self.taking(self.time)
-        step.time = step.energy = np.full(self.shape, np.inf)[()]
-        step.with_drafting = (step.time, step.energy)
-        return step
-
-    @cached_property
-    def with_drafting(self) -> tuple[Any, Any]:
-        """The step's seconds and joules, with those of drafting any tokens that it checks."""
-        if self.speculation is None:
-            return self.time, self.energy
-        plain = Step(replace(self._setup, speculation=None))
-        share = self.speculation.tokens * self.speculation.cost
-        return self.time + share * plain.time, self.energy + share * plain.energy
-
-    @property
-    def _tokens(self) -> Any:
-        """Those of one request that count: the accepted ones, or a prompt's."""
-        return self.speculation.gain if self.speculation else self._inputs["new"]
-
-    @cached_property
-    def tpot(self) -> Any:
-        """Seconds between one request's output tokens in decode. Without draft tokens it is `time`."""
-        return self.with_drafting[0] / (self.speculation.gain if self.speculation else 1.0)
-
-    def _fields(self, measure: Measure) -> dict[str, Any]:
-        return {name: array[()] for name, array in self._run(measure).items()}
-
-    @cached_property
-    def chips(self) -> Any:
-        """Chips in the replica."""
-        return np.broadcast_to(self._inputs["tp"] * self._inputs["pp"], self.shape).astype(np.int64)[()]
-
-    @cached_property
-    def tokens_per_s(self) -> Any:
-        """Tokens per second from the replica: output tokens in decode, prompt tokens in a prefill."""
-        return self._inputs["batch"] * self._tokens / self.with_drafting[0]
-
-    @cached_property
-    def tokens_per_s_per_chip(self) -> Any:
-        """The same, per chip."""
-        return self.tokens_per_s / self.chips
-
-    @cached_property
-    def tokens_per_s_per_mw(self) -> Any:
-        """The same, per megawatt of provisioned rack power, without the hall's overhead."""
-        return self.tokens_per_s_per_chip * 1e6 / self._inputs["rack.power_per_chip"]
-
-    @cached_property
-    def energy_per_token(self) -> Any:
-        """Joules in the accelerator packages per token."""
-        return self.with_drafting[1] / (self._inputs["batch"] * self._tokens)
-
-    @cached_property
-    def power_per_chip(self) -> Any:
-        """Mean watts in a package during the step. It never exceeds the TDP."""
-        return self.energy / (self.time * self.chips)
-
-    @cached_property
-    def reason(self) -> Any:
-        """Why a point does not fit, as a key of `REASONS`; "" where it does."""
-        return np.array(list(REASONS))[self._reason]
-
-    @cached_property
-    def bottleneck(self) -> Any:
-        """What limits the step most, as a key of `BOTTLENECKS`; "" where it does not fit."""
-        return np.array(["", *accounts.BOTTLENECKS])[self._run(accounts.bottleneck)["bottleneck"].astype(np.uint8)]
-
-    @cached_property
-    def breakdown(self) -> Mapping[str, Any]:
-        """Seconds under each key of `BREAKDOWN`. They add up to `time`."""
-        return self._fields(accounts.breakdown)
-
-    @cached_property
-    def operations(self) -> Mapping[str, Operation]:
-        """The counts and time of each kind in `OPERATIONS`.
-
-        The times add up to `time` without the breakdown's `host`, `pipeline` and `power`.
-        """
-        counts = self._fields(accounts.operations)
-        return {kind: Operation(**{name: counts[f"{kind}.{name}"] for name in accounts.COUNTS}) for kind in OPERATIONS}
-
-    @cached_property
-    def resources(self) -> Mapping[str, ResourceUse]:
-        """The use of each of `RESOURCES` that the machine has. They work side by side, so the times do not add up."""
-        fields = self._fields(accounts.resources)
-        names = dict.fromkeys(key.partition(".")[0] for key in fields)
-        return {name: ResourceUse(fields[f"{name}.busy"], fields[f"{name}.energy"]) for name in names}
-
-    @property
-    def formats(self) -> Formats:
-        """The formats that its weights are stored in, and that its products and its attention ran in."""
-        return Formats.of(self.model, self._setup.precision)
-
-    @cached_property
-    def _memory(self) -> dict[str, Any]:
-        return self._fields(Evaluation.memory)
-
-    @property
-    def weight_bytes_per_chip(self) -> Any:
-        """Bytes of weights on the fullest chip."""
-        return self._memory["weights"]
-
-    @property
-    def kv_bytes_per_chip(self) -> Any:
-        """Bytes of cache and state on the fullest chip."""
-        return self._memory["kv"]
-
-    @property
-    def workspace_per_chip(self) -> Any:
-        """Bytes that the engine sets aside for the activations inside a block."""
-        return self._memory["workspace"]
-
-    @property
-    def memory_per_chip(self) -> Any:
-        """Those three and the tokens in flight: what must fit in `memory_limit`."""
-        return self._memory["total"]
-
-    @property
-    def memory_limit(self) -> Any:
-        """Bytes of a chip's memory that the engine may use."""
-        return self._memory["limit"]
-
-    @property
-    def max_batch(self) -> Any:
-        """The largest batch that memory allows at this context and layout."""
-        return self._memory["max_batch"]
-
-    @cached_property
-    def validated(self) -> Any:
-        """Whether the context, batch and layout lie within those of the measurements behind the model."""
-        return scope.within(self._inputs, self.profile, self.shape)
-
-    @cached_property
-    def unused_overrides(self) -> Mapping[str, str]:
-        """For each overridden figure that changes nothing here, a sentence that says so."""
-        return unused_overrides(self._setup)
-
     @property
     def warning(self) -> str:
         """How any point lies outside the validated range or its profile's, and any override that changes nothing."""
@@ -270,19 +55,80 @@ class Step:
             filter(None, (scope.warning(self._inputs, self.profile, self.system), *self.unused_overrides.values()))
         )
 
+    def conditions(self, uses: Iterable[str] = ()) -> Conditions:
+        """How it was run, for a result that also `uses` the figures that match some shell patterns."""
+        unused = self.unused_overrides.items()
+        notes = tuple(note for key, note in unused if not any(fnmatch(key, pattern) for pattern in uses))
+        return Conditions(self.software, self.execution, self.formats, notes)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the numbers should know."""
+        counts = self._setup.counts
+        system = self.system
+        stated = (figure for figure in system.figures.values() if figure.source != DEFAULT)
+        doubtful = sum(figure.status in ("estimated", "assumed") for figure in stated)
+        name = shlex.quote(str(system.files[0])) if system.files else system.name
+        description = self.profile.description
+        notes = [
+            *self.model.context_notes(np.max(counts["context"] + counts.get("prompt", 0), initial=0)),
+            self.warning,
+            *self.model.notes,
+            f"A model, not a measurement: {doubtful} figures of {system.title} are assumed or estimated "
+            f"(see `maialab systems {name}`).",
+            description and f"Software profile {self.software}: {description}",
+        ]
+        return list(filter(None, notes))
+
+    def summary(self) -> Summary:
+        """What `maialab decode` or `maialab prefill` prints, for a single point."""
+        if self.shape:
+            raise InputError("A summary is for one point. For a sweep, use to_pandas().")
+        counts = {name: int(count) for name, count in self._setup.counts.items()}
+        layout = ", ".join(f"{name} {counts[name]}" for name in DEGREES if counts[name] > 1)
+        chips = f"{self.chips:,} chips ({layout})" if self.chips > 1 else "1 chip"
+        summary = self.conditions().summary(f"{self.model.name} on {self.system.title}, {chips}", self.notes)
+        summary.say(", ".join(f"{name} {count:,}" for name, count in counts.items() if name not in DEGREES))
+        if not self.fits:
+            summary.say()
+            summary.say(f"Does not fit ({self.reason}): {REASONS[self.reason]}.", "alert")
+            if self.reason == "memory":
+                summary.rows(["", "", ""], tables.memory_rows(self))
+            summary.say()
+            summary.say(self._remedy())
+            return summary
+        summary.table(tables.headline(self, self.under(self.system, load_software("ideal")).time))
+        summary.table(tables.breakdown(self), numbers=(1, 2))
+        summary.table(tables.resources(self, min(counts["batch"] / counts["pp"], 1.0)), numbers=(1, 2))
+        summary.say("They work side by side, each at the rate that this software gets from it.", "aside")
+        return summary
+
+    def _remedy(self) -> str:
+        """The smallest replica that would fit, among those that change only tp, and then only tp and pp."""
+        for degrees in ({"tp": _WIDTHS}, {"tp": _WIDTHS, "pp": _DEPTHS[:, None]}):
+            trial = Step(replace(self._setup, counts={**self._setup.counts, **degrees}, placement=None))
+            if trial.fits.any():
+                best = np.where(trial.fits, trial.chips, np.inf).argmin()
+                flags = (
+                    f"--{name} {np.broadcast_to(each, trial.shape).flat[best]:.0f}" for name, each in degrees.items()
+                )
+                return f"It fits with {' '.join(flags)}."
+        return "No other --tp and --pp would fit. `maialab plan` tries every layout, and narrower formats."
+
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain Python values for JSON, with None for NaN."""
         return {
             "model": self.model.name,
             "system": self.system.name,
-            "software": self.software,
-            "execution": self.execution,
-            "formats": self.formats.to_dict(),
+            **self.conditions().to_dict(),
             **{name: plain(getattr(self, name)) for name in self.FIELDS},
             "breakdown": {name: plain(seconds) for name, seconds in self.breakdown.items()},
             "resources": {
                 name: {"busy": plain(use.busy), "energy": plain(use.energy)} for name, use in self.resources.items()
             },
+            **{name: plain(np.asarray(count, np.int64)) for name, count in self._setup.counts.items()},
+            **({"draft": vars(self.speculation)} if self.speculation else {}),
+            "notes": self.notes,
         }
 
     def to_pandas(self) -> Any:
@@ -315,16 +161,3 @@ class Step:
 
     def _repr_html_(self) -> str:
         return self._table()._repr_html_()
-
-
-def _stretched(
-    run: Callable[[Measure], dict[str, Array]], stretch: Real, headline: Mapping[str, Real], measure: Measure
-) -> dict[str, Array]:
-    if measure is Evaluation.headline:
-        return {name: np.asarray(value) for name, value in headline.items()}
-    return {
-        name: np.asarray(value * stretch)
-        if measure is accounts.breakdown or name.endswith((".time", ".busy"))
-        else value
-        for name, value in run(measure).items()
-    }

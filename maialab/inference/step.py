@@ -1,12 +1,15 @@
 """`decode_step` and `prefill`: check the arguments, then evaluate the model on them."""
 
 import math
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from maialab._support.arrays import Real
 from maialab._support.files import NameOrPath, naming
 from maialab.fabric import Placement
 from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
+from maialab.inference.conditions import Conditions
 from maialab.inference.result import Step
 from maialab.inference.setup import StepSetup, checked_shape
 from maialab.inference.speculation import Speculation, as_speculation
@@ -132,6 +135,14 @@ def prefill(
         memory_share(memory),
     )
     return Step(setup)
+
+
+def conditions_of(
+    model: Model | NameOrPath, system: System | NameOrPath, options: Mapping[str, Any], uses: Iterable[str] = ()
+) -> Conditions:
+    """Those of all the steps with some `options` of `decode_step`, whatever their layout."""
+    # A step on two chips reads every figure that any other does.
+    return decode_step(model, system, 1, 0, tp=2, **options).conditions(uses)
 
 
 def memory_share(memory: float | str | None) -> float | None:

@@ -1,21 +1,14 @@
-"""The layouts that a search tries, and the largest batch of each that meets a limit."""
-
-from collections.abc import Callable
-from typing import TypeAlias
+"""The layouts that a search tries, and the Pareto frontier of what it finds."""
 
 import numpy as np
 
 from maialab._support.arrays import Array
 from maialab.hardware import System
-from maialab.inference import Step
 from maialab.workloads import Model
 from maialab.workloads.layout import DEGREES, Layout
 
 STAGES = (1, 2, 3, 4, 6, 8, 12, 16)
 CONTEXT_PARTS = (1, 2, 4, 8, 16)
-
-# From a batch and a row of `DEGREES` for each point to their step.
-Evaluate: TypeAlias = Callable[[Array, Array], Step]
 
 
 def layouts(model: Model, system: System, chips: int) -> Array:
@@ -42,21 +35,9 @@ def layouts(model: Model, system: System, chips: int) -> Array:
     return table[~np.any(np.broadcast_arrays(*faults.values(), np.zeros(len(table), bool)), axis=0)]
 
 
-def units_of(table: Array) -> Array:
+def fill_batches(table: Array) -> Array:
     """For each layout, the batch that gives every stage and attention group one request."""
     return table[:, DEGREES.index("pp")] * table[:, DEGREES.index("attention_dp")]
-
-
-def largest_batches(evaluate: Evaluate, table: Array, low: Array, high: Array, limit: float) -> Array:
-    """For each layout, the largest batch from `low`, which is within the time limit, to `high`. It bisects."""
-    low = low.copy()
-    high = high.copy()
-    while (open_ := np.flatnonzero(low < high)).size:
-        middle = np.ceil((low[open_] + high[open_]) / 2)
-        within = evaluate(middle, table[open_]).tpot <= limit
-        low[open_] = np.where(within, middle, low[open_])
-        high[open_] = np.where(within, high[open_], middle - 1)
-    return low
 
 
 def frontier(times: Array, rates: Array, chips: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Intervals for what is built on a simulation: a service's steps, and a fleet's size and cost."""
+"""The intervals of a fleet's size, efficiency and cost."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,15 +7,9 @@ import numpy as np
 
 from maialab._support import names
 from maialab._support.arrays import Array, plain
-from maialab.hardware.catalog import completed
-from maialab.planning import Fleet
-from maialab.planning.designs import unqueued
-from maialab.rack import Cost
-from maialab.serving import Steady, steady
-from maialab.serving.closed_form import BATCHES
+from maialab._support.tables import Table
 from maialab.uncertainty.draws import Draws
-from maialab.uncertainty.intervals import COVERAGE, Influence, Interval, show_share
-from maialab.units import Count
+from maialab.uncertainty.intervals import COVERAGE, Influence, Interval, interval_table, show_share
 
 DRAWS = 2000
 
@@ -54,9 +48,19 @@ class FleetUncertainty:
 
     @property
     def notes(self) -> list[str]:
-        """What share of the draws fails, if any does."""
+        """What share of the draws fails, if any does, and what the intervals rest on."""
         missed = f"In {show_share(1 - self.meets)} of the draws this layout misses the target at any size."
-        return [f"{missed} They count as the worst outcome."] * (self.meets < 1)
+        failing = [f"{missed} They count as the worst outcome."] * (self.meets < 1)
+        return [*failing, f"The intervals come from {self.draws.basis}"]
+
+    def table(self) -> Table:
+        """The intervals as text."""
+        shown = {
+            "Chips": ("chips", ""),
+            "Tokens/s per megawatt": ("tokens_per_s_per_mw", ""),
+            "Cost per million": ("cost_per_million", "USD"),
+        }
+        return interval_table({title: (self.interval(n), unit, self.ranking(n)) for title, (n, unit) in shown.items()})
 
     def to_dict(self) -> dict[str, Any]:
         """The intervals for JSON, with None for an end that is unbounded."""
@@ -64,39 +68,3 @@ class FleetUncertainty:
             name: dict(zip(Interval._fields, plain(self.interval(name)), strict=True)) for name in self.results
         }
         return {"coverage": COVERAGE, "draws": len(self.draws), "meets": self.meets, **intervals}
-
-
-def fleet_uncertainty(fleet: Fleet, *, draws: Count = DRAWS, seed: int = 0) -> FleetUncertainty:
-    """Size a fleet again with everything doubtful drawn from its range, prices included.
-
-    The layouts stay. In each draw the closed form finds the best batch again, and the fleet grows or shrinks as that
-    rate does. So the margin for bursts is taken to stay the same share, and the spares the same number.
-
-    >>> from maialab import planning, serving
-    >>> work = serving.Workload(prompt=2000, output=20)
-    >>> found = planning.fleet("llama-3.1-8b", "maia300", work, demand=1e5, chips=1)
-    >>> chips = fleet_uncertainty(found, draws=200).interval("chips")
-    >>> bool(chips.low < found.chips < chips.high)
-    True
-    """
-    cell = fleet.cell
-    shape = fleet.shape
-    worlds = Draws.of(completed(fleet.system), cell.software, draws, seed, axes=1)
-    usual = steady(cell, shape, BATCHES)
-    batches = BATCHES[1.5 * BATCHES[np.isfinite(usual.tpot)].max() >= BATCHES]
-    batches = batches[:: -max(len(batches) // 60, 1)]
-
-    def best(point: Steady, slowdown: Array | float) -> Array:
-        rates = point.on_target(unqueued(fleet.target, shape), slowdown).max(axis=-1, keepdims=True)
-        return np.where(rates > 0, rates, np.nan)
-
-    drawn = steady(cell, shape, batches, system=worlds.system, software=worlds.software)
-    working = fleet.working_chips * best(steady(cell, shape, batches), 1.0) / best(drawn, worlds.slowdown)
-    # A smaller demand than one cell can serve needs no more chips until the cell is full, and never fewer.
-    if fleet.demand < fleet.rate:
-        working = np.maximum(working * fleet.demand / fleet.rate, fleet.working_chips)
-    chips = working + (fleet.chips - fleet.working_chips)
-    package = fleet.package_power / fleet.system["power.tdp"] * worlds.system["power.tdp"]
-    each = Cost.of(worlds.system, 1, package, fleet.plant).per_million(fleet.demand * fleet.utilisation)
-    per_mw = worlds.system.per_megawatt(fleet.demand / chips)
-    return FleetUncertainty({"chips": chips, "tokens_per_s_per_mw": per_mw, "cost_per_million": chips * each}, worlds)

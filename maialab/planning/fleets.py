@@ -2,16 +2,26 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from maialab import units
 from maialab._support import names
+from maialab._support.summaries import Summary
 from maialab._support.tables import Table
 from maialab.hardware import System
+from maialab.hardware.catalog import common_figures, completed
+from maialab.hardware.figure import Figure
 from maialab.inference.conditions import COST, SPARES, Conditions
+from maialab.planning.designs import without_queueing
+from maialab.planning.fleet_intervals import DRAWS, FleetUncertainty
 from maialab.rack import Cooling, Cost, Power, availability, tokens_per_mw
-from maialab.serving import Pool, Report, Service, Shape, Target, Workload
+from maialab.serving import Pool, Report, Service, Shape, Target, Workload, steady
+from maialab.serving.batch_search import BATCHES, best_batch
+from maialab.uncertainty.draws import Draws
+from maialab.units import Count
 from maialab.workloads import load_model
 
 
@@ -27,6 +37,7 @@ class Fleet:
         replicas, prefill_replicas: Of the cell's layouts, in the whole fleet.
         spare_trays: For the `availability` that was asked for.
         utilisation: The mean demand over the peak.
+        draws: Those behind its `uncertainty`.
     """
 
     workload: Workload
@@ -41,7 +52,8 @@ class Fleet:
     spare_trays: int = 0
     utilisation: float = 1.0
     plant: str = "water"
-    notes: tuple[str, ...] = ()
+    draws: Count = DRAWS
+    sizing_notes: tuple[str, ...] = ()
 
     @property
     def system(self) -> System:
@@ -124,6 +136,21 @@ class Fleet:
         """Dollars for a million output tokens, with their prompts."""
         return float(self.cost.per_million(self.demand * self.utilisation))
 
+    @cached_property
+    def uncertainty(self) -> FleetUncertainty:
+        """The intervals of its chips, its tokens per megawatt and its cost."""
+        return fleet_uncertainty(self, draws=self.draws)
+
+    @property
+    def prices(self) -> dict[str, Figure]:
+        """The figures behind its `cost`. Those that the system's file leaves out are our placeholders."""
+        return {key: figure for key, figure in completed(self.system).figures.items() if key.startswith("price.")}
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the central figures should know. The `uncertainty` has more."""
+        return [*self.sizing_notes, *self.conditions.notes, f"A model of {self.system.title}, not a measurement."]
+
     def table(self) -> Table:
         """The fleet as text."""
         rows = [
@@ -148,6 +175,35 @@ class Fleet:
         ]
         return Table(["", ""], rows)
 
+    def summary(self) -> Summary:
+        """What `maialab fleet` prints."""
+        doubt = self.uncertainty
+        load = self.workload
+        subject = f"{load_model(self.cell.model).name} on {self.system.title}"
+        summary = self.conditions.summary(subject, [*self.notes, *doubt.notes])
+        lengths = f"replies of {load.output:,} to first prompts of {load.prompt:,}"
+        summary.say(f"{units.number(self.demand)} output tokens/s, in {lengths}")
+        on_target = self.report.attainment(self.target)
+        summary.say(f"In simulation, {on_target:.0%} of the requests are within {self.target}.")
+        summary.table(self.table())
+        summary.table(doubt.table(), numbers=(1, 2, 3))
+        chips = doubt.interval("chips")
+        if 1.1 * self.chips < chips.median < math.inf:
+            lopsided = "The ranges lie mostly on the slow side of the central figures."
+            summary.say(f"{lopsided} Budget on the median or above.", "aside")
+        if chips.high == math.inf:
+            missed = f"This layout misses the target in {1 - doubt.meets:.0%} of the draws."
+            summary.say(f"{missed} Loosen it, to be safe.", "aside")
+        hourly = {name: float(dollars * units.HOUR) for name, dollars in self.cost.parts.items()}
+        total = sum(hourly.values())
+        rows = [[name.capitalize(), units.show(each, "USD"), f"{each / total:.0%}"] for name, each in hourly.items()]
+        summary.rows(["Cost", "An hour", "Share"], rows, numbers=(1, 2))
+        ours = common_figures()
+        rows = [[key, p.text(), "our placeholder" if p is ours[key] else "yours"] for key, p in self.prices.items()]
+        summary.rows(["Price", "Value", "Whose"], rows, numbers=(1,))
+        summary.say("No vendor publishes these. Give your own, as in --set price.accelerator=30000.", "aside")
+        return summary
+
     def to_dict(self) -> dict[str, Any]:
         """The fleet for JSON, in base units and dollars."""
         sizes = ("demand", "utilisation", "working_chips", "spare_trays", "chips", "racks", "availability")
@@ -162,9 +218,46 @@ class Fleet:
             **{name: getattr(self, name) for name in (*sizes, *results)},
             "cost_per_second": {name: float(dollars) for name, dollars in self.cost.parts.items()},
             "attainment": self.report.attainment(self.target),
-            "notes": [*self.notes, *self.conditions.notes],
+            "interval": self.uncertainty.to_dict(),
+            "prices": {key: {"value": p.value, "default": key not in self.system} for key, p in self.prices.items()},
+            "notes": [*self.notes, *self.uncertainty.notes],
         }
 
     def __repr__(self) -> str:
-        lines = (str(self.conditions), *self.notes, *self.conditions.notes)
+        lines = (str(self.conditions), *self.notes)
         return "\n".join([repr(self.table()).lstrip("\n"), *map(names.printable, lines)])
+
+
+def fleet_uncertainty(fleet: Fleet, *, draws: Count = DRAWS, seed: int = 0) -> FleetUncertainty:
+    """Size a fleet again with everything doubtful drawn from its range, prices included.
+
+    The layouts stay. In each draw the closed form finds the best batch again, and the fleet grows or shrinks as that
+    rate does. So the margin for bursts is taken to stay the same share, and the spares the same number.
+
+    >>> from maialab import planning, serving
+    >>> work = serving.Workload(prompt=2000, output=20)
+    >>> found = planning.fleet("llama-3.1-8b", "maia300", work, demand=1e5, chips=1)
+    >>> chips = fleet_uncertainty(found, draws=200).interval("chips")
+    >>> bool(chips.low < found.chips < chips.high)
+    True
+    """
+    cell = fleet.cell
+    shape = fleet.shape
+    worlds = Draws.of(completed(fleet.system), cell.software, draws, seed, axes=1)
+    usual = steady(cell, shape, BATCHES)
+    batches = BATCHES[1.5 * BATCHES[np.isfinite(usual.tpot)].max() >= BATCHES]
+    batches = batches[:: -max(len(batches) // 60, 1)]
+
+    target = without_queueing(fleet.target, shape)
+    central = best_batch(partial(steady, cell, shape), target, batches).rate
+    evaluate = partial(steady, cell, shape, system=worlds.system, software=worlds.software)
+    drawn = best_batch(evaluate, target, batches, slowdown=worlds.slowdown).rate[:, None]
+    working = fleet.working_chips * (central or np.nan) / np.where(drawn > 0, drawn, np.nan)
+    # A smaller demand than one cell can serve needs no more chips until the cell is full, and never fewer.
+    if fleet.demand < fleet.rate:
+        working = np.maximum(working * fleet.demand / fleet.rate, fleet.working_chips)
+    chips = working + (fleet.chips - fleet.working_chips)
+    package = fleet.package_power / fleet.system["power.tdp"] * worlds.system["power.tdp"]
+    each = Cost.of(worlds.system, 1, package, fleet.plant).per_million(fleet.demand * fleet.utilisation)
+    per_mw = worlds.system.per_megawatt(fleet.demand / chips)
+    return FleetUncertainty({"chips": chips, "tokens_per_s_per_mw": per_mw, "cost_per_million": chips * each}, worlds)

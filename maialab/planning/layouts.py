@@ -1,7 +1,7 @@
 """`plan`: the layouts and batches on the frontier of one user's speed against throughput."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from html import escape
@@ -14,19 +14,21 @@ from maialab._support.arrays import refuse_arrays
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
 from maialab._support.names import printable
+from maialab._support.summaries import Summary
 from maialab._support.tables import Table, data_frame
-from maialab.formats import get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.inference import Step
 from maialab.inference.conditions import Conditions
-from maialab.planning.search import Choice, Search
+from maialab.inference.step import conditions_of
+from maialab.planning.remedies import problem, remedies
+from maialab.planning.search import MAX_CHIPS, Choice, LayoutSearch
+from maialab.uncertainty.draws import DRAWS
+from maialab.uncertainty.steps import Uncertainty, uncertainty
 from maialab.units import Count, Quantity
 from maialab.workloads import Model, load_model
 from maialab.workloads.layout import DEGREES
 from maialab.workloads.model import MAX_TOKENS
-from maialab.workloads.precision import part_formats
 
-MAX_CHIPS = 1024
 MAX_BATCH = 2**24
 
 
@@ -45,7 +47,7 @@ class Plan:
     problem: str
     remedies: Sequence[str]
     layouts: int
-    _search: Search
+    _search: LayoutSearch
 
     @property
     def best(self) -> Choice | None:
@@ -60,7 +62,7 @@ class Plan:
     @cached_property
     def conditions(self) -> Conditions:
         """The profile, the execution and the formats of its steps."""
-        return Conditions.of_any_layout(self._search.model, self._search.system, self._search.options)
+        return conditions_of(self._search.model, self._search.system, self._search.options)
 
     def step(self, choice: Choice) -> Step:
         """A choice's whole step, for its breakdown or its interval."""
@@ -90,6 +92,47 @@ class Plan:
         ]
         return Table(header, rows)
 
+    def uncertainty(self, *, draws: Count = DRAWS, seed: int = 0) -> Uncertainty | None:
+        """The intervals of the `best` choice, if there is one."""
+        if self.best is None:
+            return None
+        return replace(uncertainty(self.step(self.best), draws=draws, seed=seed), limit=self._search.limit)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the frontier should know."""
+        search = self._search
+        warning = self.step(self.best).warning if self.best else ""
+        return [
+            *filter(None, [warning]),
+            *(note for note in self.conditions.notes if note not in warning),
+            *search.model.context_notes(search.context),
+            f"Decode only: chips for prompts come on top. A model of {search.system.title}, not a measurement.",
+        ]
+
+    def summary(self, count: int = 12) -> Summary:
+        """What `maialab plan` prints, with at most this many points of the frontier."""
+        search = self._search
+        summary = self.conditions.summary(f"{search.model.name} on {search.system.title}", self.notes)
+        limit = f", at most {units.show(search.limit, 's')} per token" * (search.limit < math.inf)
+        summary.say(f"context {search.context:,}{limit}")
+        summary.say(f"Tried {units.count(self.layouts, 'layout')} on up to {units.count(self.chips, 'chip')}.")
+        if (best := self.best) is None:
+            summary.say()
+            summary.say(self.problem, "alert")
+            summary.say("Any one of these would work:" if self.remedies else "No change that was tried would work.")
+            for remedy in self.remedies:
+                summary.say(remedy, "detail")
+            return summary
+        summary.table(table := self.table(count), numbers=range(6))
+        shown = f"{len(table.rows)} of {len(self.frontier):,} points are shown."
+        summary.say(f"Rates are output tokens per second. {shown}", "aside")
+        flags = "".join(f" --{name.replace('_', '-')} {n}" for name, n in best.degrees.items() if n > 1)
+        rate = units.number(best.tokens_per_s_per_chip)
+        summary.say()
+        summary.say(f"Most throughput: {rate} tokens/s per chip, with --batch {best.batch}{flags}")
+        return summary
+
     def to_pandas(self) -> Any:
         """A row for each choice on the frontier."""
         return data_frame([asdict(choice) for choice in self.frontier], [field.name for field in fields(Choice)])
@@ -109,7 +152,7 @@ class Plan:
             "frontier": [asdict(choice) for choice in self.frontier],
             "problem": self.problem,
             "remedies": list(self.remedies),
-            "notes": list(self.conditions.notes),
+            "notes": self.notes,
         }
 
     def _footer(self) -> list[str]:
@@ -133,7 +176,7 @@ def plan(
     software: Software | NameOrPath = "typical",
     **options: Any,
 ) -> Plan:
-    """Search the layouts and batches of one replica for the best trade of one user's speed against throughput.
+    """LayoutSearch the layouts and batches of one replica for the best trade of one user's speed against throughput.
 
     >>> best = plan("llama-3.1-70b", "maia300", "8k", tpot="20 ms", weights="fp8", kv="fp8").best
     >>> best.time <= 0.02 and best.batch > 1
@@ -151,7 +194,7 @@ def plan(
         raise InputError(f"plan chooses {searched[0]} itself. To price one layout, use decode_step.")
     refuse_arrays({**system.values, **software.arrays}, "plan searches one machine")
     usual = min(max(2 * int(system["fabric.domain"]), 64), 256)
-    search = Search(
+    search = LayoutSearch(
         model,
         system,
         units.as_whole("context", context, 0, MAX_TOKENS),
@@ -159,55 +202,9 @@ def plan(
         min(usual if chips is None else units.as_whole("chips", chips, 1, MAX_CHIPS), int(system["fabric.max_chips"])),
         options | {"software": software},
     )
-    table, alone = search.alone()
+    table, alone = search.at_batch_one()
     if (usable := alone.tpot <= search.limit).any():
         return Plan(
             search.run(table[usable], np.clip(alone.max_batch[usable], 1, MAX_BATCH)), "", [], len(table), search
         )
-    return Plan([], _problem(search, alone), list(_remedies(search, alone)), len(table), search)
-
-
-def _problem(search: Search, alone: Step) -> str:
-    where = f"on up to {units.count(search.chips, 'chip')}"
-    if alone.fits.any():
-        return f"No layout {where} makes a token within {units.show(search.limit, 's')}, even for a single request."
-    least, room = (units.show(size, "B") for size in (np.nanmin(alone.memory_per_chip), np.max(alone.memory_limit)))
-    return f"No layout {where} fits: the least that a chip must hold is {least}, and it may use {room}."
-
-
-def _remedies(search: Search, alone: Step) -> Iterator[str]:
-    """Single changes after which some layout works. If there is none, the smallest replica with them all."""
-    found = []
-    if alone.fits.any():
-        fastest = float(np.nanmin(alone.tpot))
-        scale = 10 ** (math.floor(math.log10(fastest)) - 2)
-        found.append(f"A limit of {units.show(math.ceil(fastest / scale) * scale, 's')} per token.")
-    largest = replace(search, chips=max(min(MAX_CHIPS // 2, int(search.system["fabric.max_chips"])), search.chips))
-    if fewest := largest.chips > search.chips and _fewest_chips(largest):
-        found.append(f"A replica of {fewest:,} chips.")
-    for name, title in (("weights", "Weights"), ("kv", "A KV cache")):
-        parts = dict(part_formats(search.options.get(name)))
-        bits = get_format(parts.get("layers", "bf16")).bits_per_value
-        for format in ("fp8", "mxfp4"):
-            narrower = {**parts, "layers": format} if name == "weights" else format
-            trial = replace(search, options={**search.options, name: narrower})
-            if get_format(format).bits_per_value < bits and trial.works():
-                found.append(f"{title} in {format}.")
-                break
-    if replace(search, context=0).works():
-        context = search.context // 2
-        while not replace(search, context=context).works():
-            context //= 2
-        found.append(f"A context of {context:,} tokens.")
-    if alone.software != "ideal" and replace(search, options={**search.options, "software": "ideal"}).works():
-        found.append("Software that reaches the hardware's limit (the profile ideal), as no real software does.")
-    yield from found
-    if not found:
-        narrow = replace(largest, limit=math.inf, options={**search.options, "weights": "mxfp4", "kv": "fp8"})
-        if fewest := _fewest_chips(narrow):
-            yield f"Weights in mxfp4 and a KV cache in fp8 on {fewest:,} chips, with no limit on the time."
-
-
-def _fewest_chips(search: Search) -> int:
-    step = search.alone()[1]
-    return int(step.chips[step.tpot <= search.limit].min()) if (step.tpot <= search.limit).any() else 0
+    return Plan([], problem(search, alone), list(remedies(search, alone)), len(table), search)

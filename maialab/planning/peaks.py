@@ -22,7 +22,7 @@ _PROMPT = 2048
 
 
 @dataclass(frozen=True)
-class Peak:
+class BusiestStretch:
     """Make one with `of`.
 
     Attributes:
@@ -41,7 +41,7 @@ class Peak:
     busiest: Array
 
     @classmethod
-    def of(cls, trace: Traffic, service: Service, target: Target) -> "Peak":
+    def of(cls, trace: Traffic, service: Service, target: Target) -> "BusiestStretch":
         """The stretch whose requests bring the most work in a second."""
         usual = _without_outliers(trace)
         # A turn that follows a pause comes when the last has ended. Its tokens are taken at half the target.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,13 @@ from maialab._support.arrays import Array
 from maialab.hardware import System
 from maialab.inference import Step, decode_step
 from maialab.planning import candidates
+from maialab.serving import Steady, Target
+from maialab.serving.batch_search import best_batch
+from maialab.serving.target import UNLIMITED
 from maialab.workloads import Model
 from maialab.workloads.layout import DEGREES, describe
 
+MAX_CHIPS = 1024
 # The first pass tries batches this far apart. The layouts that come this near its frontier get a finer second pass.
 _COARSE = 4.0
 _FINE = 2**0.125
@@ -51,7 +56,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Search:
+class LayoutSearch:
     """A search's checked arguments."""
 
     model: Model
@@ -65,30 +70,37 @@ class Search:
         degrees = dict(zip(DEGREES, np.moveaxis(table, -1, 0), strict=True))
         return decode_step(self.model, self.system, batch, self.context, **degrees, **self.options)
 
-    def alone(self) -> tuple[Array, Step]:
+    def _decoding(self, table: Array, batch: Array) -> Steady:
+        """Replicas that do nothing but decode."""
+        step = self.evaluate(batch, table)
+        return Steady(step.tpot, 0 * step.tpot, step.tokens_per_s, step.chips, step.power_per_chip * step.chips)
+
+    def at_batch_one(self) -> tuple[Array, Step]:
         """Every layout, and its step for a single request."""
         table = candidates.layouts(self.model, self.system, self.chips)
         return table, self.evaluate(np.ones(len(table)), table)
 
-    def works(self) -> bool:
-        return bool((self.alone()[1].tpot <= self.limit).any())
+    def is_feasible(self) -> bool:
+        return bool((self.at_batch_one()[1].tpot <= self.limit).any())
 
-    def ladder(self, table: Array, tops: Array, ratio: float) -> tuple[Array, Array]:
+    def ladder(self, table: Array, max_batches: Array, ratio: float) -> tuple[Array, Array]:
         """Batches a ratio apart for each layout, from one request up to its top, and the layout of each."""
-        unit = candidates.units_of(table)[:, None]
-        rungs = np.unique(np.round(ratio ** np.arange(math.ceil(math.log(tops.max(), ratio)) + 1)))
-        batches = np.minimum(np.hstack([np.ones_like(unit), unit * rungs]), tops[:, None])
+        unit = candidates.fill_batches(table)[:, None]
+        rungs = np.unique(np.round(ratio ** np.arange(math.ceil(math.log(max_batches.max(), ratio)) + 1)))
+        batches = np.minimum(np.hstack([np.ones_like(unit), unit * rungs]), max_batches[:, None])
         rows, columns = np.nonzero(np.diff(batches, prepend=0))
         return batches[rows, columns], rows
 
-    def run(self, table: Array, tops: Array) -> list[Choice]:
-        batches, rows = self.ladder(table, tops, _COARSE)
-        promise = self._promise(self.evaluate(batches, table[rows]), rows, len(table))
-        kept = np.argsort(-promise, kind="stable")[: min(int((promise >= _NEAR).sum()), _MOST_REFINED)]
+    def run(self, table: Array, max_batches: Array) -> list[Choice]:
+        batches, rows = self.ladder(table, max_batches, _COARSE)
+        nearness = self._nearness_to_frontier(self.evaluate(batches, table[rows]), rows, len(table))
+        kept = np.argsort(-nearness, kind="stable")[: min(int((nearness >= _NEAR).sum()), _MOST_REFINED)]
         table = table[kept]
-        tops = tops[kept]
-        tops = candidates.largest_batches(self.evaluate, table, np.ones(len(table)), tops, self.limit)
-        batches, rows = self.ladder(table, tops, _FINE)
+        max_batches = max_batches[kept]
+        target = Target(UNLIMITED, min(self.limit, UNLIMITED))
+        within = best_batch(partial(self._decoding, table[:, None]), target, None, most=max_batches[:, None], fan_out=2)
+        max_batches = np.maximum(within.largest, 1)
+        batches, rows = self.ladder(table, max_batches, _FINE)
         step = self.evaluate(batches, table[rows])
         times = np.where(step.tpot <= self.limit, step.tpot, np.nan)
         best = candidates.frontier(times, step.tokens_per_s_per_chip, step.chips)
@@ -100,7 +112,7 @@ class Search:
         rest = zip(*(column.tolist() for column in (*rates, step.bottleneck, step.validated)), strict=True)
         return [Choice(*counts, *results) for counts, results in zip(whole, rest, strict=True)]
 
-    def _promise(self, step: Step, rows: Array, count: int) -> Array:
+    def _nearness_to_frontier(self, step: Step, rows: Array, count: int) -> Array:
         """For each layout, how near it comes to the best throughput at the same time per step, within the limit."""
         times = step.tpot
         rates = step.tokens_per_s_per_chip
@@ -118,6 +130,6 @@ class Search:
         rates = rates[within]
         best = candidates.frontier(times, rates, np.ones(len(times)))
         level = rates[best][np.maximum(np.searchsorted(times[best], times, "right") - 1, 0)]
-        promise = np.zeros(count)
-        np.maximum.at(promise, owners, rates / level)
-        return promise
+        nearness = np.zeros(count)
+        np.maximum.at(nearness, owners, rates / level)
+        return nearness

@@ -11,23 +11,25 @@ from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
 from maialab.hardware import System
 from maialab.planning.designs import Design, designs
+from maialab.planning.fleet_intervals import DRAWS
 from maialab.planning.fleets import Fleet
-from maialab.planning.layouts import MAX_CHIPS
-from maialab.planning.peaks import Peak
+from maialab.planning.peaks import BusiestStretch
+from maialab.planning.search import MAX_CHIPS
 from maialab.rack import PLANTS, spares_for
 from maialab.serving import Report, Service, Shape, Target, Traffic, Workload
 from maialab.serving.load_tests.rate_search import RateSearch
-from maialab.serving.load_tests.stability import FEWEST, Limit, stable_rate
+from maialab.serving.load_tests.stability import FEWEST, ClosedFormLimit, stable_rate
 from maialab.serving.load_tests.steady_state import LIFETIMES
 from maialab.serving.service import MAX_REPLICAS
 from maialab.serving.simulation.simulator import Progress
 from maialab.serving.traffic.workloads import load_workload
+from maialab.uncertainty.draws import as_draws
 from maialab.units import Count, Quantity
 from maialab.workloads import Model
 
 # A further design is tried if the closed form says that it could do with this share of the chips.
-_MOST_TRIED = 4
-_WORTH = 0.9
+_MAX_DESIGNS_SIMULATED = 4
+_WORTHWHILE_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class _Load:
     workload: Workload
     shape: Shape
     demand: float
-    peak: Peak | None = None
+    peak: BusiestStretch | None = None
     speed: float = 1.0
 
 
@@ -52,11 +54,12 @@ def fleet(
     target: Target | None = None,
     *,
     rate: Quantity | None = None,
-    share: float = 0.9,
+    share: Quantity = 0.9,
     chips: Count | None = None,
     availability: Quantity = 0.999,
     utilisation: Quantity | None = None,
     plant: str = "water",
+    draws: Count = DRAWS,
     progress: Progress | None = None,
     **options: Any,
 ) -> Fleet:
@@ -71,6 +74,7 @@ def fleet(
             own, and is scaled to either.
         chips: The most in a replica. By default a domain, but from 32 to 96.
         utilisation: The mean demand over the peak, for the cost. By default a trace's own, and otherwise 1.
+        draws: Those behind its intervals, which are worked out on first use.
         options: The formats and policies of a `Service`.
 
     >>> from maialab import serving
@@ -87,25 +91,31 @@ def fleet(
         usual if chips is None else units.as_whole("chips", chips, 1, MAX_CHIPS), int(machine["fabric.max_chips"])
     )
     wanted = units.as_quantity("availability", availability, "", 0, 1)
+    draws = as_draws(draws)
     plant = names.choose("plant", plant, PLANTS)
-    trials = RateSearch(target or Target(), units.as_quantity("share", share, "", 0.01, 1), progress)
-    load = _load(base, workload, demand, rate, trials.target)
+    search = RateSearch(target or Target(), units.as_quantity("share", share, "", 0.01, 1), progress)
+    load = _load(base, workload, demand, rate, search.target)
     own = load.peak.mean / load.peak.demand if load.peak and load.speed and load.peak.mean < load.peak.demand else 1.0
     used = own if utilisation is None else units.as_quantity("utilisation", utilisation, "", 0.001, 1)
-    ranked = designs(base, load.shape, load.demand, trials.target, most, in_cells=True)
+    ranked = designs(base, load.shape, load.demand, search.target, most, in_cells=True)
     found: list[Fleet] = []
     for tried, design in enumerate(_in_order(ranked)):
         # The closed form is a limit, so a design must reach this share of it to be worth having.
-        bar = design.chips / (_WORTH * found[0].working_chips) if found else 0.0
-        if bar <= 1 and (tried < _MOST_TRIED or not found) and (certified := _certified(design, load, trials, bar)):
+        bar = design.chips / (_WORTHWHILE_SHARE * found[0].working_chips) if found else 0.0
+        if (
+            bar <= 1
+            and (tried < _MAX_DESIGNS_SIMULATED or not found)
+            and (certified := _certified(design, load, search, bar))
+        ):
             found = sorted([*found, certified], key=lambda each: each.working_chips)
-    if (best := next(filter(None, (_replayed(each, load, trials) for each in found)), None)) is None:
+    if (best := next(filter(None, (_replayed(each, load, search) for each in found)), None)) is None:
         raise InputError(
-            f"No layout safely keeps {100 * trials.share:g}% of the requests on target, even under a light load. "
+            f"No layout safely keeps {100 * search.share:g}% of the requests on target, even under a light load. "
             "Loosen it."
         )
     spares = spares_for(machine, best.working_chips, replica=best.widest, target=wanted)
-    return replace(best, spare_trays=spares, utilisation=used, plant=plant, notes=(*_notes(best, load), *best.notes))
+    notes = (*(workload.notes if isinstance(workload, Traffic) else ()), *_notes(best, load), *best.sizing_notes)
+    return replace(best, spare_trays=spares, utilisation=used, plant=plant, draws=draws, sizing_notes=notes)
 
 
 def _load(
@@ -122,7 +132,7 @@ def _load(
         tokens = tokens or units.rate_of("rate", rate) * workload.turns_played * workload.output
         return _Load(workload, Shape.of(workload, base), tokens)
     trace = replace(given, users=0, stationary=False, notes=())
-    peak = Peak.of(trace, base, target)
+    peak = BusiestStretch.of(trace, base, target)
     if tokens is None and rate is not None:
         sessions = units.rate_of("rate", rate)
         per_session = peak.sessions.output.sum() / len(peak.sessions.starts)
@@ -140,7 +150,7 @@ def _in_order(ranked: list[Design]) -> Iterator[Design]:
     yield from (design for design in ranked if design is not first)
 
 
-def _times(service: Service, factor: float) -> Service:
+def _scaled(service: Service, factor: float) -> Service:
     """A service with so many times the replicas in each pool, rounded up."""
     pool, prefill = (
         each and replace(each, replicas=math.ceil(each.replicas * factor - 1e-9))
@@ -149,7 +159,7 @@ def _times(service: Service, factor: float) -> Service:
     return service.replace(pool=pool, prefill=prefill)
 
 
-def _certified(design: Design, load: _Load, trials: RateSearch, bar: float) -> Fleet | None:
+def _certified(design: Design, load: _Load, search: RateSearch, bar: float) -> Fleet | None:
     """The fleet of one design; None unless it holds a `bar` of the closed form's rate."""
     workload = load.workload
     turns = workload.turns_played
@@ -158,20 +168,24 @@ def _certified(design: Design, load: _Load, trials: RateSearch, bar: float) -> F
     sessions = design.tokens_per_s / per_session * lifetime
     # Replicas that share their arrivals even out each other's bursts, so the cell is as large as a run can afford.
     copies = max(int(min(FEWEST / (2 * LIFETIMES * sessions * turns), load.demand / design.tokens_per_s)), 1)
-    cell = _times(design.cell, copies).replace(cell_of=math.ceil(design.chips / _WORTH))
+    cell = _scaled(design.cell, copies).replace(cell_of=math.ceil(design.chips / _WORTHWHILE_SHARE))
     batch = design.batch * cell.pool.replicas
     steps = math.ceil(load.shape.fresh / (cell.chunk or math.inf))
-    limit = Limit(copies * design.tokens_per_s, design.tpot, batch, copies * sessions, turns, per_session, steps)
-    if (stable := stable_rate(trials, cell, (load.peak or workload).traffic, limit, load.demand, bar)) is None:
+    limit = ClosedFormLimit(
+        copies * design.tokens_per_s, design.tpot, batch, copies * sessions, turns, per_session, steps
+    )
+    if (stable := stable_rate(search, cell, (load.peak or workload).traffic, limit, load.demand, bar)) is None:
         return None
     rate, report = stable
-    notes = () if load.speed and load.peak else _remarks(report, trials.target)
+    notes = () if load.speed and load.peak else _run_notes(report, search.target)
     scale = max(load.demand / rate, 1.0)
     decoders, readers = (math.ceil(scale * p.replicas - 1e-9) if p else 0 for p in (cell.pool, cell.prefill))
-    return Fleet(workload, load.shape, load.demand, trials.target, cell, report, rate, decoders, readers, notes=notes)
+    return Fleet(
+        workload, load.shape, load.demand, search.target, cell, report, rate, decoders, readers, sizing_notes=notes
+    )
 
 
-def _replayed(found: Fleet, load: _Load, trials: RateSearch) -> Fleet | None:
+def _replayed(found: Fleet, load: _Load, search: RateSearch) -> Fleet | None:
     """A fleet, with any more replicas that a trace's own bursts need; None if no number of them is enough."""
     if (peak := load.peak) is None or not load.speed:
         return found
@@ -185,16 +199,16 @@ def _replayed(found: Fleet, load: _Load, trials: RateSearch) -> Fleet | None:
         cell_of=found.working_chips,
     )
     widest = max(part.pool.replicas, part.prefill.replicas if part.prefill else 0)
-    strict = trials.beyond_chance(peak.busiest.sum())
+    strict = search.beyond_chance(peak.busiest.sum())
 
     remarks: dict[int, tuple[str, ...]] = {}
 
     def holds(replicas: int) -> bool:
-        report = trials.play(_times(part, replicas / widest), traffic)
-        if report is None or not report.keeps_up(trials.target, trials.share):
+        report = search.play(_scaled(part, replicas / widest), traffic)
+        if report is None or not report.keeps_up(search.target, search.share):
             return False
-        remarks[replicas] = _remarks(report, trials.target)
-        return report.meets(trials.target)[peak.busiest].mean() >= strict.share
+        remarks[replicas] = _run_notes(report, search.target)
+        return report.meets(search.target)[peak.busiest].mean() >= strict.share
 
     low = widest - 1
     high = widest
@@ -206,16 +220,18 @@ def _replayed(found: Fleet, load: _Load, trials: RateSearch) -> Fleet | None:
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle, high)
     if high == widest:
-        return replace(found, notes=remarks[high])
-    more = _times(part, high / widest)
+        return replace(found, sizing_notes=remarks[high])
+    more = _scaled(part, high / widest)
     note = f"The trace's own bursts need {more.chips / part.chips:.2g} times the chips that random arrivals would."
     readers = parts * more.prefill.replicas if more.prefill else 0
-    return replace(found, replicas=parts * more.pool.replicas, prefill_replicas=readers, notes=(note, *remarks[high]))
+    return replace(
+        found, replicas=parts * more.pool.replicas, prefill_replicas=readers, sizing_notes=(note, *remarks[high])
+    )
 
 
-def _remarks(report: Report, target: Target) -> tuple[str, ...]:
-    """A run's notes. It is as long as the margin on its rate supposes, so its length needs no word."""
-    return tuple(note for note in report.notes_for(target) if not note.startswith("Short run"))
+def _run_notes(report: Report, target: Target) -> tuple[str, ...]:
+    """A run's warnings. It is as long as the margin on its rate supposes, so its length needs no word."""
+    return tuple(note for note in report.warnings(target) if not note.startswith("Short run"))
 
 
 def _notes(found: Fleet, load: _Load) -> Iterator[str]:

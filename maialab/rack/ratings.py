@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from maialab._support.errors import InputError, quoted
 from maialab.rack.costs import Cost
 from maialab.rack.operating_points import at_point
 from maialab.serving import Service, Shape, Target, Workload, steady
-from maialab.serving.closed_form import BATCHES
+from maialab.serving.batch_search import best_batch
 
 CLOCKS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
 
@@ -34,14 +35,11 @@ class Rating:
     def of(cls, service: Service, workload: Workload | str, target: Target) -> "Rating":
         """From the closed form for an even load, at the best batch within the target."""
         system = at_point(service.machine, clock=np.array(CLOCKS)[:, None])
-        point = steady(service, Shape.of(workload, service), BATCHES, system=system)
-        rates = point.on_target(target)
-        best = np.arange(len(CLOCKS)), rates.argmax(axis=1)
-        idle = system.idle_power
-        tdp = system["power.tdp"]
-        watts = np.where(rates > 0, np.minimum(point.watts / point.chips, tdp), idle)[best]
-        cost = Cost.of(service.machine, 1, watts[0]).per_million(rates[best][0]) if rates[0].any() else np.inf
-        return cls(rates[best], watts, float(cost))
+        best = best_batch(partial(steady, service, Shape.of(workload, service), system=system), target)
+        package = np.minimum(best.point.watts / best.point.chips, system["power.tdp"])
+        watts = np.where(best.rate > 0, package, system.idle_power)
+        cost = Cost.of(service.machine, 1, watts[0]).per_million(best.rate[0]) if best.rate[0] else np.inf
+        return cls(best.rate, watts, float(cost))
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from maialab._support import files, names
-from maialab._support.arrays import Array
+from maialab._support.arrays import Array, plain
 from maialab._support.errors import InputError
-from maialab.formats import SCALE_RULES, Format, fake_quantize, get_format
+from maialab._support.summaries import Summary
+from maialab.formats import FORMATS, SCALE_RULES, Format, fake_quantize, get_format
 from maialab.reference.checkpoint import Network
 from maialab.reference.forward import logits, residual_stream, unchanged
-from maialab.units import Counts, as_count
+from maialab.units import Count, as_whole, number, show
 
 # A text is scored in separate windows of this many tokens, or of the model's longest context if that is less.
 WINDOW = 512
@@ -41,6 +43,7 @@ class Quality:
         top1_agreement: Share of positions at which both rank the same token first.
         weight_error: For each layer, the RMS error of its matrices over their RMS.
         output_error: For each layer, the same for a token's vector after it, averaged over tokens. It accumulates.
+        model, formats, scale_rule: What was scored. A part's format is None if it was left unquantized.
     """
 
     nbytes: int
@@ -54,6 +57,50 @@ class Quality:
     top1_agreement: float
     weight_error: tuple[float, ...]
     output_error: tuple[float, ...]
+    _: KW_ONLY
+    model: str = field(default="", compare=False)
+    formats: Mapping[str, str | None] = field(default_factory=dict, compare=False)
+    scale_rule: str = field(default="floor", compare=False)
+
+    @property
+    def measured(self) -> dict[str, Any]:
+        """The results by name, without what they are for."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the scores should know."""
+        candidates = sorted(
+            {name for name in self.formats.values() if name and name in FORMATS and FORMATS[name].candidate}
+        )
+        return [
+            "The embedding and the head are not quantized. Small models tend to suffer more than large ones.",
+            *(f"{name} is a candidate: Maia 300's own encodings are undisclosed." for name in candidates),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The scores for JSON."""
+        results = {name: plain(value) for name, value in self.measured.items()}
+        return {"model": self.model, **self.formats, "scale_rule": self.scale_rule, **results, "notes": self.notes}
+
+    def summary(self, text: str = "the text") -> Summary:
+        """What `maialab quantize` prints, with a name for what was scored."""
+        summary = Summary(notes=[f"Scored on {self.tokens:,} tokens of {text}, with no calibration.", *self.notes])
+        summary.say(self.model, "title")
+        formats = ", ".join(f"{part} {name or 'unquantized'}" for part, name in self.formats.items())
+        summary.say(f"{formats}; scale rule {self.scale_rule}")
+        rows = [
+            ["Size", show(self.original_nbytes, "B"), show(self.nbytes, "B")],
+            ["Bits per matrix weight", "", number(self.bits_per_weight, 4)],
+            ["Perplexity", number(self.original_perplexity, 4), number(self.perplexity, 4)],
+            ["KL divergence (nats)", "", f"{number(self.kl_divergence)} ± {number(self.kl_standard_error, 1)}"],
+            ["Top-1 agreement", "", f"{self.top1_agreement:.1%}"],
+        ]
+        summary.rows(["", "Original", "Quantized"], rows, numbers=(1, 2))
+        errors = enumerate(zip(self.weight_error, self.output_error, strict=True))
+        rows = [[str(layer), f"{weight:.1%}", f"{vector:.1%}"] for layer, (weight, vector) in errors]
+        summary.rows(["Layer", "Error in its weights", "Error in its output"], rows, numbers=range(3))
+        return summary
 
 
 def measure_quality(
@@ -64,7 +111,7 @@ def measure_quality(
     activations: str | Format | None = None,
     kv: str | Format | None = None,
     scale_rule: str = "floor",
-    tokens: Counts = 2048,
+    tokens: Count = 2048,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Quality:
     """Round a model's numbers to some formats, with no calibration, and score it on a text.
@@ -80,7 +127,7 @@ def measure_quality(
         unchanged if name is None else partial(fake_quantize, format=get_format(name), scale_rule=rule)
         for name in (weights, activations, kv)
     )
-    limit = int(as_count("tokens", tokens, 2, MAX_TOKENS))
+    limit = as_whole("tokens", tokens, 2, MAX_TOKENS)
     # No tokenizer averages anywhere near 64 characters a token, so the rest of a long text need not be read.
     ids = network.tokenize((default_text() if text is None else text)[: 64 * limit])[:limit]
     if len(ids) < 2:
@@ -126,6 +173,7 @@ def measure_quality(
     before, after = (
         sum(map(get_format(f).nbytes, shapes)) for f in (model.checkpoint.dtype, weights or model.checkpoint.dtype)
     )
+    named = {"weights": weights, "activations": activations, "kv": kv}
     return Quality(
         nbytes=model.weight_bytes() - before + after,
         original_nbytes=model.weight_bytes(),
@@ -138,6 +186,9 @@ def measure_quality(
         top1_agreement=float(mean["agrees"]),
         weight_error=tuple(weight_error),
         output_error=tuple((output_error / (len(ids) - 1)).tolist()),
+        model=model.name,
+        formats={part: None if name is None else get_format(name).name for part, name in named.items()},
+        scale_rule=rule,
     )
 
 

@@ -19,9 +19,10 @@ from maialab.serving.closed_form import Shape, Steady, steady
 from maialab.serving.load_tests.rate_search import capacity
 from maialab.serving.load_tests.steady_state import steady_state
 from maialab.serving.load_tests.studies import Split, splits, study
-from maialab.serving.report import Report, Target
+from maialab.serving.report import Report
 from maialab.serving.service import Pool, Service
 from maialab.serving.simulation.simulator import serve
+from maialab.serving.target import Target
 from maialab.serving.traffic.requests import Traffic
 from maialab.serving.traffic.traces import load_trace
 from maialab.serving.traffic.workloads import WORKLOADS, Workload

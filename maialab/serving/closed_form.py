@@ -16,9 +16,10 @@ from maialab._support.arrays import Array, Real
 from maialab.hardware import Software, System
 from maialab.hardware.catalog import completed
 from maialab.inference import Step, decode_step, prefill
+from maialab.inference.mixed import prefill_stall
 from maialab.inference.speculation import Speculation
-from maialab.serving.report import Target
 from maialab.serving.service import Service
+from maialab.serving.target import Target
 from maialab.serving.traffic.requests import Traffic
 from maialab.serving.traffic.workloads import Workload, load_workload
 from maialab.units import Counts
@@ -26,8 +27,6 @@ from maialab.units import Counts
 _SAMPLE = 4000
 # Standard deviations of the count of live sessions that their caches must have room for.
 _DEVIATIONS = 3
-# Batches to search among, 4% apart.
-BATCHES = np.unique(np.round(1.04 ** np.arange(300)))
 
 
 class Shape(NamedTuple):
@@ -88,7 +87,7 @@ class Steady:
     """One decoding replica and the prefill chips that feed it. Each field is NaN where the batch is impossible.
 
     Attributes:
-        tpot: Seconds between a request's tokens, with the reading of other prompts.
+        tpot: Seconds between a request's tokens, with the prefilling of other prompts.
         ttft: Seconds to read a `long` prompt, with no queue.
         chips: Of both kinds. Prefill chips count by the share of their time that this replica takes.
         watts: In all their packages.
@@ -138,39 +137,43 @@ def steady(
     """
     machine = system or service.machine
     layout = dict(degrees or service.pool.degrees)
-    reader = dict(prefill_degrees or service.prefill.degrees) if service.prefill else layout
+    prefill_layout = dict(prefill_degrees or service.prefill.degrees) if service.prefill else layout
     options: dict[str, Any] = service.options | {"software": software or service.software}
     requests = units.as_count("batch", batch, 1, 2**24)
-    found = _even(service, (service.prefill and shape.apart) or shape, requests, machine, layout, reader, options)
+    found = _under_even_load(
+        service, (service.prefill and shape.apart) or shape, requests, machine, layout, prefill_layout, options
+    )
     if shape.missed is None:
         return found
     # By Little's law, the paused caches amount to this many of a running request's size.
     paused = found.tokens_per_s / shape.output * shape.kept / shape.context
-    one = decode_step(service.model, machine, 1, round(shape.context), **reader, **options)
+    one = decode_step(service.model, machine, 1, round(shape.context), **prefill_layout, **options)
     if service.pause == "host":
         held = paused
-        room = completed(machine)["host.memory"] * reader["attention_dp"] / one.kv_bytes_per_chip
+        room = completed(machine)["host.memory"] * prefill_layout["attention_dp"] / one.kv_bytes_per_chip
     else:
         held = paused + requests * (service.prefill is None)
         room = one.max_batch
-    # Once caches are evicted, reading them again evicts more. So there must be room for a bad minute too.
+    # Once caches are evicted, prefilling them again evicts more. So there must be room for a bad minute too.
     replicas = (held + _DEVIATIONS * np.sqrt(held)) / np.maximum(room, 1e-9)
-    missed = _even(service, shape.missed, requests, machine, layout, reader, options)
+    missed = _under_even_load(service, shape.missed, requests, machine, layout, prefill_layout, options)
     fits = replicas <= 1
     if service.prefill:
-        chips = np.maximum(found.chips, layout["tp"] * layout["pp"] + replicas * reader["tp"] * reader["pp"])
+        chips = np.maximum(
+            found.chips, layout["tp"] * layout["pp"] + replicas * prefill_layout["tp"] * prefill_layout["pp"]
+        )
         found = replace(found, chips=chips, watts=found.watts + machine.idle_power * (chips - found.chips))
         fits = ~(missed.chips < chips)
     return Steady(**{name: np.where(fits, value, getattr(missed, name)) for name, value in vars(found).items()})
 
 
-def _even(
+def _under_even_load(
     service: Service,
     shape: Shape,
     requests: Real,
     machine: System,
     layout: Mapping[str, Any],
-    reader: Mapping[str, Any],
+    prefill_layout: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> Steady:
     unlimited = {**options, "memory": math.inf}
@@ -178,8 +181,7 @@ def _even(
 
     def priced(step: Step) -> Array:
         """Seconds and joules above idle, along a new last axis."""
-        seconds, joules = step.with_drafting
-        return np.stack([seconds * service.slowdown, joules - idle * step.chips * seconds], axis=-1)
+        return np.stack(service.cost_of(step), axis=-1)
 
     def decoding(
         count: Real, context: float, limits: Mapping[str, Any] = unlimited, draft: Speculation | None = None
@@ -195,27 +197,27 @@ def _even(
     chunk = service.chunk or np.inf
     piece = max(round(shape.fresh / max(np.ceil(shape.fresh / chunk), 1)), 1)
     pieces = np.asarray(requests * gain * shape.fresh / (shape.output * piece))
-    most = reader["pp"] * reader["attention_dp"] * max((service.chunk or piece) // piece, 1)
+    most = prefill_layout["pp"] * prefill_layout["attention_dp"] * max((service.chunk or piece) // piece, 1)
 
-    def reading(count: Real, tokens: int) -> Array:
+    def prefilling(count: Real, tokens: int) -> Array:
         context = max(round(shape.behind - tokens / 2), 0)
-        return priced(prefill(service.model, machine, count, tokens, context=context, **reader, **unlimited))
+        return priced(prefill(service.model, machine, count, tokens, context=context, **prefill_layout, **unlimited))
 
     longest = max(round(min(shape.long, chunk)), 1)
     if service.prefill:
-        cost = reading(most, piece) * (pieces / most)[..., None]
-        chips = width + reader["tp"] * reader["pp"] * cost[..., 0] / step[..., 0]
+        cost = prefilling(most, piece) * (pieces / most)[..., None]
+        chips = width + prefill_layout["tp"] * prefill_layout["pp"] * cost[..., 0] / step[..., 0]
         seconds = step[..., 0]
-        alone = reading(1, longest)[..., 0]
+        alone = prefilling(1, longest)[..., 0]
     else:
-        # As in the simulator, a prompt that joins a step shares the weights and the launches with it.
-        bare = decoding(1, 0)
+        empty = decoding(1, 0)
         whole = np.ceil(pieces)
-        cost = reading(whole, piece) * (pieces / whole)[..., None] - bare * np.minimum(pieces, 1)[..., None]
-        cost = np.maximum(cost, 0)
+        # With under one piece for each step, only that share of the steps is mixed.
+        mixed = np.minimum(pieces, 1)[..., None]
+        cost = np.asarray(prefill_stall(prefilling(whole, piece) * (pieces / whole)[..., None], empty * mixed))
         seconds = np.where(pieces * piece <= lanes * chunk, step[..., 0] + cost[..., 0], np.nan)
         chips = width + 0 * seconds
-        alone = step[..., 0] + np.maximum(reading(1, longest) - bare, 0)[..., 0]
+        alone = step[..., 0] + prefill_stall(prefilling(1, longest)[..., 0], empty[..., 0])
     return Steady(
         tpot=seconds / gain,
         ttft=alone * shape.long / longest + 0 * seconds,

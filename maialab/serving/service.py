@@ -7,15 +7,16 @@ from typing import Any
 
 from maialab import units
 from maialab._support import names
-from maialab._support.arrays import refuse_arrays
+from maialab._support.arrays import Array, refuse_arrays
 from maialab._support.errors import InputError, quoted
 from maialab._support.files import NameOrPath
 from maialab.formats import Format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.hardware.system import OVERRIDE
+from maialab.inference import Step
 from maialab.inference.conditions import HOST, Conditions
 from maialab.inference.speculation import Speculation
-from maialab.inference.step import MAX_DEGREE, memory_share
+from maialab.inference.step import MAX_DEGREE, conditions_of, memory_share
 from maialab.workloads import Model, load_model
 from maialab.workloads.layout import DEGREES, describe
 from maialab.workloads.precision import Weights, part_formats
@@ -153,6 +154,11 @@ class Service:
         return self.pool.chips + (self.prefill.chips if self.prefill else 0)
 
     @property
+    def layout(self) -> str:
+        """Its pools, as text."""
+        return f"{self.pool}" + (f" for decode, {self.prefill} for prefill" if self.prefill else "")
+
+    @property
     def options(self) -> dict[str, Any]:
         """The keyword arguments of `decode_step`, but for the layout."""
         named = ("weights", "activations", "kv", "software", "routing_skew", "redundant_experts", "memory")
@@ -163,9 +169,14 @@ class Service:
         """The same with no limit on the memory, for those who watch that themselves."""
         return self.options | {"memory": math.inf}
 
+    def cost_of(self, step: Step) -> tuple[Array, Array]:
+        """A step's seconds in this service, drafting included, and its joules above idle."""
+        seconds, joules = step.with_drafting
+        return seconds * self.slowdown, joules - step.system.idle_power * step.chips * seconds
+
     def conditions(self, uses: Iterable[str] = ()) -> Conditions:
         """How its steps are run, in a result that also `uses` the figures that match some patterns."""
-        found = Conditions.of_any_layout(self.model, self.machine, self.options, (*HOST, *uses))
+        found = conditions_of(self.model, self.machine, self.options, (*HOST, *uses))
         if self.pause == "host":
             return found
         keys = (key for key in HOST if key in self.machine and self.machine.figure(key).source is OVERRIDE)

@@ -13,6 +13,7 @@ import numpy as np
 from maialab import units
 from maialab._support.errors import InputError
 from maialab.fabric import Links
+from maialab.fabric.handoff import Channel
 from maialab.inference import REASONS, decode_step, prefill
 from maialab.serving.service import Service
 from maialab.units import Count
@@ -99,7 +100,7 @@ def workflow(
         priced[service] = (reading.time * slow, reading.kv_bytes_per_chip, step.time * slow * (output - 1))
     reading, cache, decoding = np.array([priced[service] for service in services]).T
     apart = np.array([home is None for home in together])
-    rates, latencies = np.array([links.between(within=home is not None) for home in together]).T
+    channels = [Channel.of(system.values, same_domain=home is not None) for home in together]
     return Workflow(
         chips=2 * sum(widths),
         domains=len(free),
@@ -107,7 +108,7 @@ def workflow(
         spanning=float(np.mean(np.array(widths) > size)),
         apart=float(apart.mean()),
         prefill=float(reading.sum()),
-        handoff=float((cache / rates + latencies).sum()),
+        handoff=float(sum(map(Channel.time, channels, cache))),
         decode=float(decoding.sum()),
     )
 

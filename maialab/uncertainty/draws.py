@@ -30,6 +30,11 @@ _MOST_BINS = 40
 _NEGLIGIBLE = 1e-4
 
 
+def as_draws(count: Count) -> int:
+    """An argument that says how many draws to make, checked."""
+    return units.as_whole("draws", count, 100, 10**6)
+
+
 def _is_borrowed(software: Software, constant: str, execution: str) -> bool:
     """Whether a constant comes from a fit to other chips, and is not one that the reader has supposed."""
     shipped = (getattr(load_software(name).when(execution), constant) for name in software_names() if name != "ideal")
@@ -66,7 +71,7 @@ def _spread(software: Software, left_out: str) -> float:
     return max(*spreads, own.get("fitted_spread", 0.0))
 
 
-def errors(generator: np.random.Generator, spread: float, size: tuple[int, ...]) -> Array:
+def model_errors(generator: np.random.Generator, spread: float, size: tuple[int, ...]) -> Array:
     """Factors on a time, four in five of which have a |ln| within a spread."""
     # A logistic law has P(|x| < w) = tanh(w / 2s). Its tails are heavier than a Gaussian's, which is cautious.
     return np.exp(generator.logistic(0.0, spread / (2 * math.atanh(COVERAGE)), size))
@@ -114,7 +119,7 @@ class Draws:
         """
         system = load_system(system)
         software = load_software(software)
-        size = (int(units.as_count("draws", count, 100, 1e6)),) + (1,) * axes
+        size = (as_draws(count),) + (1,) * axes
         hardware, constants, error = np.random.default_rng(units.as_seed(seed)).spawn(3)
         drawn = system.draw(size[0], hardware, axes=axes)
         inputs = {
@@ -135,7 +140,7 @@ class Draws:
             if borrowed := {name: each for name, each in every.items() if _is_borrowed(software, name, execution)}:
                 software = software.replace(borrowed)
                 inputs |= borrowed | ({SOFTWARE: immaturity} if execution == SCHEDULED_AHEAD else {})
-        slowdown = errors(error, spread, size)
+        slowdown = model_errors(error, spread, size)
         return cls(drawn, software, slowdown, inputs | {MODEL_ERROR: slowdown}, left_out, spread)
 
     def __len__(self) -> int:

@@ -1,11 +1,13 @@
 """An interval, what drives it, and how its ends and shares are printed."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from maialab import units
+from maialab._support.tables import Table
 
 # The share of the outcomes that an interval holds.
 COVERAGE = 0.8
@@ -57,3 +59,13 @@ def rate_ratio(a: Any, b: Any) -> Any:
 def show_ratios(low: float, high: float) -> str:
     """An interval of ratios as text."""
     return f"{show_ratio(low)} to {show_ratio(high)}"
+
+
+def interval_table(results: Mapping[str, tuple[Interval, str, Sequence[Influence]]]) -> Table:
+    """A row for each result, from its interval, its unit and its ranking, by its title."""
+    # Two figures are all that an interval this wide deserves.
+    rows = [
+        [title, *(show_bound(end, unit, 2) for end in interval), ranking[0].name if ranking else ""]
+        for title, (interval, unit, ranking) in results.items()
+    ]
+    return Table([f"{COVERAGE:.0%} interval", "Low", "Median", "High", "Depends most on"], rows)

@@ -7,14 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from maialab import units
 from maialab._support import names
 from maialab._support.arrays import Array, plain
 from maialab._support.errors import InputError
+from maialab._support.summaries import Summary
 from maialab._support.tables import Table
 from maialab.hardware import load_software
 from maialab.inference import Step
+from maialab.inference.tables import time_title
 from maialab.uncertainty.draws import DRAWS, Draws
-from maialab.uncertainty.intervals import COVERAGE, Influence, Interval, show_bound, show_share
+from maialab.uncertainty.intervals import COVERAGE, Influence, Interval, interval_table, show_bound, show_share
 from maialab.units import Count
 
 MAX_EVALUATIONS = 20_000_000
@@ -28,7 +31,8 @@ FIELDS = {
     "energy_per_token": "J",
     "power_per_chip": "W",
 }
-_OTHER_FIELDS = ("weight_bytes_per_chip", "kv_bytes_per_chip", "memory_per_chip", "max_batch")
+_RANKED = 6
+_OTHER_FIELDS = ("tpot", "weight_bytes_per_chip", "kv_bytes_per_chip", "memory_per_chip", "max_batch")
 
 Result: TypeAlias = str | Callable[[Step], Array]
 
@@ -47,12 +51,14 @@ class Uncertainty:
         step: The step at the central figures.
         modelled: The same step in each draw, along a new first axis.
         drawn: That, with the model's error applied.
+        limit: The longest time per token that the step was chosen for.
     """
 
     step: Step
     modelled: Step
     drawn: Step
     draws: Draws
+    limit: float = math.inf
 
     def interval(self, result: Result = "time", coverage: float = COVERAGE) -> Interval:
         """The central interval of a field, or of any function of the step, over all the draws.
@@ -90,7 +96,31 @@ class Uncertainty:
             notes.append("The central energy figures lie near one end of their ranges, so the interval is lopsided.")
         if not np.all(self.step.validated) and self.draws.left_out:
             notes.append("The error was measured inside the validated range, so here the intervals may be too narrow.")
+        if self.limit < math.inf and (late := np.mean(~(self.drawn.tpot <= self.limit))):
+            notes.append(f"At this batch, {show_share(late)} of the draws miss the limit on the time per token.")
         return notes
+
+    def summary(self) -> Summary:
+        """What `--interval` adds to the summary of a single point: the intervals, and the doubts that widen them."""
+        summary = Summary(notes=self.notes)
+        if not self.fits:
+            return summary
+        titles = {
+            "time": time_title(self.step),
+            **({"tpot": "Time per token"} if self.step.speculation else {}),
+            "tokens_per_s": "Tokens/s",
+            "tokens_per_s_per_mw": "Tokens/s per megawatt",
+            "energy_per_token": "Energy per token",
+        }
+        results = {title: (self.interval(n), FIELDS.get(n, "s"), self.ranking(n)) for n, title in titles.items()}
+        summary.table(interval_table(results), numbers=(1, 2, 3))
+        rows = [
+            [name, f"{share:.1%}" if share >= 1e-3 else "under 0.1%", units.show(low, "s"), units.show(high, "s")]
+            for name, share, low, high in self.ranking()[:_RANKED]
+        ]
+        if rows:
+            summary.rows(["Doubt in the time", "Share", "At its lowest tenth", "At its highest"], rows, (1, 2, 3))
+        return summary
 
     def to_dict(self) -> dict[str, Any]:
         """The intervals of `FIELDS` for JSON, and for a single point the rankings too."""
@@ -103,6 +133,7 @@ class Uncertainty:
             "fits": plain(self.fits),
             **intervals,
             "ranking": {name: [influence._asdict() for influence in self.ranking(name)] for name in ranked},
+            "notes": self.notes,
         }
 
     def _table(self) -> Table:

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import maialab
-from maialab.cli import output
+from maialab.cli import printing
 from maialab.inference import Step
 from tests import toys
 
@@ -187,7 +187,7 @@ def test_the_memory_share_is_the_limit(run, name):
 
 
 def test_the_report_shows_the_memory_limit_and_the_link_that_binds_within_100_columns(run, monkeypatch):
-    monkeypatch.setattr(output, "_PIPED_WIDTH", 200)
+    monkeypatch.setattr(printing, "_PIPED_WIDTH", 200)
     text = run("decode", *LLAMA, "--set", "hbm.bandwidth=80TB/s")
     assert re.search(r"Memory limit +274 GB +95% of 288 GB of HBM", text) and "workspace" in text
     rows = text.partition("Resource")[2].partition("They work")[0].strip().splitlines()[2:]

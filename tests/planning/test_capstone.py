@@ -136,7 +136,7 @@ def test_draws_in_which_both_racks_miss_the_target_are_counted_apart():
 
 
 def test_the_judge_draws_the_figures_inside_the_chip_and_no_choice_or_budget():
-    drawn = judging._worlds(100)
+    drawn = judging._shared_draws(100)
     inner = {"tile.sram", "cluster.dma_width", "noc.tile_width", "package.link_bandwidth", "hbm.latency", "host.memory"}
     assert inner | {"software"} <= set(drawn.inputs)
     assert not {key for key, _, _ in CHOICES.values()} & set(drawn.inputs)

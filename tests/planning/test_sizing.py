@@ -11,7 +11,7 @@ import maialab
 from maialab import InputError, evidence, planning
 from maialab.serving import WORKLOADS, Pool, Service, Shape, Target, Traffic, Workload, serve, steady
 from maialab.serving.load_tests.rate_search import RateSearch
-from maialab.serving.traffic.warm_start import joined
+from maialab.serving.traffic.warm_start import warm_started
 
 FP8 = {"weights": "fp8", "kv": "fp8"}
 SMALL = ("llama-3.1-8b", "h100")
@@ -109,7 +109,7 @@ def test_a_warm_start_finds_what_a_long_run_from_empty_does():
     service, work = Service(*SMALL, **FP8), WORKLOADS["chat"]
     long = serve(service, work.traffic(30_000, rate=8, seed=1))
     traffic = work.traffic(10_000, rate=8)
-    warm = RateSearch(Target(), 0.9).play(service, *joined(traffic, 2000, long.percentile("tpot", 50)))
+    warm = RateSearch(Target(), 0.9).play(service, *warm_started(traffic, 2000, long.percentile("tpot", 50)))
     assert len(warm.traffic) < 5000
     # By Little's law, from the very first seconds.
     batch = 8 * 900 * long.percentile("tpot", 50)

@@ -8,7 +8,7 @@ import pytest
 
 import maialab
 from maialab import decode_step, planning, request_times
-from maialab.cli import output
+from maialab.cli import printing
 from maialab.serving import Pool, Service, Shape, Speculation, Target, Traffic, Workload, serve, steady, steady_state
 from maialab.serving.simulation.engine import Engine
 from tests.planning.test_sizing import RUSH, bursty
@@ -136,9 +136,9 @@ def test_a_plan_counts_accepted_tokens_on_both_axes():
 
 
 def test_progress_is_logged_even_by_work_that_cannot_count(monkeypatch, capsys):
-    monkeypatch.setattr(output, "_LOG_EVERY", 0.01)
+    monkeypatch.setattr(printing, "_LOG_EVERY", 0.01)
     logged = ""
-    with output.progress("Fitting") as advance:
+    with printing.progress("Fitting") as advance:
         for wanted in ("Fitting: still working", "Fitting: 3 of 4"):
             for _ in range(1000):
                 if wanted in (logged := logged + capsys.readouterr().err):

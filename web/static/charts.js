@@ -45,7 +45,7 @@
   }
 
   function bars(chart, width) {
-    const ends = chart.rows.map(() => 0);
+    const ends = [...chart.starts];
     const pieces = chart.parts.flatMap((part) =>
       part.values.map((value, i) => ({ row: chart.rows[i], from: ends[i], to: (ends[i] += value), part })),
     );

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import maialab
-from maialab.cli import output
-from maialab.cli.options import Json
+from maialab._support.summaries import Summary
+from maialab.cli.declaring import command
+from maialab.cli.output import Output
 from maialab.hardware import Figure, System
 from maialab.hardware.catalog import completed
 from maialab.hardware.resolve import COMPUTED, DEFAULT
@@ -19,41 +20,34 @@ from maialab.workloads import Model
 _CONTEXT = 8192
 
 
+@command()
 def systems(
+    *,
     name: Annotated[str | None, Argument(help="A catalog name or a TOML file.", show_default=False)] = None,
     keys: Annotated[bool, Option("--keys", help="List the keys of a system file.")] = False,
-    as_json: Json = False,
+    output: Output,
 ) -> None:
     """List the systems, or show one with the status and source of each figure."""
+    summary = Summary()
     if keys:
-        _keys(as_json)
+        rows = [[key, spec.unit or spec.kind, "yes" * spec.required, spec.meaning] for key, spec in KEYS.items()]
+        summary.rows(["Key", "Holds", "Required", "Meaning"], rows)
+        output.print_as({"keys": {key: asdict(spec) for key, spec in KEYS.items()}}, summary)
     elif name is not None:
         system = completed(maialab.load_system(name))
-        print(output.as_json(_system_record(system))) if as_json else _show_system(system)
+        output.print_as(_system_record(system), _system_summary(system))
     else:
         catalog = [maialab.load_system(entry) for entry in maialab.system_names()]
-        if as_json:
-            print(output.as_json({"systems": [_system_record(system) for system in catalog]}))
-            return
         rows = [[s.name, *(_marked(s.figures.get(key)) for key in SUMMARY.values())] for s in catalog]
-        output.table(["Name", *SUMMARY], rows, numbers=range(1, 7), gap=0)
-        output.say()
-        output.say(
-            "Per chip, with no credit for sparsity. † is assumed. `maialab systems NAME` gives the sources.",
-            "dim",
-        )
+        summary.rows(["Name", *SUMMARY], rows, numbers=range(1, 7))
+        summary.notes = [
+            "Per chip, with no credit for sparsity. † is assumed. `maialab systems NAME` gives the sources."
+        ]
+        output.print_as({"systems": [_system_record(system) for system in catalog]}, summary)
 
 
 def _marked(figure: Figure | None) -> str:
     return "- " if figure is None else figure.text() + ("†" if figure.uncertain else " ")
-
-
-def _keys(as_json: bool) -> None:
-    if as_json:
-        print(output.as_json({"keys": {key: asdict(spec) for key, spec in KEYS.items()}}))
-        return
-    rows = [[key, spec.unit or spec.kind, "yes" * spec.required, spec.meaning] for key, spec in KEYS.items()]
-    output.table(["Key", "Holds", "Required", "Meaning"], rows)
 
 
 def _system_record(system: System) -> dict[str, Any]:
@@ -61,36 +55,40 @@ def _system_record(system: System) -> dict[str, Any]:
     return {"name": system.name, "title": system.title, "vendor": system.vendor, "figures": figures}
 
 
-def _show_system(system: System) -> None:
+def _system_summary(system: System) -> Summary:
+    summary = Summary()
     cited = list(dict.fromkeys(f.source for f in system.figures.values() if f.source not in (COMPUTED, DEFAULT)))
-    output.say(" by ".join(filter(None, [system.title, system.vendor])), "bold")
-    output.say()
+    summary.say(" by ".join(filter(None, [system.title, system.vendor])), "title")
+    summary.say()
     for key, figure in system.figures.items():
         standing = "default" if figure.source == DEFAULT else ", ".join(filter(None, [figure.standing, figure.span]))
         origin = f"[{cited.index(figure.source) + 1}]" if figure.source in cited else ""
-        output.say(f"{key:<26} {figure!s:<13} {standing} {origin}".rstrip())
+        summary.say(f"{key:<26} {figure!s:<13} {standing} {origin}".rstrip())
         if figure.reason:
-            output.aside(figure.reason)
-    output.say()
+            summary.say(figure.reason, "aside")
+    summary.say()
     for index, source in enumerate(cited, 1):
-        output.say(f"[{index}] {source}. {source.url}".rstrip())
+        summary.say(f"[{index}] {source}. {source.url}".rstrip())
+    return summary
 
 
+@command()
 def models(
+    *,
     name: Annotated[
         str | None, Argument(help="A catalog name, a config.json or its folder.", show_default=False)
     ] = None,
-    as_json: Json = False,
+    output: Output,
 ) -> None:
     """List the models, or show one with its layers and sizes."""
     if name is not None:
         model = maialab.load_model(name)
-        print(output.as_json(_model_record(model))) if as_json else _show_model(model)
+        output.print_as(_model_record(model), _model_summary(model))
         return
     records = [_model_record(maialab.load_model(entry)) for entry in maialab.model_names()]
-    if as_json:
-        print(output.as_json({"models": records}))
-        return
+    summary = Summary(
+        notes=["Weights as published; the cache of one request in bf16. `maialab models NAME` shows more."]
+    )
     rows = [
         [
             r["name"],
@@ -99,9 +97,8 @@ def models(
         ]
         for r in records
     ]
-    output.table(["Name", "Billion parameters", "Active", "Weights", "KV cache at 8k"], rows, numbers=range(1, 5))
-    output.say()
-    output.say("Weights as published; the cache of one request in bf16. `maialab models NAME` shows more.", "dim")
+    summary.rows(["Name", "Billion parameters", "Active", "Weights", "KV cache at 8k"], rows, numbers=range(1, 5))
+    output.print_as({"models": records}, summary)
 
 
 def _model_record(model: Model) -> dict[str, Any]:
@@ -124,9 +121,10 @@ def _model_record(model: Model) -> dict[str, Any]:
     }
 
 
-def _show_model(model: Model) -> None:
+def _model_summary(model: Model) -> Summary:
+    summary = Summary(notes=model.notes)
     record = _model_record(model)
-    output.say(f"{model.name} ({model.family})", "bold")
+    summary.say(f"{model.name} ({model.family})", "title")
     rows = [
         ["Parameters", f"{model.parameters:,}"],
         ["Active per token", f"{model.active_parameters:,}"],
@@ -137,8 +135,6 @@ def _show_model(model: Model) -> None:
         ["Longest context", f"{model.max_context:,}" if model.max_context else "not declared"],
         ["Source", model.source],
     ]
-    output.table(["", ""], rows)
-    output.table(["Layers", "Block"], [[str(count), block] for block, count in record["blocks"].items()], numbers=[0])
-    for note in model.notes:
-        output.say()
-        output.say(note, "dim")
+    summary.rows(["", ""], rows)
+    summary.rows(["Layers", "Block"], [[str(count), block] for block, count in record["blocks"].items()], numbers=[0])
+    return summary

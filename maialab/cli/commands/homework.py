@@ -9,8 +9,8 @@ from typer import Argument, Option
 from maialab import units
 from maialab._support import files
 from maialab._support.errors import InputError
-from maialab.cli import output
-from maialab.cli.options import Force
+from maialab.cli import printing
+from maialab.cli.output import Force, check_target
 from maialab.course import homework as course
 from maialab.course.homework.problems import WEEKS
 from maialab.course.homework.submissions import holds_marks
@@ -42,11 +42,11 @@ def homework(
     key = course.read_secret(secret)
     with files.naming(secret):
         course.check_strength(key)
-    with output.progress("Writing notebooks") as progress:
+    with printing.progress("Writing notebooks") as progress:
         written = course.write_notebooks(
             key, students, _weeks(weeks) or list(WEEKS), folder, force=force, progress=progress
         )
-    output.say(f"{units.count(len(written), 'notebook')} for {units.count(len(students), 'student')} in {folder}")
+    printing.say(f"{units.count(len(written), 'notebook')} for {units.count(len(students), 'student')} in {folder}")
 
 
 def grade(
@@ -62,26 +62,26 @@ def grade(
     _check_marks_file(out, folder, [roster, secret], force=force)
     students = course.read_roster(roster, id_column)
     key = course.read_secret(secret)
-    with output.progress("Marking") as progress:
+    with printing.progress("Marking") as progress:
         marks = course.grade(key, students, folder, _weeks(weeks), skip=[roster, secret], progress=progress)
     if out.exists() and not any(mark.student and mark.file for mark in marks):
         raise InputError(f"{folder}: nothing in it is a student's work for these weeks, so {out} was not replaced.")
-    output.write_csv(text := io.StringIO(), course.Mark._fields, marks)
+    printing.write_csv(text := io.StringIO(), course.Mark._fields, marks)
     with files.whole_file(out, force=force) as file:
         # The mark at the start tells Excel the encoding.
         file.write(text.getvalue().encode("utf-8-sig"))
     unmarked = [mark for mark in marks if mark.points is None]
     blanks = f", and {units.count(len(unmarked), 'row')} left blank" if unmarked else ""
-    output.say(f"{units.count(len(marks) - len(unmarked), 'mark')} in {out}{blanks}")
+    printing.say(f"{units.count(len(marks) - len(unmarked), 'mark')} in {out}{blanks}")
     for mark in unmarked[:_MOST_LISTED]:
-        output.aside(": ".join(filter(None, ["Not marked", mark.student, mark.file, mark.note])), "")
+        printing.say(": ".join(filter(None, ["Not marked", mark.student, mark.file, mark.note])), "detail")
     if len(unmarked) > _MOST_LISTED:
-        output.aside(f"The reasons for the other {len(unmarked) - _MOST_LISTED:,} are in {out}.", "")
+        printing.say(f"The reasons for the other {len(unmarked) - _MOST_LISTED:,} are in {out}.", "detail")
 
 
 def _check_marks_file(out: Path, folder: Path, inputs: list[Path], *, force: bool) -> None:
     """Raise unless marks may be written. Even marks that nobody has edited are a record, and take --force."""
-    output.check_target(out, (".csv",), filter(Path.exists, [*inputs, folder]), force=True)
+    check_target(out, (".csv",), filter(Path.exists, [*inputs, folder]), force=True)
     if not out.exists():
         return
     if not out.is_file():

@@ -10,16 +10,28 @@ from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import numpy as np
-from typer import Option
 
 from maialab import units
 from maialab._support import files, names
 from maialab._support.arrays import Array, plain
 from maialab._support.errors import InputError
+from maialab._support.summaries import Summary
 from maialab.charts.data import COLORS, Axis, Lines, Series
-from maialab.cli import output
+from maialab.cli import printing
+from maialab.cli.declaring import Text, command, keywords, option
 from maialab.cli.grid import Grid, Swept
-from maialab.cli.options import DrawCount, Force, Json, StepOptions, WithInterval, tokens, with_step_options
+from maialab.cli.options import (
+    Batch,
+    Context,
+    Draws,
+    FormatOptions,
+    LayoutOptions,
+    ModelOptions,
+    SpeculationOptions,
+    SystemOptions,
+    WithInterval,
+)
+from maialab.cli.output import PlotOutput
 from maialab.hardware.schema import KEYS
 from maialab.uncertainty.draws import DRAWS
 
@@ -30,6 +42,7 @@ _ROWS_AT_ONCE = 10_000
 # What a plot can show: the axis label, and the unit's size.
 _PLOTTED = {
     "time": ("Time per step (ms)", 1e-3),
+    "tpot": ("Time per token (ms)", 1e-3),
     "tokens_per_s": ("Throughput (tokens/s)", 1.0),
     "tokens_per_s_per_chip": ("Throughput per chip (tokens/s)", 1.0),
     "tokens_per_s_per_mw": ("Throughput per megawatt (tokens/s)", 1.0),
@@ -39,19 +52,23 @@ _PLOTTED = {
 _COUNT_LABELS = {"batch": "Batch (requests)", "context": "Context (tokens)"}
 
 
-@with_step_options
+@command()
 def sweep(
-    options: StepOptions,
-    context: Annotated[str, tokens("Tokens cached per request.")],
+    *,
+    model: ModelOptions,
+    system: SystemOptions,
+    batch: Batch = "1",
+    context: Context,
+    formats: FormatOptions,
+    layout: LayoutOptions,
+    speculation: SpeculationOptions,
     interval: WithInterval = False,
-    draws: DrawCount = str(DRAWS),
-    force: Force = False,
-    as_json: Json = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV, in base units.")] = False,
-    out: Annotated[Path | None, Option("--output", "-o", help="Write a .csv or .json file.")] = None,
-    plot: Annotated[Path | None, Option(help="Draw a .png, .svg or .pdf file.")] = None,
-    x: Annotated[str | None, Option("--x", help="The plot's x axis. Default: the longest sweep.")] = None,
-    y: Annotated[str, Option("--y", help=f"The plot's y axis: {', '.join(_PLOTTED)}.")] = "time",
+    draws: Draws = str(DRAWS),
+    output: PlotOutput,
+    as_csv: Annotated[bool, option("Output", "", "Print CSV, in base units.", "--csv")] = False,
+    out: Annotated[Path | None, option("Output", "FILE", "Write a .csv or .json file.", "--output", "-o")] = None,
+    x: Annotated[Text, option("Output", "NAME", "The plot's x axis.", "--x", default="the longest sweep")] = None,
+    y: Annotated[str, option("Output", "NAME", f"The plot's y axis: {', '.join(_PLOTTED)}.", "--y")] = "time",
 ) -> None:
     """Decode steps at every combination of some values.
 
@@ -59,35 +76,28 @@ def sweep(
     1,8,32 or 1:64 or 8:64:8 (steps of 8) or 1:256:x2 (doubling).
     In --weights a part goes with the format before it: fp8,mxfp4,head=fp8 is two choices.
     """
-    if as_json and as_csv:
+    if output.as_json and as_csv:
         raise InputError("Choose one of --json and --csv.")
-    grid = Grid.of(options, context)
-    output.check_target(out, (".csv", ".json"), grid.files, force=force)
-    output.check_target(plot, output.PICTURES, grid.files, force=force)
-    with output.progress("Evaluating and saving"):
+    grid = Grid.of(keywords(model, formats, layout, batch=batch, context=context), system, speculation)
+    output.check(grid.files, out, ".csv", ".json")
+    output.check_plot(grid.files)
+    with printing.progress("Evaluating and saving"):
         swept = grid.evaluate(draws if interval else None)
-        if plot:
-            from maialab.charts.plots import save  # matplotlib is slow to import
-
-            save(_chart(grid, swept.columns, x, names.choose("--y", y, _PLOTTED)), plot, force=force)
+        output.draw(lambda: _chart(grid, swept.columns, x, names.choose("--y", y, _PLOTTED)))
         if out:
             with (
-                files.whole_file(out, force=force) as file,
+                files.whole_file(out, force=output.force) as file,
                 io.TextIOWrapper(file, encoding="utf-8", newline="") as text,
             ):
                 (_write_csv if out.suffix.lower() == ".csv" else _write_json)(swept, text)
-    if as_json or as_csv:
+    if output.as_json or as_csv:
         # A bar would mix with rows that go to the same terminal, where they show the progress themselves.
-        with nullcontext() if sys.stdout.isatty() else output.progress("Writing rows"):
+        with nullcontext() if sys.stdout.isatty() else printing.progress("Writing rows"):
             (_write_csv if as_csv else _write_json)(swept, sys.stdout)
         for note in swept.notes if as_csv else ():
             print(names.printable(note), file=sys.stderr)
         return
-    _print(grid, swept.columns)
-    for note in swept.notes:
-        output.say(note, "dim")
-    for path in filter(None, (out, plot)):
-        output.say(f"Wrote {path}")
+    output.print_as({}, _summary(grid, swept), wrote=[out, output.plot])
 
 
 def _rows(columns: dict[str, Array]) -> Iterator[tuple[Any, ...]]:
@@ -104,7 +114,7 @@ def _write_json(swept: Swept, file: TextIO) -> None:
 
 
 def _write_csv(swept: Swept, file: TextIO) -> None:
-    output.write_csv(file, swept.columns, _rows(swept.columns))
+    printing.write_csv(file, swept.columns, _rows(swept.columns))
 
 
 def _label(name: str, value: Any) -> str:
@@ -137,7 +147,10 @@ def _described(grid: Grid, columns: dict[str, Array], column: str) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def _print(grid: Grid, columns: dict[str, Array]) -> None:
+def _summary(grid: Grid, result: Swept) -> Summary:
+    columns = result.columns
+    summary = Summary(notes=result.notes)
+    drafting = "draft" in columns
     swept = [name for name, length in grid.lengths.items() if length > 1]
     count = len(columns["time"])
     rows = []
@@ -148,23 +161,26 @@ def _print(grid: Grid, columns: dict[str, Array]) -> None:
             ends = (units.show(row[f"time.{end}"], "s", 2) for end in ("low", "high"))
             results.append(" to ".join(ends) if np.isfinite(row["time.low"]) else "n/a")
         results += [
+            *[units.show(row["tpot"], "s")] * drafting,
             units.number(row["tokens_per_s"]),
             units.number(row["tokens_per_s_per_mw"]),
             row["bottleneck"] + " *" * (not row["validated"]) if row["fits"] else f"does not fit ({row['reason']})",
         ]
         rows.append([_label(name, row[name]) for name in swept] + results)
-    output.say(_title(grid, columns), "bold")
+    summary.say(_title(grid, columns), "title")
     executions = _described(grid, columns, "execution") if len(set(columns["execution"])) > 1 else []
     for line in (*executions * ("control.execution" not in swept), *_described(grid, columns, "formats")):
-        output.say(line)
-    header = [*swept, "Time", *["80% interval"] * ("time.low" in columns), "Tokens/s", "Tokens/s/MW", "Bottleneck"]
-    output.table(header, rows, numbers=range(len(header) - 1))
+        summary.say(line)
+    times = ["Time", *["80% interval"] * ("time.low" in columns), *["Per token"] * drafting]
+    header = [*swept, *times, "Tokens/s", "Tokens/s/MW", "Bottleneck"]
+    summary.rows(header, rows, numbers=range(len(header) - 1))
     if (columns["fits"] & ~columns["validated"])[:_SHOWN_ROWS].any():
-        output.say("* Outside the validated range of context, batch and layout.", "dim")
+        summary.say("* Outside the validated range of context, batch and layout.", "note")
     if "time.low" in columns:
-        output.say("For what an interval rests on, run `maialab decode --interval` on that point.", "dim")
+        summary.say("For what an interval rests on, run `maialab decode --interval` on that point.", "note")
     if count > _SHOWN_ROWS:
-        output.say(f"These are the first {_SHOWN_ROWS} of {count:,} rows. --csv, --json and --output give all.")
+        summary.say(f"These are the first {_SHOWN_ROWS} of {count:,} rows. --csv, --json and --output give all.")
+    return summary
 
 
 def _chart(grid: Grid, columns: dict[str, Array], x: str | None, y: str) -> Lines:

@@ -7,7 +7,6 @@ each run its tokens, their positions, the angles and the mask, and picks the bes
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +19,7 @@ from maialab.chip import Replay, Run
 from maialab.chip.simulation.interpreter import InputData
 from maialab.compiler import kernels
 from maialab.compiler.models import checkpoints
+from maialab.compiler.models.generation import Generation
 from maialab.compiler.models.layers import Layers, blocks_of, mask_name
 from maialab.compiler.module import Module
 from maialab.compiler.pipeline import compile
@@ -35,15 +35,6 @@ MAX_CONTEXT = 2**15
 _PREFILL_CHUNK = 64
 # A prompt of no more tokens than this is not worth a program of its own, and goes one token at a time.
 _PREFILL_THRESHOLD = 8
-
-
-@dataclass(frozen=True)
-class Generation:
-    """The new `tokens`, the `step` that made each, and the simulated seconds until the first."""
-
-    tokens: list[int]
-    step: Run
-    first_token_time: float
 
 
 class Decoder:
@@ -210,5 +201,8 @@ class Decoder:
             if made:
                 made(tokens[-1])
             if len(tokens) == wanted or tokens[-1] in stop:
-                return Generation(tokens, self.step, seconds)
+                given = np.atleast_1d(prompt).tolist()
+                formats = {"weights": self.weights.name, "activations": self.activations.name, "kv": self.kv.name}
+                setting = (self.network, self.system, formats, self.scale_rule, self.context, self.is_checking)
+                return Generation(tokens, self.step, seconds, given, len(self.compiled.tilings), *setting)
             scores = self.feed(tokens[-1:])

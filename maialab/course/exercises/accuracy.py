@@ -7,9 +7,9 @@ import numpy as np
 
 from maialab import evidence
 from maialab._support.errors import InputError, quoted
-from maialab.charts.accuracy import parity
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_number, judge_function, judge_number
 from maialab.evidence import Measurements
+from maialab.evidence.validation.charts import parity
 from maialab.hardware import load_software
 from maialab.hardware.software import Software
 from maialab.inference import Step, decode_step

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 
 from maialab._support.errors import InputError, quoted
-from maialab.charts.timelines import timeline
 from maialab.chip import Program, Run, dies, split
+from maialab.chip.simulation.timeline import timeline
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, judge_function, judge_number
 from maialab.hardware import load_system
 from maialab.units import show

@@ -7,8 +7,8 @@ import numpy as np
 
 from maialab._support.errors import InputError
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, judge_function, judge_number
-from maialab.evidence.comparisons.claims import entries
 from maialab.evidence.comparisons.generations import rack_ratios
+from maialab.evidence.comparisons.verdicts import entries
 from maialab.hardware import load_system
 from maialab.units import as_quantity, as_whole
 

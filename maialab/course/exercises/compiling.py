@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from maialab._support.errors import InputError
-from maialab.charts.timelines import timeline
+from maialab.chip.simulation.timeline import timeline
 from maialab.compiler import CompileError, Module, compile
 from maialab.compiler.passes.tiling import DoesNotFitError
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_number

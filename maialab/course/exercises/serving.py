@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from maialab.charts.serving import percentile_chart
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_function, judge_number
 from maialab.course.explorers.serving import llama
 from maialab.serving import Target, Workload, serve
+from maialab.serving.charts import percentile_chart
 
 # The briefs.
 RATE = 12

@@ -7,7 +7,7 @@ import numpy as np
 
 from maialab.charts.data import Axis, Lines, Series
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_function, judge_number
-from maialab.evidence.comparisons import claims
+from maialab.evidence.comparisons.verdicts import entries
 from maialab.formats import get_format
 from maialab.hardware import load_system
 from maialab.inference import Step, decode_step
@@ -21,7 +21,7 @@ SPEED = 80
 CHIPS = (1, 2, 4, 8, 16)
 MARGIN = 0.03
 
-QWEN_TOKENS_PER_S, QWEN_CONTEXT = (claims.entries()["qwen"][key] for key in ("claimed", "context"))
+QWEN_TOKENS_PER_S, QWEN_CONTEXT = (entries()["qwen"][key] for key in ("claimed", "context"))
 
 
 def one_user(answer: StudentAnswer) -> Verdict:

@@ -4,10 +4,10 @@ import math
 from functools import cache
 
 from maialab import evidence
-from maialab.charts.accuracy import parity, ranking_bars
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
 from maialab.evidence import Measurements
-from maialab.evidence.validation.scoring import gathered, score
+from maialab.evidence.validation.charts import parity, ranking_bars
+from maialab.evidence.validation.scoring import as_validation, score
 from maialab.hardware import Software
 from maialab.inference import decode_step
 from maialab.uncertainty.intervals import show_bound
@@ -29,7 +29,7 @@ def one_engine() -> Measurements:
 def by_hand(memory: float, compute: float, latency: float) -> ExplorerView:
     """Some measured runs under a profile of three constants."""
     software = Software("yours", memory / 100, compute / 100, kernel_latency=latency * 1e-6)
-    result = gathered(one_engine(), score(one_engine().rows, lambda _: software))
+    result = as_validation(one_engine(), score(one_engine().rows, lambda _: software))
     readout = {
         "Median error": f"{result.median_error:.0%}",
         "90th percentile": f"{result.p90_error:.0%}",

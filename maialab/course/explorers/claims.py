@@ -9,8 +9,8 @@ from maialab.course.explorer import Explorer, ExplorerView, choice, linear
 from maialab.course.figures import MODEL_TITLES
 from maialab.evidence import Bench
 from maialab.evidence.comparisons import generations
-from maialab.evidence.comparisons.claims import entries
 from maialab.evidence.comparisons.comparison import EFFICIENCIES
+from maialab.evidence.comparisons.verdicts import entries
 from maialab.hardware import load_system
 from maialab.serving import Target
 from maialab.uncertainty.intervals import show_ratio

@@ -2,7 +2,7 @@
 
 from maialab import units
 from maialab.charts.data import Axis, Bars
-from maialab.charts.timelines import timeline
+from maialab.chip.simulation.timeline import timeline
 from maialab.compiler import Compiled, CompileError, Module, compile, kernels
 from maialab.compiler import language as tl
 from maialab.course.explorer import Explorer, ExplorerView, choice, toggle

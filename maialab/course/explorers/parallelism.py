@@ -6,12 +6,12 @@ import numpy as np
 
 from maialab import units
 from maialab.charts.data import Axis, Lines, Series
-from maialab.charts.frontiers import frontier_chart
 from maialab.course.explorer import Explorer, ExplorerView, choice, logarithmic
 from maialab.course.figures import MODEL_TITLES
 from maialab.fabric import Timed, Topology, choose, fastest, timings
 from maialab.fabric.algorithms import ALGORITHMS
 from maialab.planning import Plan, plan
+from maialab.planning.charts import frontier_chart
 
 SIZES = {10**power: units.show(10**power, "B") for power in range(3, 10)}
 _COLORS = dict(zip(ALGORITHMS, ("grey", "blue", "pink", "green", "orange"), strict=True))

@@ -3,9 +3,9 @@
 from functools import cache
 
 from maialab import units
-from maialab.charts.serving import memory_chart, occupancy_chart
 from maialab.course.explorer import Explorer, ExplorerView, choice, linear, logarithmic
 from maialab.serving import WORKLOADS, Service, Target, Workload, serve
+from maialab.serving.charts import memory_chart, occupancy_chart
 
 AGENTS = WORKLOADS["agents"].replace(output=100, turns=12)
 _SECONDS = 40

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from maialab import units
 from maialab._support import names
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
+from maialab._support.summaries import Summary
 from maialab._support.tables import Table
 from maialab.evidence.calibration.cross_validation import GROUPS, held_out
 from maialab.evidence.calibration.least_squares import BOUNDS
-from maialab.evidence.calibration.procedure import Recipe, kernel_tables, of_vendor, usable
+from maialab.evidence.calibration.procedure import FitProcedure, kernel_tables, of_vendor, scorable
 from maialab.evidence.measurements.loading import CREDIT, KERNEL_SOURCE, Source, load_measurements
 from maialab.evidence.measurements.measurement import Measurement, Measurements
-from maialab.evidence.validation.scores import Errors, Validation
-from maialab.evidence.validation.scoring import gathered, score, too_fast
+from maialab.evidence.validation.scores import HEADER, Errors, Validation
+from maialab.evidence.validation.scoring import as_validation, faster_than_ideal, score
 from maialab.hardware import Software, load_software
 from maialab.hardware.software import CONSTANTS, Fit
 from maialab.inference import scope
@@ -50,6 +52,40 @@ class Calibration:
             )
             rows.append([name, value, f"{least} to {most}", self.how[name]])
         return Table(["Constant", "Value", "Bounds", "How"], rows)
+
+    @property
+    def validations(self) -> dict[str, Validation]:
+        """Before, after, and with each group left out."""
+        held_out = {f"{group}_left_out": each for group, each in self.held_out.items()}
+        return {"before": self.before, "after": self.after, **held_out}
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user of the profile should know."""
+        in_sample = ["Errors on the rows of a fit flatter it. Test it on other runs."] * (not self.held_out)
+        return [*self.after.notes, *in_sample]
+
+    def summary(self) -> Summary:
+        """What `maialab calibrate` prints."""
+        summary = Summary(notes=self.notes)
+        summary.say(self.software.description, "title")
+        summary.table(self.table(), numbers=(1,))
+        titles = {"before": f"Before ({self.before.scores[0].software})", "after": "After, on the same rows"}
+        rows = [
+            [titles.get(name, "Each " + name.replace("_", " ")), *each.errors.cells()]
+            for name, each in self.validations.items()
+        ]
+        summary.rows(["Profile", *HEADER], rows, numbers=range(1, 5))
+        return summary + replace(self.after.caveats(), notes=())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The constants and the errors, for JSON."""
+        return {
+            **{key: value for key, value in self.after.to_dict().items() if key not in ("by", "scores")},
+            "constants": {name: {"value": getattr(self.software, name), "how": how} for name, how in self.how.items()},
+            "errors": {name: each.errors._asdict() for name, each in self.validations.items()},
+            "notes": self.notes,
+        }
 
     def __repr__(self) -> str:
         return repr(self.table())
@@ -97,7 +133,7 @@ def calibrate(
     ]
     if vendor and "vendor" in groups:
         raise InputError("A profile for one vendor cannot be tested with that vendor left out.")
-    possible = usable(measurements)
+    possible = scorable(measurements)
     own = [score.row for score in possible.scores]
     vendor = vendor and names.choose("vendor", vendor, filter(None, Measurements(tuple(own)).values("vendor")))
     serving = [row for row in own if not row.is_kernel]
@@ -106,11 +142,11 @@ def calibrate(
     used = [row for row in rows if not vendor or of_vendor(row, vendor)]
     sources = _sources(used, citations or {}, rows)
 
-    recipe = Recipe(rows, start, fixed)
+    recipe = FitProcedure(rows, start, fixed)
     if not (fitted := recipe.for_vendor(vendor) if vendor else recipe.pooled):
         raise InputError(f"There is no serving row for {vendor}.")
     software = Software(name).replace(fitted.constants)
-    notes = (*measurements.notes, *too_fast(tested))
+    notes = (*measurements.notes, *faster_than_ideal(tested))
     if "at a bound" in fitted.how.values():
         notes += ("A constant at a bound is standing in for something else: a wrong set-up, or a gap in the model.",)
     if groups and start and start.fit and {row.labels["vendor"] for row in tested} & {*start.fit.vendors}:
@@ -118,11 +154,11 @@ def calibrate(
     unread = Measurements((), possible.unscored, notes)
 
     def under(profile: Software) -> Validation:
-        return gathered(unread, score(tested, lambda _: profile))
+        return as_validation(unread, score(tested, lambda _: profile))
 
     after = under(software)
     ideal = under(load_software("ideal"))
-    tests = {g: gathered(unread, held_out(tested, rows, g, start, fixed, per_vendor=bool(vendor))) for g in groups}
+    tests = {g: as_validation(unread, held_out(tested, rows, g, start, fixed, per_vendor=bool(vendor))) for g in groups}
     evidence = {"rows": len(tested), "at_bounds": list(fitted.how.values()).count("at a bound")} | _reach(tested)
     evidence |= {"ideal_error": round(ideal.median_error, 3)} | _figures("fitted", after.errors)
     for group, test in tests.items():

@@ -1,21 +1,22 @@
 """The error on what a fit has never seen: each chip, model family or vendor is left out of it in turn."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from maialab._support import names
 from maialab._support.errors import InputError
-from maialab.evidence.calibration.procedure import Recipe, kernel_tables, usable
+from maialab.evidence.calibration.procedure import FitProcedure, kernel_tables, scorable
 from maialab.evidence.measurements.loading import Source, load_measurements
 from maialab.evidence.measurements.measurement import Measurement, Measurements, Unscored
 from maialab.evidence.validation.scores import Score, Validation
-from maialab.evidence.validation.scoring import gathered, score
+from maialab.evidence.validation.scoring import as_validation, score
 from maialab.hardware import Software, System
 
 GROUPS = ("chip", "family", "vendor")
 
 
-def _profile(recipe: Recipe, per_vendor: bool, without: str, system: System) -> Software:
+def _profile(recipe: FitProcedure, per_vendor: bool, without: str, system: System) -> Software:
     own = recipe.for_vendor(system.vendor) if per_vendor else None
     name = f"{system.vendor if own else 'all vendors'} without {without}"
     return Software(name).replace((own or recipe.pooled).constants)
@@ -37,7 +38,7 @@ def held_out(
         raise InputError(f"Leaving a {group} out takes serving rows for two or more, and there are {len(values)}.")
     outcomes: dict[Measurement, Score | Unscored] = {}
     for value in values:
-        recipe = Recipe([row for row in rows if row.labels.get(group) != value], base, fixed)
+        recipe = FitProcedure([row for row in rows if row.labels.get(group) != value], base, fixed)
         left_out = [row for row in tested if row.labels[group] == value]
         outcomes |= zip(left_out, score(left_out, partial(_profile, recipe, per_vendor, value)), strict=True)
     return [outcomes[row] for row in tested]
@@ -57,11 +58,12 @@ def leave_out(measurements: Source = "serving", group: str = "chip", *, per_vend
     True
     """
     measurements = load_measurements(measurements)
-    possible = usable(measurements)
+    possible = scorable(measurements)
     rows = [score.row for score in possible.scores]
     tested = [row for row in rows if not row.is_kernel]
     outcomes = held_out(tested, [*rows, *kernel_tables()], group, None, {}, per_vendor=per_vendor)
     notes = [f"{len(rows) - len(tested):,} kernel rows pinned constants, and are not scored."] * (
         len(tested) < len(rows)
     )
-    return gathered(Measurements((), possible.unscored, measurements.notes), outcomes, notes)
+    validation = as_validation(Measurements((), possible.unscored, measurements.notes), outcomes, notes)
+    return replace(validation, left_out=names.choose("group to leave out", group, GROUPS))

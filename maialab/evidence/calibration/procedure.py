@@ -9,13 +9,13 @@ from maialab.evidence.calibration.least_squares import BOUNDS, MIDDLE, Constants
 from maialab.evidence.measurements.loading import KERNEL_TABLES, load_measurements
 from maialab.evidence.measurements.measurement import Measurement, Measurements
 from maialab.evidence.validation.scores import Score, Validation
-from maialab.evidence.validation.scoring import gathered, score
+from maialab.evidence.validation.scoring import as_validation, score
 from maialab.hardware import Software, load_software
 
 
-def usable(measurements: Measurements) -> Validation:
+def scorable(measurements: Measurements) -> Validation:
     """Which rows the model can predict at all. No profile changes that."""
-    return gathered(measurements, score(measurements.rows, lambda _: load_software("ideal")))
+    return as_validation(measurements, score(measurements.rows, lambda _: load_software("ideal")))
 
 
 def kernel_tables() -> list[Measurement]:
@@ -28,7 +28,7 @@ def of_vendor(row: Measurement | Score, vendor: str) -> bool:
     return names.fold(row.labels["vendor"]) == names.fold(vendor)
 
 
-class Recipe:
+class FitProcedure:
     """The fits to some rows.
 
     With a `base`, each fit starts from that profile. Without one nothing is known beforehand: the fit for all

@@ -2,20 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from maialab import units
-from maialab._support import files, names
-from maialab._support.arrays import plain
+from maialab._support import names
 from maialab._support.files import NameOrPath
 from maialab.evidence.comparisons import generations
 from maialab.evidence.comparisons.comparison import Bench, Comparison
 from maialab.evidence.comparisons.ratios import Ratio, model_error
+from maialab.evidence.comparisons.verdicts import (
+    CONDITIONAL,
+    FOLLOWS,
+    NOT_REPRODUCED,
+    Alike,
+    Claim,
+    Entry,
+    entries,
+)
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import catalog_sources, completed
 from maialab.inference import decode_step
@@ -26,76 +32,10 @@ from maialab.uncertainty.steps import uncertainty
 from maialab.units import Count, Counts
 from maialab.workloads import Model
 
-FOLLOWS = "follows from the specifications"
-CONDITIONAL = "holds under these conditions"
-NOT_REPRODUCED = "not reproduced"
-UNTESTABLE = "cannot be tested"
 # The work behind each interval, unless the caller gives other: a long context, at the loose end of the usual targets.
 MODEL = "deepseek-v3"
 CONTEXT = 32768
 TPOT = 0.03
-
-
-class Alike(NamedTuple):
-    """A claim's value and interval with both machines run alike, and whether they are run so anyway."""
-
-    value: float
-    low: float
-    high: float
-    unresolved: bool
-    already: bool
-
-
-@dataclass(frozen=True)
-class Claim:
-    """A claim, and how it fared.
-
-    Attributes:
-        value, low, high: What we find in the claim's own terms, as the machines run, and its 80% interval. NaN if it
-            cannot be tested.
-        basis: What the value is for, if the claim leaves that open, as the end of a sentence.
-        unresolved: Whether the claim lies within that interval, or within the model's error of the value.
-        findings: What was found, and what would have to be true.
-        alike: The same value with both machines run alike, if it is a ratio of their tokens.
-        conditions: By each system's title, the profile, the execution and the formats of the steps behind the value.
-    """
-
-    name: str
-    text: str
-    source: str
-    claimed: float
-    verdict: str = UNTESTABLE
-    value: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-    basis: str = ""
-    unresolved: bool = False
-    findings: Sequence[str] = ()
-    alike: Alike | None = None
-    conditions: Mapping[str, Conditions] = field(default_factory=dict, hash=False)
-
-    @property
-    def is_ratio(self) -> bool:
-        """Whether its values are so many times another system's, and not amounts."""
-        return len(entries()[self.name]["systems"]) > 1
-
-    def to_dict(self) -> dict[str, Any]:
-        """The claim for JSON."""
-        return vars(self) | {
-            **{name: plain(getattr(self, name)) for name in ("value", "low", "high")},
-            "findings": list(self.findings),
-            "alike": self.alike and {name: plain(value) for name, value in self.alike._asdict().items()},
-            "conditions": {title: each.to_dict() for title, each in self.conditions.items()},
-        }
-
-
-Entry = Mapping[str, Any]
-
-
-@cache
-def entries() -> Mapping[str, Entry]:
-    """The claims as they were made, by name."""
-    return files.read_toml(Path(__file__).with_name("claims.toml"))
 
 
 def _specification(claim: Claim, entry: Entry, systems: Sequence[System], bench: Bench) -> Claim:
@@ -269,7 +209,7 @@ def _one_stream(claim: Claim, entry: Entry, systems: Sequence[System], bench: Be
         low=float(low),
         high=float(high),
         unresolved=bool(near),
-        conditions={systems[0].title: Conditions.of(step)},
+        conditions={systems[0].title: step.conditions()},
         findings=findings,
     )
 

@@ -13,15 +13,17 @@ from maialab._support import names
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath, naming
+from maialab._support.summaries import Summary
 from maialab._support.tables import Table
 from maialab.evidence.comparisons.contenders import Contender, measured_profile, native_formats
-from maialab.evidence.comparisons.ratios import Ratio, model_error, worlds_of
+from maialab.evidence.comparisons.ratios import Ratio, model_error, paired_draws
 from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
 from maialab.hardware.catalog import completed
 from maialab.hardware.schema import KERNEL_BY_KERNEL
-from maialab.planning.layouts import MAX_CHIPS
+from maialab.planning.search import MAX_CHIPS
 from maialab.serving import Service, Shape, Target, Traffic, Workload
+from maialab.serving.target import UNLIMITED
 from maialab.serving.traffic.workloads import load_workload
 from maialab.uncertainty.intervals import COVERAGE, show_ratio, show_ratios, show_share
 from maialab.units import Count
@@ -46,7 +48,7 @@ class Bench:
         software: The profile that both sides get, for the headline ratio and the one with both run alike.
         weights, kv: For both sides, as `decode_step` takes them. By default each has its own narrowest.
         chips: The most in a replica, on either side.
-        policies: Further settings of a `Service`, such as `pause` or `memory`.
+        policies: Further settings of a `Service`, such as `activations`, `speculation` or `memory`.
 
     >>> bench = Bench("llama-3.1-8b", context="8k", chips=1, draws=100)
     >>> bench.compare("maia300", "h100").ratio > bench.compare("maia200", "h100").ratio
@@ -113,7 +115,7 @@ class Bench:
         if self.traffic is not None:
             return Contender.of(service, Shape.of(self.traffic, service), self.target, self._chips, prompts=True)
         endless = Shape(1, 1e12, self.context or 0, self.context or 0, 1)
-        return Contender.of(service, endless, Target(1e9, self.target.tpot), self._chips, prompts=False)
+        return Contender.of(service, endless, Target(UNLIMITED, self.target.tpot), self._chips, prompts=False)
 
     def compare(self, a: System | NameOrPath, b: System | NameOrPath) -> "Comparison":
         """`a` against `b`. An error if neither meets the target."""
@@ -150,7 +152,7 @@ class Comparison:
 
     def _under(self, systems: Sequence[System], profiles: Sequence[Software], *, equal: bool) -> Ratio:
         a, b = sides = [self.bench.side(*pair) for pair in zip(systems, profiles, strict=True)]
-        return Ratio(a, b, worlds_of(sides, self.bench.draws, self.bench.seed, equal=equal))
+        return Ratio(a, b, paired_draws(sides, self.bench.draws, self.bench.seed, equal=equal))
 
     @cached_property
     def equal(self) -> Ratio:
@@ -250,9 +252,9 @@ class Comparison:
                     f"{title}: {self.a.title} misses the target in {a} of the draws, {self.b.title} in {b}, and both "
                     f"in {both}. They count as the worst outcome."
                 )
-        if isinstance(self.bench.traffic, Workload):
+        if self.bench.traffic is not None:
             notes += self.bench.traffic.notes
-        if self.bench.traffic is None:
+        else:
             notes.append("Only decode is counted. Give some traffic to count the reading of prompts too.")
         notes += self.bench.model.context_notes(max(side.shape.context for side in sides))
         error = f"{math.exp(model_error()):.2f}"
@@ -268,7 +270,7 @@ class Comparison:
             [
                 title,
                 show_ratio(ratio.ratio),
-                f"{show_ratios(ratio.low, ratio.high)}",
+                show_ratios(ratio.low, ratio.high),
                 ratio.verdict,
             ]
             for title, ratio in self.ratios.items()
@@ -331,6 +333,20 @@ class Comparison:
             f"{needed:.0%} of its {memory}'s bandwidth" if needed else f"no share of its {memory}'s bandwidth, even all"
         )
         return [*found, f"{a} draws level per megawatt with {share}, if {b} reaches {given:.0%} of its own."]
+
+    def summary(self) -> Summary:
+        """What `maialab compare` prints."""
+        summary = Summary(notes=self.notes)
+        summary.say(str(self.bench), "title")
+        for line in self.formats():
+            summary.say(line)
+        summary.table(self.verdicts())
+        summary.say()
+        for line in (self.executions, *self.findings()):
+            summary.say(line)
+        for basis in self.bases:
+            summary.table(self.table(basis))
+        return summary
 
     def to_dict(self) -> dict[str, Any]:
         """The comparison for JSON, in base units and dollars."""

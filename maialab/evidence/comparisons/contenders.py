@@ -17,17 +17,19 @@ from maialab.formats import get_format
 from maialab.hardware import Software, System, load_system, system_names
 from maialab.hardware.software import profile_for
 from maialab.inference.conditions import COST, Conditions
-from maialab.planning.designs import Design, NoLayoutError, designs, unqueued
+from maialab.planning.designs import Design, NoLayoutError, designs, without_queueing
 from maialab.rack import Cost
 from maialab.serving import Pool, Service, Shape, Target, steady
+from maialab.serving.batch_search import best_batch
+from maialab.serving.target import UNLIMITED
 from maialab.uncertainty.draws import Draws
 from maialab.workloads import load_model
 from maialab.workloads.precision import weights_name
 
 _MEASURED = "measured.bandwidth_share"
 # In other worlds, a layout is tried at this many batches, and this many wider ones are.
-_RUNGS = 60
-_KEPT = 2
+_BATCHES_TRIED = 60
+_WIDER_LAYOUTS = 2
 _ANY_DEMAND = 1e12
 _SLACKS = (1.1, 1.3, 1.6, 2.5)
 # While more than this share of the draws misses the target, layouts are planned for worlds so many times as slow.
@@ -56,7 +58,7 @@ def native_formats(system: System) -> tuple[str, str]:
     return min(formats, key=lambda format: format.bits_per_value).name, "fp8" if system.computes_in("fp8") else "bf16"
 
 
-def _finer(design: Design, factor: int) -> Design:
+def _widened(design: Design, factor: int) -> Design:
     def cut(pool: Pool) -> Pool:
         return replace(pool, tp=pool.tp * factor, ep=pool.ep * factor if pool.ep > 1 else 1)
 
@@ -99,13 +101,13 @@ class Contender:
             near: list[Design] = []
             for slack in _SLACKS:
                 with suppress(NoLayoutError):
-                    looser = Target(min(slack * target.ttft, 1e9), min(slack * target.tpot, 1e9))
+                    looser = Target(min(slack * target.ttft, UNLIMITED), min(slack * target.tpot, UNLIMITED))
                     near += search(looser)[:1]
             return cls(service, shape, target, near, problem=str(error))
         best = ranked[0]
-        wider = [design for design in ranked if design.cell.pool.width > best.cell.pool.width][:_KEPT]
+        wider = [design for design in ranked if design.cell.pool.width > best.cell.pool.width][:_WIDER_LAYOUTS]
         # A slower world needs each step cut finer, which no design that is best at the central figures need do.
-        finer = [_finer(best, factor) for factor in (2, 4) if factor * best.cell.pool.width <= chips]
+        finer = [_widened(best, factor) for factor in (2, 4) if factor * best.cell.pool.width <= chips]
         point = steady(best.cell, shape, best.batch)
         kept = [best, *wider, *finer]
         watts = min(float(point.watts / point.chips), service.machine["power.tdp"])
@@ -161,11 +163,13 @@ class Contender:
 
     def per_chip_in(self, system: System, software: Software, slowdown: Real = 1.0) -> Array:
         """Its rate in other worlds, which run along a first axis. Each picks its own batch and layout."""
+        target = without_queueing(self.target, self.shape)
         best = np.zeros((1, 1))
         for design in self.designs:
-            batches = np.unique(np.round(design.batch * 8 ** np.linspace(-1, 1, _RUNGS + 1)).clip(1, 2**24))
-            point = steady(design.cell, self.shape, np.union1d(batches, 1), system=system, software=software)
-            best = np.maximum(best, point.on_target(unqueued(self.target, self.shape), slowdown).max(-1, keepdims=True))
+            batches = np.unique(np.round(design.batch * 8 ** np.linspace(-1, 1, _BATCHES_TRIED + 1)).clip(1, 2**24))
+            evaluate = partial(steady, design.cell, self.shape, system=system, software=software)
+            found = best_batch(evaluate, target, np.union1d(batches, 1), slowdown=slowdown)
+            best = np.maximum(best, found.rate[..., None])
         return best
 
     def per_megawatt_in(self, worlds: Draws) -> Array:

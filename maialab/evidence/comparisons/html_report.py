@@ -1,18 +1,23 @@
 """A comparison as one HTML page that needs nothing else: no script, font or picture."""
 
-import math
 import os
 from html import escape
 from pathlib import Path
 
+import numpy as np
+
 from maialab._support import files
 from maialab._support.names import printable
+from maialab.charts.data import Axis, Bars
 from maialab.evidence.comparisons.comparison import Comparison
-from maialab.uncertainty.intervals import show_ratio, show_ratios
+from maialab.uncertainty.intervals import show_ratio
 
+# An end of an interval that is further from 1 than this factor is drawn there.
+_FARTHEST = 32
 _STYLE = """
 body { font: 14px/1.4 system-ui, sans-serif; max-width: 58em; margin: 1.5em auto; padding: 0 1em }
-h1 { font-size: 1.5em; margin-bottom: 0 } p, li { margin: .3em 0 } svg { width: 100%; max-width: 44em }
+h1 { font-size: 1.5em; margin-bottom: 0 } p, li { margin: .3em 0 }
+svg { width: 100%; height: auto; max-width: 50em }
 table { border-collapse: collapse; margin: .7em 0; flex: 1 1 auto }
 .sides { display: flex; flex-wrap: wrap; gap: 0 2em }
 th, td { text-align: left; padding: .15em .7em .15em 0; border-bottom: 1px solid #ddd; overflow-wrap: break-word }
@@ -24,34 +29,27 @@ def _text(text: str) -> str:
     return escape(printable(text))
 
 
-def _picture(comparison: Comparison) -> str:
-    """Each basis's interval as a bar, on a logarithmic axis with 1 in the middle."""
+def _chart(comparison: Comparison) -> Bars:
+    """Each basis's interval as a bar that changes colour at the ratio, on a logarithmic axis."""
     ratios = comparison.ratios
-    bottom = 10 + 30 * len(comparison.bases)
-    ends = [abs(math.log2(x)) for r in ratios.values() for x in (r.low, r.ratio, r.high) if 0 < x < math.inf]
-    reach = min(max(math.ceil(max(ends, default=1)), 1), 5)
-
-    def at(ratio: float) -> float:
-        return 400 + 220 * min(max(math.log2(ratio) / reach if ratio else -1, -1), 1)
-
-    parts = []
-    for power in range(-reach, reach + 1):
-        x = at(2.0**power)
-        color = "#ddd" if power else "#222"
-        label = f"{2**power}×" if power >= 0 else f"1/{2**-power}"
-        parts.append(f'<path d="M{x:.0f} 5V{bottom}" stroke="{color}"/>')
-        parts.append(f'<text x="{x:.0f}" y="{bottom + 16}" text-anchor="middle">{label}</text>')
-    for y, (title, ratio) in zip(range(22, bottom, 30), ratios.items(), strict=True):
-        parts.append(f'<text x="0" y="{y + 5}">{title}</text>')
-        if not math.isnan(ratio.low + ratio.ratio):
-            parts.append(
-                f'<path d="M{at(ratio.low):.0f} {y}H{at(ratio.high):.0f}" stroke="#56b4e9" stroke-width="12"/>'
-            )
-            parts.append(f'<circle cx="{at(ratio.ratio):.0f}" cy="{y}" r="6" fill="#003d60"/>')
-    label = " ".join(
-        f"{title}: {show_ratio(r.ratio)}, from {show_ratios(r.low, r.high)}." for title, r in ratios.items()
+    ends = np.array([(r.low, np.clip(r.ratio, r.low, r.high), r.high) for r in ratios.values()])
+    shown = np.nan_to_num(ends, nan=1.0).clip(1 / _FARTHEST, _FARTHEST)
+    axis = Axis(
+        f"Tokens per MW, {comparison.a.title} over {comparison.b.title}",
+        True,
+        (min(shown.min(), 1) / 1.5, max(shown.max(), 1) * 2.5),
     )
-    return f'<svg viewBox="0 0 640 {bottom + 22}" role="img" aria-label="{label}" font-size="13">{"".join(parts)}</svg>'
+    parts = dict(zip(("80% interval, below the ratio", "And above it"), np.diff(shown).T, strict=True))
+    labels = [show_ratio(r.ratio) for r in ratios.values()]
+    return Bars(
+        axis,
+        list(ratios),
+        parts,
+        labels,
+        dict(zip(parts, ("sky", "blue"), strict=True)),
+        {"Level": 1.0},
+        shown[:, 0].tolist(),
+    )
 
 
 def save_page(comparison: Comparison, path: str | os.PathLike[str], *, force: bool = False) -> None:
@@ -63,6 +61,9 @@ def save_page(comparison: Comparison, path: str | os.PathLike[str], *, force: bo
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save_page(found, f"{folder}/comparison.html")
     """
+    from maialab.charts.plots import svg  # matplotlib is slow to import
+
+    picture = svg(_chart(comparison))
     title = _text(f"{comparison.a.title} against {comparison.b.title}")
     said = [comparison.executions, *comparison.formats(), *comparison.findings()]
     findings, notes = ("".join(f"<li>{_text(line)}</li>" for line in lines) for lines in (said, comparison.notes))
@@ -70,7 +71,7 @@ def save_page(comparison: Comparison, path: str | os.PathLike[str], *, force: bo
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1><p>{_text(str(comparison.bench))}.</p>
-{comparison.verdicts()._repr_html_()}{_picture(comparison)}<ul>{findings}</ul>
+{comparison.verdicts()._repr_html_()}{picture}<ul>{findings}</ul>
 <div class="sides">{"".join(comparison.table(basis)._repr_html_() for basis in comparison.bases)}</div>
 <ul class="notes">{notes}<li>Made by maialab, an independent model built from public information.</li></ul></html>
 """

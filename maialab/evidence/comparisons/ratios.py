@@ -17,7 +17,7 @@ import numpy as np
 from maialab._support.arrays import Array, plain
 from maialab.evidence.comparisons.contenders import Contender
 from maialab.hardware import load_software
-from maialab.uncertainty.draws import MODEL_ERROR, SOFTWARE, Draws, errors
+from maialab.uncertainty.draws import MODEL_ERROR, SOFTWARE, Draws, model_errors
 from maialab.uncertainty.intervals import Influence, rate_ratio
 from maialab.units import Count
 
@@ -35,7 +35,7 @@ def model_error() -> float:
     return load_software("typical").evidence["chip_left_out_spread"]
 
 
-def worlds_of(sides: Sequence[Contender], count: Count, seed: int, *, equal: bool) -> list[Draws]:
+def paired_draws(sides: Sequence[Contender], count: Count, seed: int, *, equal: bool) -> list[Draws]:
     """Each side's draws.
 
     Sides with an `equal` profile and one execution share its constants, and each keeps only a chip's error. With two
@@ -51,7 +51,7 @@ def worlds_of(sides: Sequence[Contender], count: Count, seed: int, *, equal: boo
     for side, own in zip(sides, drawn, strict=True):
         system = side.system.draw(len(own), partial(_generator, seed, side.system.vendor or side.system.name), axes=1)
         spread, source = (model_error() * bool(own.spread), shared) if sharing else (own.spread, own)
-        slowdown = errors(_generator(seed, side.system.name, side.execution), spread, own.slowdown.shape)
+        slowdown = model_errors(_generator(seed, side.system.name, side.execution), spread, own.slowdown.shape)
         whose = f"{side.system.title}'s "
         inputs = {whose + key: system[key] for key in own.inputs if key in system}
         # A scheduled machine's constants move together, so they are one input.

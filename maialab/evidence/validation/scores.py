@@ -10,9 +10,11 @@ import numpy as np
 
 from maialab._support import names
 from maialab._support.arrays import Array
+from maialab._support.summaries import Summary
 from maialab._support.tables import Table, data_frame
 from maialab.evidence.measurements.measurement import Measurement, Unscored
 from maialab.uncertainty.intervals import COVERAGE
+from maialab.units import show
 
 
 class Score(NamedTuple):
@@ -68,6 +70,7 @@ class Errors(NamedTuple):
 
 
 HEADER = ("Rows", "Median error", "90th percentile", "Bias")
+_SHOWN_ROWS = 12
 _GROUPINGS = ("chip", "model", "format", "op", "context", "regime", "metric", "source")
 
 
@@ -78,6 +81,7 @@ class Validation:
     scores: tuple[Score, ...]
     unscored: tuple[Unscored, ...] = ()
     notes: tuple[str, ...] = ()
+    left_out: str = ""
 
     @cached_property
     def predicted(self) -> Array:
@@ -138,6 +142,43 @@ class Validation:
         """The errors by a label, and over all rows."""
         rows = [[value or "(none)", *errors.cells()] for value, errors in self.by(label).items()]
         return Table([label.capitalize(), *HEADER], [*rows, ["All", *self.errors.cells()]])
+
+    def summary(self, by: Sequence[str] = ()) -> Summary:
+        """What `maialab validate` prints, grouped `by` some labels."""
+        summary = Summary()
+        profiles = f"software: {', '.join(self.by('software'))}"
+        basis = f"each {self.left_out} left out in turn" if self.left_out else profiles
+        summary.say(f"{self.rows:,} of {self.errors_of_all.rows:,} rows scored; {basis}", "title")
+        summary.say(f"Median error {self.median_error:.1%}, 90th percentile {self.p90_error:.1%}")
+        few = self.rows <= _SHOWN_ROWS
+        for label in by or self.groupings:
+            table = self.table(label)
+            groups = table.rows[:-1]
+            if by or len(groups) > 1 or not few:
+                summary.rows(table.header, groups, numbers=range(1, 5))
+        if few:
+            rows = [
+                [s.row.place, s.row.metric, show(s.row.seconds, "s"), show(s.predicted, "s"), f"{s.error:+.1%}"]
+                for s in self.scores
+            ]
+            summary.rows(["Row", "Metric", "Measured", "Predicted", "Error"], rows, numbers=(2, 3, 4))
+        meaning = "Error is |predicted / measured - 1|. A negative bias means that the model is optimistic."
+        return summary + self.caveats() + Summary(notes=[meaning])
+
+    def caveats(self) -> Summary:
+        """The rows that were not scored, and the notes."""
+        summary = Summary(notes=self.notes)
+        if self.unscored:
+            every = self.errors_of_all
+            summary.say()
+            summary.say(
+                f"Not scored: {len(self.unscored):,}. With each as an error of 100%, the median is "
+                f"{every.median_error:.1%} and the 90th percentile {every.p90_error:.1%}.",
+                "title",
+            )
+            for place, reason in self.unscored:
+                summary.say(f"{place}: {reason}", "aside")
+        return summary
 
     def to_pandas(self) -> Any:
         """A row for each scored measurement. The others are in `unscored`."""

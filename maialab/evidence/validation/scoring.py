@@ -33,7 +33,9 @@ def score(rows: Sequence[Measurement], choose: Callable[[System], Software]) -> 
     return [outcomes[position] for position in range(len(rows))]
 
 
-def gathered(measurements: Measurements, outcomes: Sequence[Score | Unscored], notes: Sequence[str] = ()) -> Validation:
+def as_validation(
+    measurements: Measurements, outcomes: Sequence[Score | Unscored], notes: Sequence[str] = ()
+) -> Validation:
     """The outcomes for some measurements; an error that gives the reasons if none was scored."""
     scores = tuple(outcome for outcome in outcomes if isinstance(outcome, Score))
     unscored = (*measurements.unscored, *(outcome for outcome in outcomes if isinstance(outcome, Unscored)))
@@ -55,7 +57,7 @@ def _cautions(scores: Sequence[Score]) -> Iterator[str]:
         )
 
 
-def too_fast(rows: Sequence[Measurement]) -> list[str]:
+def faster_than_ideal(rows: Sequence[Measurement]) -> list[str]:
     """A note on the serving rows that beat the ideal profile, if any do."""
     limits = score([row for row in rows if not row.is_kernel], lambda _: load_software("ideal"))
     if not (places := [limit.row.place for limit in limits if isinstance(limit, Score) and limit.error > 0]):
@@ -90,5 +92,5 @@ def validate(measurements: Source = "serving", *, software: Software | NameOrPat
     if seen:
         sources = ", ".join(dict.fromkeys(row.source for row in seen))
         notes.append(f"The profile was fitted to rows from {sources}, so its errors there are not a test of it.")
-    notes += too_fast(measurements.rows)
-    return gathered(measurements, score(measurements.rows, choose), notes)
+    notes += faster_than_ideal(measurements.rows)
+    return as_validation(measurements, score(measurements.rows, choose), notes)

@@ -3,21 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from maialab import units
-from maialab._support.arrays import Array
+from maialab._support.arrays import Array, plain
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
+from maialab._support.summaries import Summary
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.inference.formats import Formats
 from maialab.planning import Blueprint, contest
 from maialab.planning.capstone import scoring
 from maialab.planning.capstone.blueprints import BASE, PROBLEMS
-from maialab.uncertainty.draws import Draws
-from maialab.uncertainty.intervals import Influence, rate_ratio
+from maialab.uncertainty.draws import Draws, as_draws
+from maialab.uncertainty.intervals import Influence, rate_ratio, show_ratios, show_share
 from maialab.units import Count, Quantity
 
 # The assumptions that are drawn: all that a step depends on, but for the choices and what fixes the budgets.
@@ -57,9 +58,54 @@ class Judgement:
     execution: str
     formats: Mapping[str, Formats]
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the score should know."""
+        return [
+            f"Both racks have {self.software} software, {self.execution}.",
+            *(f"{model}: {used}" for model, used in self.formats.items()),
+            "Areas and prices are assumptions, and are not drawn. This is a model, not a measurement.",
+        ]
+
+    def summary(self) -> Summary:
+        """What `maialab judge` prints."""
+        ours = self.blueprint
+        summary = Summary(notes=self.notes)
+        summary.say(f"{self.ratio:.2f}× Maia 300's tokens at the central figures", "title")
+        interval = show_ratios(self.low, self.high)
+        summary.say(f"Four draws in five give {interval}, and it wins {self.wins:.0%} of the draws.")
+        if self.neither:
+            summary.say(f"Those figures leave out the {show_share(self.neither)} in which both designs miss a target.")
+        if (one := self.misses - self.neither) > 0:
+            summary.say(f"In {show_share(one)} of the draws only one misses, and it makes nothing.")
+        summary.say(f"{ours.chips:.0f} chips of {ours.tdp:,.0f} W, for {ours.silicon:.0%} of the silicon budget.")
+        if ours.affordable > ours.chips:
+            summary.say(f"The budget would buy more: rack.chips = {ours.affordable:.0f}")
+        for kind, ratio in self.by_kind.items():
+            summary.say(f"{kind}: {ratio:.2f}×", "detail")
+        if deciding := self.deciding:
+            ends = f"{deciding.at_low:.2f}× when it is low, and {deciding.at_high:.2f}× when it is high"
+            summary.say(f"The assumption that moves it most is {deciding.name}: {ends}.")
+        elif self.high > self.low:
+            summary.say("No one assumption stands out from the noise. More --draws may find one.")
+        return summary
+
+    def to_dict(self) -> dict[str, Any]:
+        """The judgement for JSON, with None for an end that is unbounded."""
+        return vars(self) | {
+            "blueprint": self.blueprint.choices,
+            "formats": {model: each.to_dict() for model, each in self.formats.items()},
+            "low": plain(self.low),
+            "high": plain(self.high),
+            "tdp": float(self.blueprint.tdp),
+            "silicon": float(self.blueprint.silicon),
+            "deciding": self.deciding and self.deciding.name,
+            "notes": self.notes,
+        }
+
 
 @lru_cache(maxsize=1)
-def _worlds(count: int) -> Draws:
+def _shared_draws(count: int) -> Draws:
     """Maia 300 with only the figures of `_DRAWN` drawn, and its software."""
     maia = completed(load_system(BASE))
     every = Draws.of(maia, contest.PROFILE, count, axes=1)
@@ -68,9 +114,9 @@ def _worlds(count: int) -> Draws:
 
 
 @lru_cache(maxsize=len(contest.JOBS))
-def _rival(kind: str, count: int) -> Array:
+def _baseline_rate(kind: str, count: int) -> Array:
     """Maia 300's own rate in each draw."""
-    worlds = _worlds(count)
+    worlds = _shared_draws(count)
     return scoring.rates(Blueprint(), kind, worlds.system, worlds.software, worlds.slowdown)
 
 
@@ -99,11 +145,11 @@ def judge(
     if ours.problem:
         raise InputError(f"It cannot be built: {_fault(ours)}.")
     shares = scoring.shares(mix)
-    count = units.as_whole("draws", draws, 100, 10**6)
-    worlds = _worlds(count)
+    count = as_draws(draws)
+    worlds = _shared_draws(count)
     scores = (
         scoring.score(ours, mix, worlds.system, worlds.software, worlds.slowdown),
-        scoring.mixed(shares, {kind: _rival(kind, count) for kind in shares}),
+        scoring.mixed(shares, {kind: _baseline_rate(kind, count) for kind in shares}),
     )
     served = np.maximum(*scores) > 0
     drawn = np.where(served, rate_ratio(*scores), 0.0)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from maialab.inference.formats import Formats
 from maialab.planning.capstone.blueprints import BASE, CHOICES, Blueprint
 from maialab.planning.contest import JOBS, MIX, PROFILE
 from maialab.serving import Pool, Service, Shape, steady
+from maialab.serving.batch_search import best_batch
 from maialab.units import Quantity
 
 GRID: Mapping[str, Array] = {
@@ -27,9 +28,8 @@ GRID: Mapping[str, Array] = {
     "direct_eighths": np.array([2, 4, 6]),
     "chips": np.arange(48, 165, 4),
 }
-# A batch is one of 2^10 levels between one request for each group and this many.
-_LEVELS = 10
-_LARGEST = 1024
+# The candidates for the requests in each attention group, evenly spaced in their logarithm.
+_BATCHES = np.round(1024 ** (np.arange(1024) / 1024))
 
 
 @cache
@@ -76,18 +76,14 @@ def rates(
     count = max(np.size(slowdown), *map(len, own.values()))
     system = (blueprint if count == 1 else Blueprint(**own, fp4=blueprint.fp4)).system(base)
     best = np.zeros(count)
-    # All ways close in on the same level. A few designs are quicker in two wide rounds, and many in ten narrow ones.
-    bits = _LEVELS // 2 if count < 50 else 2 if count < 500 else 1
+    # A few designs are quicker in two wide rounds, and many in ten narrow ones.
+    fan_out = 32 if count < 50 else 4 if count < 500 else 2
     for pool in pools or job.pools:
         service, whole = _service(kind, pool, bool(blueprint.fp4))
         for shape in _regimes(whole):
-            level = np.zeros((count, 1))
-            for shift in range(_LEVELS - bits, -1, -bits):
-                tried = level + np.arange(int(bits == 1), 2**bits) * 2.0**shift
-                batches = pool.attention_dp * np.round(_LARGEST ** (tried / 2**_LEVELS))
-                made = steady(service, shape, batches, system=system, software=software).on_target(job.target, slowdown)
-                best = np.maximum(best, made.max(axis=1))
-                level = np.maximum(level, (tried * (made > 0)).max(axis=1, keepdims=True))
+            evaluate = partial(steady, service, shape, system=system, software=software)
+            found = best_batch(evaluate, job.target, pool.attention_dp * _BATCHES, slowdown=slowdown, fan_out=fan_out)
+            best = np.maximum(best, found.rate)
     return best * own["chips"].ravel()
 
 

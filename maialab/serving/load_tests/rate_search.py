@@ -9,10 +9,11 @@ import numpy as np
 
 from maialab import units
 from maialab._support.errors import InputError
-from maialab.serving.report import Report, Target
+from maialab.serving.report import Report
 from maialab.serving.service import Service
-from maialab.serving.simulation.simulator import HopelessError, Patience, Progress, play
+from maialab.serving.simulation.simulator import EarlyStop, EarlyStopError, Progress, play
 from maialab.serving.simulation.step_tables import StepTables
+from maialab.serving.target import Target
 from maialab.serving.traffic.requests import Traffic
 from maialab.serving.traffic.warm_start import History
 
@@ -55,10 +56,10 @@ class RateSearch:
 
     def play(self, service: Service, traffic: Traffic, history: History | None = None) -> Report | None:
         """One run; None if it was given up, with twice as many first tokens late as could be."""
-        patience = Patience(2 * max(1 - self.share, 0.05) * len(traffic), self.target.ttft)
+        patience = EarlyStop(2 * max(1 - self.share, 0.05) * len(traffic), self.target.ttft)
         try:
             return play({"": service}, traffic, 0, self.progress, self.tables, history, patience)
-        except HopelessError:
+        except EarlyStopError:
             return None
 
     def beyond_chance(self, requests: float) -> "RateSearch":

@@ -18,7 +18,7 @@ from maialab.serving.load_tests.steady_state import LIFETIMES, MOST_REQUESTS
 from maialab.serving.report import Report
 from maialab.serving.service import Service
 from maialab.serving.traffic.requests import Traffic
-from maialab.serving.traffic.warm_start import joined, surge_of, unevenness
+from maialab.serving.traffic.warm_start import session_dispersion, surge_factor, warm_started
 
 # A run plays from the first to the second of these requests. It has more only to turn its batch over a few times,
 # and to hold enough sessions. Before it come a few lifetimes of sessions that are not simulated.
@@ -46,7 +46,7 @@ def _offered(report: Report) -> float:
     return float(report.traffic.output[(report.arrival > begin) & (report.arrival <= end)].sum() / (end - begin))
 
 
-class Limit(NamedTuple):
+class ClosedFormLimit(NamedTuple):
     """What the closed form says of a service at its highest rate.
 
     Attributes:
@@ -66,7 +66,7 @@ class Limit(NamedTuple):
 
 
 def stable_rate(
-    trials: RateSearch, service: Service, draw: Draw, limit: Limit, demand: float, least: float
+    trials: RateSearch, service: Service, draw: Draw, limit: ClosedFormLimit, demand: float, least: float
 ) -> tuple[float, Report] | None:
     """Output tokens a second that a service holds for good, and a run at that rate.
 
@@ -78,7 +78,7 @@ def stable_rate(
     filled = LIFETIMES * limit.sessions * limit.turns
     affordable = max(_MOST_STEPS / max(limit.steps, 1), FEWEST / 4)
     played = max(min(max(filled, FEWEST), _USUAL, affordable), _BATCHES * limit.batch, _FEWEST_SESSIONS * limit.turns)
-    uneven = unevenness(draw(round(min(played, _MOST_SAMPLED)), rate=rate, seed=0))
+    uneven = session_dispersion(draw(round(min(played, _MOST_SAMPLED)), rate=rate, seed=0))
     margin = 1 + _RATE_ERRORS * uneven / math.sqrt(played / limit.turns + limit.sessions)
     trials = trials.beyond_chance(played / 2)
 
@@ -95,7 +95,9 @@ def stable_rate(
         first = int(len(traffic.starts) * lead / count)
         times = traffic.arrival[traffic.starts[first:]]
         exact = rate * np.ptp(times) / (len(times) - 1)
-        return lambda speed: trials.play(service, *joined(traffic.faster(speed * exact), first, limit.tpot, surge))
+        return lambda speed: trials.play(
+            service, *warm_started(traffic.faster(speed * exact), first, limit.tpot, surge)
+        )
 
     if (least := max(least * margin, 1e-4)) > 1:
         return None
@@ -103,7 +105,7 @@ def stable_rate(
     guess = max(1 / (1 + 1 / math.sqrt(limit.batch)), least)
     replicas = demand * margin / limit.tokens_per_s * service.pool.replicas
     most = min(max(_ENOUGH * replicas / np.ceil(replicas), guess), 1.0)
-    surge = surge_of(limit.sessions, uneven)
+    surge = surge_factor(limit.sessions, uneven)
     if (held := trials.fastest(runs(0, surge), guess, most, least, interpolate=True)) is None:
         return None
     # What counts is the load that the run happened to bring, and not the load that was asked of it.

@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from maialab import units
-from maialab.serving.closed_form import BATCHES, Shape, steady
+from maialab.serving.batch_search import BATCHES
+from maialab.serving.closed_form import Shape, steady
 from maialab.serving.load_tests.rate_search import RateSearch
-from maialab.serving.report import LONG_ENOUGH, Report, Target
+from maialab.serving.metrics import LONG_ENOUGH
+from maialab.serving.report import Report
 from maialab.serving.service import Service
 from maialab.serving.simulation.simulator import Progress, play
 from maialab.serving.simulation.step_tables import StepTables
-from maialab.serving.traffic.warm_start import joined, surge_of, unevenness
+from maialab.serving.target import Target
+from maialab.serving.traffic.warm_start import session_dispersion, surge_factor, warm_started
 from maialab.serving.traffic.workloads import Workload, load_workload
 from maialab.units import Count, Quantity
 
@@ -101,12 +104,14 @@ def _recovers(report: Report, workload: Workload, target: Target, tables: StepTa
     if traffic.following.max() < 0 or share < 0.5:
         return True
     sessions = traffic.rate * float(np.nanmean(report.task))
-    surge = surge_of(sessions, unevenness(traffic))
+    surge = surge_factor(sessions, session_dispersion(traffic))
     lead = min(math.ceil(LIFETIMES * surge * sessions), len(traffic.starts) * 3 // 4)
     after = min(lead + math.ceil(max(2 * sessions, 2 * FEWEST_REQUESTS / workload.turns_played)), len(traffic.starts))
     part = replace(traffic.sessions(np.arange(after)), stationary=True)
     tpot = float(np.nan_to_num(report.percentile("tpot", 50), nan=target.tpot))
-    again = RateSearch(target, 0.75 * share, tables=tables).play(report.services[0], *joined(part, lead, tpot, surge))
+    again = RateSearch(target, 0.75 * share, tables=tables).play(
+        report.services[0], *warm_started(part, lead, tpot, surge)
+    )
     return again is not None and again.attainment(target) >= share / 2
 
 
@@ -115,4 +120,4 @@ def _unstable(report: Report) -> Report:
         "Unstable: this run held, but the service does not recover from a surge that chance will bring in time. "
         "Its caches are then evicted, and reading them again evicts more. Add replicas, or lower the rate."
     )
-    return replace(report, traffic=replace(report.traffic, notes=(note,)))
+    return replace(report, traffic=replace(report.traffic, notes=(note, *report.traffic.notes)))

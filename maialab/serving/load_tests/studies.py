@@ -1,16 +1,18 @@
 """Many runs: side by side on any executor, and the searches that are made of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from maialab import units
 from maialab._support.errors import InputError
-from maialab.serving.report import Report, Target
+from maialab._support.tables import Table
+from maialab.serving.report import Report
 from maialab.serving.service import MAX_REPLICAS, Pool, Service
 from maialab.serving.simulation.simulator import Progress, serve
+from maialab.serving.target import Target
 from maialab.serving.traffic.requests import Traffic
 from maialab.units import Count
 
@@ -49,6 +51,16 @@ class Split(NamedTuple):
     service: Service
     report: Report
     goodput: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """The division and its goodput, for JSON."""
+        return {"pools": self.service.layout, "goodput": self.goodput}
+
+
+def splits_table(ways: Sequence[Split], target: Target) -> Table:
+    """Some divisions, with how each did."""
+    rows = [[way.service.layout, units.number(way.goodput), f"{way.report.attainment(target):.1%}"] for way in ways]
+    return Table(["Divisions of the chips", "Goodput", "On target"], rows)
 
 
 def splits(

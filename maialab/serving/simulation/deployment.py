@@ -8,6 +8,7 @@ import simpy
 
 from maialab._support.errors import InputError
 from maialab.fabric import Links
+from maialab.fabric.handoff import Channel
 from maialab.serving.service import Service
 from maialab.serving.simulation.engine import Engine
 from maialab.serving.simulation.request import Acceptances, Request
@@ -29,7 +30,7 @@ class Deployment:
         finished: Callable[[Request], None],
     ) -> None:
         self.service = service
-        self._tell = finished
+        self._on_finished = finished
         acceptances = Acceptances(service.speculation, generator) if service.speculation else None
         table = tables.get(service, service.pool, longest)
         self.engines = [
@@ -42,13 +43,15 @@ class Deployment:
             if not links.reaches(float(pool.width + service.pool.width)):
                 raise InputError(f"The fabric of {service.machine.title} cannot join a replica of each pool.")
             table = tables.get(service, pool, longest)
-            readers = [Engine(clock, service, table, None, self._finished, self._hand_on) for _ in range(pool.replicas)]
-            # Pools that outgrow a domain meet across its edge, where every chip is taken to be sending.
-            link = links.between(within=bool(max(service.chips, service.cell_of or 0) <= links.domain))
-            for engine in readers:
-                engine.link_rate, engine.link_latency = map(float, link)
-            self.engines += readers
-            self.entries = Router(readers, follows_caches=True)
+            prefill_engines = [
+                Engine(clock, service, table, None, self._finished, self._hand_off) for _ in range(pool.replicas)
+            ]
+            same_domain = bool(max(service.chips, service.cell_of or 0) <= links.domain)
+            channel = Channel.of(service.machine.values, same_domain=same_domain)
+            for engine in prefill_engines:
+                engine.channel = channel
+            self.engines += prefill_engines
+            self.entries = Router(prefill_engines, follows_caches=True)
             self._longest_prompt = table.longest
 
     def refusal(self, request: Request) -> str:
@@ -66,11 +69,11 @@ class Deployment:
             engine.remember(session, length)
             self.entries.homes[session] = engine
 
-    def _hand_on(self, request: Request) -> None:
+    def _hand_off(self, request: Request) -> None:
         self.entries.release(request)
         self.decoders.submit(request)
 
     def _finished(self, request: Request) -> None:
         self.entries.release(request)
         self.decoders.release(request)
-        self._tell(request)
+        self._on_finished(request)

@@ -11,12 +11,14 @@ taken together, as a stretch, which a new request cuts short.
 
 import heapq
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from itertools import count
 
 import simpy
 
+from maialab.fabric.handoff import Channel
+from maialab.inference.mixed import prefill_stall
 from maialab.serving.service import Service
 from maialab.serving.simulation.kv_cache import KvCacheManager
 from maialab.serving.simulation.request import LONGEST_PLAN, Acceptances, Request
@@ -25,16 +27,16 @@ from maialab.serving.simulation.step_tables import StepTable
 # The share of the room that admission leaves for running requests to grow into.
 WATERMARK = 0.01
 # Without chunks, a step takes whole prompts until it has this many tokens.
-_WHOLE_BUDGET = 16384
+_UNCHUNKED_TOKEN_BUDGET = 16384
 # Over a quarter of a context, or over this many tokens, time and bytes are taken to follow a straight line.
 _SHORTEST_PLAN = 256
 
 
-Pieces = list[tuple[Request, int]]
+PrefillChunks = list[tuple[Request, int]]
 
 
 class Engine:
-    """A replica. It calls `finished` with each request that has ended, and `hand_on`, if given, after each prompt.
+    """A replica. It calls `finished` with each request that has ended, and `hand_off`, if given, after each prompt.
 
     Attributes:
         steps, busy, joules: Steps so far, their seconds, and their energy above idle.
@@ -48,28 +50,28 @@ class Engine:
         table: StepTable,
         acceptances: Acceptances | None,
         finished: Callable[[Request], None],
-        hand_on: Callable[[Request], None] | None = None,
+        hand_off: Callable[[Request], None] | None = None,
     ) -> None:
         groups = table.pool.attention_dp
         self.clock = clock
         self.table = table
         self._acceptances = acceptances
         self._finished = finished
-        self._hand_on = hand_on
+        self._hand_off = hand_off
         self.memory = KvCacheManager(table.room * groups)
         self.host = KvCacheManager(table.values["host.memory"] * groups)
         self._chunk = service.chunk
         self._page = service.page
-        self._budget = (service.chunk or _WHOLE_BUDGET) * table.pool.pp * groups
-        self._most = service.max_batch or math.inf
-        keeps = service.prefix_caching and service.pause != "recompute" and (hand_on or service.prefill is None)
+        self._budget = (service.chunk or _UNCHUNKED_TOKEN_BUDGET) * table.pool.pp * groups
+        self._max_batch = service.max_batch or math.inf
+        keeps = service.prefix_caching and service.pause != "recompute" and (hand_off or service.prefill is None)
         self._store = (self.host if service.pause == "host" else self.memory) if keeps else None
-        self.link_rate = math.inf
-        self.link_latency = 0.0
-        self._links_free = {way: [0.0] * groups for way in ("host", "fabric")}
+        self.channel = Channel(math.inf, 0.0)
+        self._host_link = Channel(table.values["host.bandwidth"], table.values["host.latency"])
+        self._free_at: dict[Channel, list[float]] = defaultdict(lambda: [0.0] * groups)
         self.waiting: deque[Request] = deque()
         self.running: dict[Request, None] = {}
-        self._reading: deque[Request] = deque()
+        self._prefilling: deque[Request] = deque()
         self._arrived: list[Request] = []
         self._calendar: list[tuple[int, int, Request]] = []
         self._order = count()
@@ -80,7 +82,7 @@ class Engine:
         # The work under way, if any: its timer and its start, and then its steps, seconds, joules and prompt tokens.
         self._timer: simpy.Event | None = None
         self._began = 0.0
-        self._work: tuple[int, float, float, Pieces] = (0, 0.0, 0.0, [])
+        self._work: tuple[int, float, float, PrefillChunks] = (0, 0.0, 0.0, [])
 
     def submit(self, request: Request) -> None:
         """Take a request. One whose cache is in the host's memory joins the queue once that has come back."""
@@ -90,17 +92,16 @@ class Engine:
             and (stored := min(self.host.claim(request.session), request.prefix)) > request.shared
         ):
             request.shared = stored
-            seconds = self.table.size(stored) / self.table.values["host.bandwidth"]
-            self._after(self._booked("host", seconds) + self.table.values["host.latency"], self._enqueue, request)
+            self._after(self._reserve(self._host_link, self.table.size(stored)), self._enqueue, request)
         else:
             self._enqueue(request)
 
-    def _booked(self, way: str, seconds: float) -> float:
-        """The delay until a copy of this length is over. Each attention group has links of its own."""
-        free = self._links_free[way]
+    def _reserve(self, channel: Channel, size: float) -> float:
+        """The delay until a copy of this size has arrived. Each attention group has links of its own."""
+        free = self._free_at[channel]
         lane = free.index(min(free))
-        free[lane] = max(free[lane], self.clock.now) + seconds
-        return free[lane] - self.clock.now
+        free[lane] = max(free[lane], self.clock.now) + channel.occupancy(size)
+        return free[lane] - self.clock.now + channel.latency
 
     def _after(self, delay: float, action: Callable[[Request], None], request: Request) -> None:
         self.clock.timeout(delay).callbacks.append(lambda _: action(request))
@@ -121,20 +122,20 @@ class Engine:
             begun = int(steps * elapsed / seconds) + 1
             if begun < steps:
                 self._timer.callbacks.clear()
-                seconds, joules = self._decoding(begun)
+                seconds, joules = self._decode_cost(begun)
                 # The early steps of a stretch are its shortest.
                 while seconds < elapsed and begun < steps:
                     begun += 1
-                    seconds, joules = self._decoding(begun)
+                    seconds, joules = self._decode_cost(begun)
                 self._end_after(max(seconds - elapsed, 0.0), (begun, seconds, joules, []))
         return None
 
-    def _end_after(self, delay: float, work: tuple[int, float, float, Pieces]) -> None:
+    def _end_after(self, delay: float, work: tuple[int, float, float, PrefillChunks]) -> None:
         self._work = work
         self._timer = self.clock.timeout(delay)
         self._timer.callbacks.append(self._end)
 
-    def _decoding(self, steps: int) -> tuple[float, float]:
+    def _decode_cost(self, steps: int) -> tuple[float, float]:
         """Seconds and joules for the batch's next steps."""
         batch = len(self.running)
         seconds, joules = self.table.decode(batch, (self._context + self._tokens_a_step * (steps - 1) / 2) / batch)
@@ -147,31 +148,30 @@ class Engine:
         while self._arrived:
             self._start(self._arrived.pop())
         while running and memory.held + self._bytes_a_step > memory.capacity * (1 + 1e-10):
-            self._preempt(self._reading[-1] if self._reading else next(reversed(running)))
+            self._preempt(self._prefilling[-1] if self._prefilling else next(reversed(running)))
         if not running:
             self._context = self._tokens_a_step = self._bytes_a_step = 0.0
-        pieces = self._pieces() if self.waiting or self._reading else []
+        chunks = self._schedule_prefills() if self.waiting or self._prefilling else []
         self._began = self.clock.now
-        if pieces:
-            seconds, joules = self._priced(pieces)
+        if chunks:
+            seconds, joules = self._prefill_cost(chunks)
             if running:
-                # A prompt that joins a step finds the weights being read and the kernels started anyway.
-                shared = self.table.bare
-                own = self._decoding(1)
-                seconds = own[0] + max(seconds - shared[0], 0.0)
-                joules = own[1] + max(joules - shared[1], 0.0)
-            self._end_after(seconds, (1, seconds, joules, pieces))
+                decode_seconds, decode_joules = self._decode_cost(1)
+                empty_seconds, empty_joules = self.table.empty_step
+                seconds = decode_seconds + float(prefill_stall(seconds, empty_seconds))
+                joules = decode_joules + float(prefill_stall(joules, empty_joules))
+            self._end_after(seconds, (1, seconds, joules, chunks))
         elif running:
             steps = self._calendar[0][0] - self.steps
             if (room := memory.capacity - memory.held) < steps * self._bytes_a_step:
                 steps = max(int(room / self._bytes_a_step), 1) if room > 0 else 1
-            seconds, joules = self._decoding(steps)
-            self._end_after(seconds, (steps, seconds, joules, pieces))
+            seconds, joules = self._decode_cost(steps)
+            self._end_after(seconds, (steps, seconds, joules, chunks))
         else:
             self._timer = None
 
     def _end(self, timer: simpy.Event) -> None:
-        steps, seconds, joules, pieces = self._work
+        steps, seconds, joules, chunks = self._work
         self._work = (0, 0.0, 0.0, [])
         self.steps += steps
         self.busy += seconds
@@ -182,43 +182,43 @@ class Engine:
         while calendar and calendar[0][0] <= self.steps:
             due, _, request = heapq.heappop(calendar)
             if request.due == due:
-                self._attend(request)
-        if pieces:
-            self._have_read(pieces)
+                self._on_due(request)
+        if chunks:
+            self._advance_prefills(chunks)
         self._begin()
 
-    def _pieces(self) -> Pieces:
+    def _schedule_prefills(self) -> PrefillChunks:
         """The prompt tokens for the next step: of the prompts under way, and then of any that can be admitted."""
         chunk = self._chunk
         budget = self._budget
-        pieces: Pieces = []
+        chunks: PrefillChunks = []
         while budget > 0:
-            if len(pieces) < len(self._reading):
-                request = self._reading[len(pieces)]
+            if len(chunks) < len(self._prefilling):
+                request = self._prefilling[len(chunks)]
                 tokens = min(request.goal - request.read, chunk, budget) if chunk else request.goal - request.read
-                pieces.append((request, tokens))
+                chunks.append((request, tokens))
                 budget -= tokens
             elif not self._admit():
                 break
-        return pieces
+        return chunks
 
-    def _priced(self, pieces: Pieces) -> tuple[float, float]:
-        """Unequal pieces are priced as equal ones with the same tokens, and as many pairs of tokens to score."""
-        if len(pieces) == 1:
-            return self.table.prefill(1, pieces[0][1], pieces[0][0].read)
-        tokens = sum([length for _, length in pieces])
-        pairs = sum([length * (request.read + length / 2) for request, length in pieces])
-        each = round(tokens / len(pieces))
-        return self.table.prefill(len(pieces), each, max(pairs / tokens - each / 2, 0.0))
+    def _prefill_cost(self, chunks: PrefillChunks) -> tuple[float, float]:
+        """Unequal chunks are priced as equal ones with the same tokens, and as many pairs of tokens to score."""
+        if len(chunks) == 1:
+            return self.table.prefill(1, chunks[0][1], chunks[0][0].read)
+        tokens = sum([length for _, length in chunks])
+        pairs = sum([length * (request.read + length / 2) for request, length in chunks])
+        each = round(tokens / len(chunks))
+        return self.table.prefill(len(chunks), each, max(pairs / tokens - each / 2, 0.0))
 
     def _admit(self) -> bool:
-        if not self.waiting or self.admitted >= self._most:
+        if not self.waiting or self.admitted >= self._max_batch:
             return False
         request = self.waiting[0]
         memory = self.memory
         page = self._page
         request.goal = request.prompt + max(request.made - 1, 0)
-        needed = self.table.size(request.goal + (request.output > 1 and not self._hand_on))
+        needed = self.table.size(request.goal + (request.output > 1 and not self._hand_off))
         if (
             self.admitted
             and memory.held + needed + max(WATERMARK * memory.capacity, self._bytes_a_step) > memory.capacity
@@ -228,18 +228,17 @@ class Engine:
         if not memory.take(needed):
             return False
         self.waiting.popleft()
-        self.admitted = self.admitted + 1
+        self.admitted += 1
         request.held = needed
         request.waited += self.clock.now - request.queued
         if (sender := request.sender) is not None:
-            seconds = max(sender.table.size(request.prompt), needed) / sender.link_rate
-            delay = max(sender._booked("fabric", seconds), self._booked("fabric", needed / sender.link_rate))
-            self._after(delay + sender.link_latency, self._received, request)
+            sent = sender._reserve(sender.channel, max(sender.table.size(request.prompt), needed))
+            self._after(max(sent, self._reserve(sender.channel, needed)), self._received, request)
             return True
         # Even a prompt that is cached whole runs its last token, to score the first output.
         request.read = min(max(known, request.shared), request.goal - 1) // page * page
         request.hit = request.read if request.hit < 0 else request.hit
-        self._reading.append(request)
+        self._prefilling.append(request)
         return True
 
     def _received(self, request: Request) -> None:
@@ -252,24 +251,24 @@ class Engine:
         self._arrived.append(request)
         self._wake()
 
-    def _have_read(self, pieces: Pieces) -> None:
-        for request, tokens in pieces:
-            request.read = request.read + tokens
-            self.read = self.read + tokens
+    def _advance_prefills(self, chunks: PrefillChunks) -> None:
+        for request, tokens in chunks:
+            request.read += tokens
+            self.read += tokens
             if request.read < request.goal:
                 continue
-            self._reading.remove(request)
+            self._prefilling.remove(request)
             if math.isnan(request.first):
                 request.first = self.clock.now
                 request.made = min(request.output, 1)
                 self.made += request.made
             if request.made == request.output:
                 self._finish(request)
-            elif self._hand_on:
+            elif self._hand_off:
                 # Its pages stay held until a decoding replica has room, and has fetched them.
                 self.admitted -= 1
                 request.sender = self
-                self._hand_on(request)
+                self._hand_off(request)
             else:
                 self._start(request)
 
@@ -305,7 +304,7 @@ class Engine:
         request.held += bytes_a_step * taken
         request.due = -1
 
-    def _attend(self, request: Request) -> None:
+    def _on_due(self, request: Request) -> None:
         self._catch_up(request)
         if request.made < request.output:
             self._plan(request)
@@ -319,9 +318,9 @@ class Engine:
 
     def _release(self, request: Request) -> None:
         self.memory.give(request.held)
-        self.admitted = self.admitted - 1
+        self.admitted -= 1
         request.held = 0.0
-        if not self.admitted and not self._hand_on:
+        if not self.admitted and not self._hand_off:
             self.memory.held = 0.0  # Not what rounding has left of it.
 
     def _preempt(self, request: Request) -> None:
@@ -329,9 +328,9 @@ class Engine:
             self._catch_up(request)
             self._stop(request)
         else:
-            self._reading.remove(request)
+            self._prefilling.remove(request)
         self._release(request)
-        request.preemptions = request.preemptions + 1
+        request.preemptions += 1
         request.queued = self.clock.now
         request.shared = 0
         self.waiting.appendleft(request)

@@ -10,7 +10,8 @@ import simpy
 from maialab import units
 from maialab._support import names
 from maialab._support.errors import InputError, quoted
-from maialab.serving.report import Occupancy, Report
+from maialab.serving.metrics import Occupancy
+from maialab.serving.report import Report
 from maialab.serving.service import Service
 from maialab.serving.simulation.deployment import Deployment
 from maialab.serving.simulation.request import Request
@@ -26,11 +27,11 @@ _SAMPLES = 1024
 _PROGRESS_EVERY = 256
 
 
-class HopelessError(Exception):
-    """A run was given up, since more first tokens were late than its `Patience` allowed."""
+class EarlyStopError(Exception):
+    """A run was given up, since more first tokens were late than its `EarlyStop` allowed."""
 
 
-class Patience(NamedTuple):
+class EarlyStop(NamedTuple):
     """How many requests may take longer than some seconds for their first token."""
 
     requests: float = math.inf
@@ -46,7 +47,7 @@ class _ServingSimulation:
         progress: Progress | None,
         tables: StepTables,
         history: History | None,
-        patience: Patience,
+        patience: EarlyStop,
     ) -> None:
         self._may_be_late, self._late_after = patience
         self.clock = simpy.Environment()
@@ -116,7 +117,7 @@ class _ServingSimulation:
         if request.first - columns["arrival"].item(index) > self._late_after:
             self._may_be_late -= 1
             if self._may_be_late < 0:
-                raise HopelessError
+                raise EarlyStopError
         columns["hit"][index] = request.hit
         columns["preemptions"][index] = request.preemptions
         self.present -= 1
@@ -144,7 +145,7 @@ class _ServingSimulation:
         # Each sample looks at every replica, so they start no closer than the shortest possible run needs.
         shortest = float(traffic.arrival[traffic.starts].max())
         if traffic.users:
-            shortest = len(traffic) / traffic.users * engines[0].table.bare[0]
+            shortest = len(traffic) / traffic.users * engines[0].table.empty_step[0]
         interval = 2.0 ** math.floor(math.log2(max(shortest / _SAMPLES, 2.0**-12)))
         capacity = sum(engine.memory.capacity for engine in engines)
         while True:
@@ -190,10 +191,10 @@ def play(
     progress: Progress | None,
     tables: StepTables,
     history: History | None = None,
-    patience: Patience | None = None,
+    patience: EarlyStop | None = None,
 ) -> Report:
     """`serve` on checked arguments, with step times that other runs may have tabulated, and perhaps a warm start."""
-    simulation = _ServingSimulation(services, traffic, seed, progress, tables, history, patience or Patience())
+    simulation = _ServingSimulation(services, traffic, seed, progress, tables, history, patience or EarlyStop())
     simulation.clock.run(simulation.over)
     engines = simulation.engines
     duration = float(simulation.clock.now)

@@ -92,7 +92,7 @@ class StepTable:
         self.longest = max(len(self.sizes) - 1, 0) * service.page
         self.decode = _Grid(self._decoding, *_DECODE_KNOTS).at
         self._prefills: dict[int, _Grid] = {}
-        self.bare = tuple(map(float, self._priced(self._step(1, 0))))
+        self.empty_step = tuple(map(float, self.service.cost_of(self._step(1, 0))))
 
     def _step(self, batch: Counts, context: Counts, draft: Speculation | None = None) -> Step:
         return decode_step(self.service.model, self.service.machine, batch, context, draft=draft, **self._options)
@@ -102,22 +102,18 @@ class StepTable:
         many = 4096
         return self._step(many * self.pool.attention_dp, contexts).kv_bytes_per_chip / many
 
-    def _priced(self, step: Step) -> tuple[Array, Array]:
-        seconds, joules = step.with_drafting
-        return seconds * self.service.slowdown, joules - self.idle_power * seconds
-
     def _decoding(self, batches: Array, contexts: Array) -> tuple[Array, Array]:
-        return self._priced(self._step(batches, contexts, self.service.speculation))
+        return self.service.cost_of(self._step(batches, contexts, self.service.speculation))
 
-    def _reading(self, count: int, prompts: Array, contexts: Array) -> tuple[Array, Array]:
-        return self._priced(
+    def _prefilling(self, count: int, prompts: Array, contexts: Array) -> tuple[Array, Array]:
+        return self.service.cost_of(
             prefill(self.service.model, self.service.machine, count, prompts, context=contexts, **self._options)
         )
 
     def prefill(self, count: int, tokens: int, context: float) -> tuple[float, float]:
         """Seconds and joules to read this many new tokens of each of some prompts."""
         if count not in self._prefills:
-            self._prefills[count] = _Grid(partial(self._reading, count), *_PREFILL_KNOTS)
+            self._prefills[count] = _Grid(partial(self._prefilling, count), *_PREFILL_KNOTS)
         return self._prefills[count].at(tokens, context)
 
     def size(self, tokens: int) -> float:

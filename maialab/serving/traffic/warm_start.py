@@ -30,7 +30,7 @@ class History(NamedTuple):
     shared: Array
 
 
-def unevenness(traffic: Traffic) -> float:
+def session_dispersion(traffic: Traffic) -> float:
     """The root mean square of a session's tokens over their mean, for whichever kind of token is the more uneven.
 
     The work that n sessions bring, if they come at random, deviates by this over the square root of n.
@@ -40,12 +40,12 @@ def unevenness(traffic: Traffic) -> float:
     return max(float(np.sqrt(np.mean(each**2)) / each.mean()) for each in sizes)
 
 
-def surge_of(sessions: float, uneven: float) -> float:
+def surge_factor(sessions: float, uneven: float) -> float:
     """A surge that chance brings only in a very long time, as a factor on the mean number of sessions under way."""
     return 1 + _SURGE_DEVIATIONS * uneven / math.sqrt(sessions)
 
 
-def joined(traffic: Traffic, lead: int, tpot: float, surge: float = 1.0) -> tuple[Traffic, History]:
+def warm_started(traffic: Traffic, lead: int, tpot: float, surge: float = 1.0) -> tuple[Traffic, History]:
     """What is left of some traffic once `lead` sessions have started, up to the start of its last.
 
     Args:

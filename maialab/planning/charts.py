@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from maialab.charts.data import Axis, Lines, Series
-from maialab.planning import Plan
+from maialab.planning.layouts import Plan
 
 
 def frontier_chart(plans: Mapping[str, Plan]) -> Lines:

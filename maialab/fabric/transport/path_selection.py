@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from maialab._support.arrays import Array
-from maialab.fabric.packet_network import Cable, PacketNetwork
+from maialab.fabric.transport.packet_network import Cable, PacketNetwork
 
 _ENTROPIES_PER_PORT = 64
 # After this many timeouts in a row, a sender gives a port or a path up.

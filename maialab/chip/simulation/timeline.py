@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from maialab import units
 from maialab._support import names
 from maialab.charts.data import Axis, Timeline
-from maialab.chip import Run
+from maialab.chip.simulation.profile import Run
 
 ENGINE_COLORS = {
     "load": "blue",

@@ -12,8 +12,8 @@ from typing import Any
 
 import simpy
 
-from maialab.fabric.packet_network import Packet, PacketNetwork
-from maialab.fabric.path_selection import PathSelector
+from maialab.fabric.transport.packet_network import Packet, PacketNetwork
+from maialab.fabric.transport.path_selection import PathSelector
 
 # The largest window, and the timeout, in round trips.
 MAX_WINDOW_RTTS = 1.5

@@ -6,7 +6,8 @@ import numpy as np
 
 from maialab._support import names
 from maialab.charts.data import COLORS, Axis, Bars, Lines, Series
-from maialab.evidence import Errors, Uncertainty, Validation
+from maialab.evidence.validation.scores import Errors, Validation
+from maialab.uncertainty.steps import Uncertainty
 
 # The largest factor that counts as close, drawn on either side of the diagonal.
 _BAND = 1.3

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from maialab.charts.data import Axis, Lines, Series
-from maialab.serving import Report
-from maialab.serving.report import TIMES
+from maialab.serving.metrics import TIMES
+from maialab.serving.report import Report
 
 _RANKS = np.concatenate([np.arange(1.0, 99), [99, 99.5, 99.9]])
 
