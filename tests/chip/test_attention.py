@@ -38,7 +38,8 @@ def tensor_work(program):
 )
 def test_merged_parts_are_numpys_attention(system, kv, requests, context, heads, kv_heads, size):
     program = patterns.attention(system, requests, context, heads, kv_heads, size, kv)
-    assert any(instruction.op == "exp" for instruction in program.instructions)
+    whole_cache = 2 * 2 * context * (heads // kv_heads) * size
+    assert (tensor_work(program) % whole_cache).any(), "no context was cut, so nothing is merged"
     # These values are exact in every format here. Whole scores of ±4 sqrt(size) or so give the parts unlike maxima.
     random, caches = np.random.default_rng(0), requests * kv_heads
     q = random.choice([-4.0, -2.0, 2.0, 4.0], (requests, heads * size))

@@ -1,3 +1,6 @@
+import math
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,7 +8,8 @@ from hypothesis import strategies as st
 
 import maialab
 from benchmarks.chip_speed import decoder_layer as by_hand
-from maialab import InputError, chip, compiler
+from maialab import InputError, compiler
+from maialab.chip.simulation import interpreter
 from maialab.compiler import CompileError, Module, checking, compile, kernels
 from maialab.compiler import language as tl
 from maialab.compiler.compiled import PASSES
@@ -212,18 +216,24 @@ def biased(m=64, n=2048, k=2048):
     return module
 
 
-@pytest.mark.parametrize("name", ["fusion", "reshaper"])
-def test_or_instructions(name):
-    with_it, without = (compile(biased(), "maia300", off=off).run() for off in ((), name))
-    assert len(with_it.instructions) < len(without.instructions)
+def test_fusion_saves_writing_the_temporary_and_reading_it_back():
+    fused, apart = (compile(biased(), "maia300", off=off).run() for off in (["pinning"], ["pinning", "fusion"]))
+    assert apart.bytes["hbm"] - fused.bytes["hbm"] == pytest.approx(2 * 64 * 2048 * 2, rel=0.01)
 
 
-def test_or_bytes():
+def test_the_reshaper_spares_the_vector_unit_and_changes_no_result():
+    with_it, without = (ran(biased(8, 96, 256), "maia300", off) for off in ((), "reshaper"))
+    assert with_it.ops["vector"] == 8 * 96 * (1 + 8)  # Only the bias and the SiLU.
+    assert without.ops["vector"] >= with_it.ops["vector"] + 8 * 256  # And every activation is cast.
+    assert np.array_equal(with_it["out"], without["out"])
+
+
+def test_multicast_reads_the_shared_operand_once():
     with_it, without = (compile(biased(512), "maia300", off=off).run().bytes["hbm"] for off in ((), "multicast"))
     assert without - with_it == pytest.approx(3 * 512 * 2048 * 2, rel=0.01)
 
 
-def test_or_waits_or_memory(layer):
+def test_pruning_saves_waits_and_reuse_saves_memory(layer):
     def waits(compiled):
         return sum(len(instruction.waits) for instruction in compiled.program.instructions)
 
@@ -236,10 +246,10 @@ def test_a_tensor_with_another_reader_is_not_fused_away():
     module = biased(4, 64, 64)
     (y,) = (tensor for tensor in module.roles if tensor.name == "y")
     module.apply(lambda y: -y, module.output("other", y.shape), y)
-    assert len(compile(biased(4, 64, 64), "maia300").launches) == 1
-    assert len(compile(module, "maia300").launches) == 3
     run = ran(module, "maia300")
-    assert run["other"] == pytest.approx(-fake_quantize(run["x"], "mxfp8") @ run["w"].T, rel=0.01)
+    product = fake_quantize(run["x"], "mxfp8") @ run["w"].T
+    assert run["other"] == pytest.approx(-product, rel=0.01)
+    assert run["out"] == pytest.approx(silu(-run["other"] + run["bias"]), rel=0.01, abs=1e-6)
 
 
 def test_an_all_reduce_sums_its_own_rows_and_receives_the_rest():
@@ -250,30 +260,23 @@ def test_an_all_reduce_sums_its_own_rows_and_receives_the_rest():
     assert np.array_equal(run["0.down scattered, sent 0"], run["0.down out"][2:])
 
 
-@pytest.mark.parametrize(
-    ("name", "text"),
-    list(
-        dict(
-            zip(
-                PASSES,
-                [
-                    "gemm(y, x, w) + apply(",
-                    "nothing",
-                    "= dot(",
-                    "mxfp8[",
-                    "programs",
-                    "local: bias, w",
-                    "staged w",
-                    " B at ",
-                    "reaches",
-                ],
-                strict=True,
-            )
-        ).items()
-    ),
-)
-def test_every_pass_can_be_printed(name, text):
-    assert text in compile(biased(), "maia300").explain(name, "cluster 0" if name == "movement" else "tile 0.0")
+def test_every_pass_prints_what_it_decided():
+    compiled = compile(biased(), "maia300")
+    tile = compiled.program.tiles[0]
+    lines = {name: compiled.explain(name, tile.place.name, most=10**6).splitlines() for name in PASSES}
+    ((chosen, *_),) = compiled.tilings.values()
+    m, n, k = (chosen.sizes[axis] for axis in "mnk")
+    assert (lines["fusion"], lines["pinning"]) == (["gemm(y, x, w) + apply(out, y, bias)"], ["nothing"])
+    assert f"m={m} n={n} k={k}: {math.ceil(64 / m) * math.ceil(2048 / n)} programs" in lines["tiling"][0]
+    assert lines["assignment"][0].endswith("local: bias, w")
+    # The kernel loads `x` as it is stored. The pass has the DMA deliver it in the weights' format.
+    for name, format in (("trace", "bf16"), ("formats", "mxfp8")):
+        assert sum(f"{format}[{m}, {k}] = load(x[" in line for line in lines[name]) == 2048 // k
+    assert sum("= dot(" in line for line in lines["movement"]) == len(tile.queues["tensor"].instructions) > 0
+    extents = re.findall(r"([\d,]+) B at ([\d,]+),", "\n".join(lines["allocation"]))
+    assert max(sum(int(text.replace(",", "")) for text in extent) for extent in extents) == tile.memory.peak
+    waits = sum(len(instruction.waits) for queue in tile.queues.values() for instruction in queue.instructions)
+    assert sum(line.count(" reaches ") for line in lines["semaphores"]) == waits > 0
 
 
 def test_the_autotuner_is_never_worse_than_the_cost_model():
@@ -299,7 +302,7 @@ def test_packed_rows_are_the_quantized_values(format, width):
 def test_the_simulators_short_cut_to_bf16_is_exact(values):
     array = np.array(values, np.float32)
     assert np.array_equal(
-        chip.values._rounded(array, FORMATS["bf16"], "floor"), fake_quantize(array, "bf16"), equal_nan=True
+        interpreter._rounded(array, FORMATS["bf16"], "floor"), fake_quantize(array, "bf16"), equal_nan=True
     )
 
 
@@ -324,6 +327,7 @@ def reused_sums(out, x):
         (lambda out, x: tl.store(out, v if (v := tl.load(x)) == 0 else -v), "cannot branch"),
         (lambda out, x: tl.store(out, tl.load(x) ** 2), "functions of the language"),
         (lambda out, x: tl.store(out, tl.softmax(tl.load(x))), "returns a pair"),
+        (lambda out, x: tl.store(out, tl.load(x[: tl.each(2).stop])), "functions of the language"),
         (reused_sums, "Use what they returned"),
     ],
 )

@@ -53,7 +53,7 @@ def test_the_references_weights_are_the_quantized_ones_and_the_chips_stay_packed
     decoder, name = Decoder(network, "maia300", 8, weights="mxfp4"), "model.layers.1.self_attn.k_proj.weight"
     decoder.feed([1, 2])
     assert np.array_equal(decoder.reference.weights[name], fake_quantize(network.weights[name], "mxfp4"))
-    held = {buffer.name: data for buffer, data in decoder._step._held.items()}
+    held = {buffer.name: data for buffer, data in decoder._step._arrays.items()}
     assert isinstance(held["1.qkv"], Packed)
     assert held["1.qkv"].nbytes == 96 * 64 * 17 // 32
 

@@ -103,7 +103,9 @@ def test_a_linear_layer_and_its_activation_are_one_kernel():
     model = nn.Sequential(nn.Linear(4096, 6144), nn.SiLU())
     program = from_torch(model, torch.randn(32, 4096), "maia300", weights="mxfp8", activations="mxfp8")
     by_hand = compile(example(), "maia300").run()
-    assert len(program.compiled.launches) == 1
+    # Nothing lies between them, in CSRAM or in HBM: only the weights, the input and the output move.
+    assert not program.compiled.pinned
+    assert program.run.bytes["hbm"] == pytest.approx(6144 * 4096 * 33 / 32 + 2 * 32 * (4096 + 6144), rel=0.005)
     assert program.run.time == pytest.approx(by_hand.time, rel=0.02)
 
 
@@ -112,7 +114,8 @@ def test_narrow_formats_cost_accuracy_and_save_bytes():
     wide, narrow = (from_torch(model, x, "maia300", weights=format) for format in ("bf16", "mxfp4"))
     assert 1e-4 < wide.error(x) < 0.02 < narrow.error(x) < 0.3
     assert narrow.run.bytes["hbm"] < wide.run.bytes["hbm"]
-    assert "gemm(linear, " in wide.compiled.explain("fusion")
+    # Four matrices for each of 20 tokens, and two products for each of 8 heads.
+    assert wide.run.ops["useful"] == 2 * 20 * 64 * (128 + 64 + 96 + 96) + 8 * 2 * 2 * 10 * 10 * 16
     with pytest.raises(InputError, match="shapes"):
         wide(torch.randn(3, 10, 64))
 

@@ -55,7 +55,7 @@ def test_a_ring_uses_one_way_bandwidth():
     (ring,) = timings(
         "all-reduce", Topology(load_system("h100").replace(INSTANT), 8), range(8), algorithm="ring", chunks=1
     )
-    assert ring.time(32 * 8192 * 2) == pytest.approx(2.039e-6, rel=1e-3)
+    assert ring.time(32 * 8192 * 2) == pytest.approx(2 * 7 / 8 * 32 * 8192 * 2 / 450e9, rel=1e-3)
 
 
 def test_direct_and_ring_send_the_same_bytes_and_differ_in_rounds():

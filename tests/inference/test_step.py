@@ -117,8 +117,9 @@ def test_tensor_parallelism_cuts_the_matrices_and_copies_the_rest():
 
 def test_parallel_blocks_share_one_all_reduce():
     falcon = {"model_type": "falcon", "multi_query": False}
-    counts = [step(falcon | {"parallel_attn": flag}, tp=2).operations["collectives"].kernels for flag in (True, False)]
-    assert counts == [4 + 2, 2 * 4 + 2]
+    times = [step(falcon | {"parallel_attn": flag}, tp=2).breakdown["network"] for flag in (True, False)]
+    # Each of two chips sends 128 bytes for the embedding and for each all-reduce of a layer, and half of the logits.
+    assert times == approx([((1 + 4 * each) * 128 + 2000 / 2) / 100e6 for each in (1, 2)])
 
 
 def test_data_parallel_attention_deals_requests_and_the_fullest_group_sets_the_time():
@@ -135,7 +136,9 @@ def test_idle_groups_draw_only_idle_power():
 def test_context_parallelism_cuts_a_cache_that_heads_cannot():
     plain, cut = step(context=101, tp=8), step(context=101, tp=8, cp=4)
     assert (plain.kv_bytes_per_chip, cut.kv_bytes_per_chip) == (101 * 4 * ENTRY / 2, 26 * 4 * ENTRY / 2)
-    assert cut.operations["collectives"].kernels == plain.operations["collectives"].kernels + 4
+    # Each layer's attention is summed over 2 chips and not 8, after 4 chips have merged 4 heads' partial outputs.
+    sent = 2 * (1 / 2) * 128 + 2 * (3 / 4) * (4 * 8 * 2) - 2 * (7 / 8) * 128
+    assert cut.breakdown["network"] - plain.breakdown["network"] == approx(4 * sent / 100e6)
 
 
 def test_a_dense_model_has_no_experts_to_spread():

@@ -35,7 +35,9 @@ def test_little_over_half_of_maias_racks_is_known():
 def test_parts_that_do_not_fit_are_cut_and_say_so():
     power = Power.of(MAIA.replace({"rack.power": "100 kW"}))
     assert power.parts["remainder"] == 0
-    assert "cut to 20% to fit" in repr(power)
+    assert (power.parts["accelerators"], sum(power.parts.values())) == pytest.approx((96 * 950, 100e3))
+    share = power.parts["hosts"] / Power.of(MAIA).parts["hosts"]
+    assert share < 1 and f"cut to {share:.0%} to fit" in repr(power)
 
 
 def test_power_follows_the_work():

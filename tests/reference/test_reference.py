@@ -15,7 +15,7 @@ from maialab.cli import main
 from maialab.course.trials import trial
 from maialab.formats import fake_quantize
 from maialab.reference import Cache, forward, load_network, measure_quality, quality
-from maialab.reference.checkpoint import _expected
+from maialab.reference.checkpoint import _expected_shapes
 from tests import real_models, toys
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,7 +34,7 @@ def real():
 def folder(write):
     """A tiny checkpoint with random weights, and a token for each word w0 to w999."""
     path, generator = write("tiny/config.json", json.dumps(toys.CONFIG)).parent, np.random.default_rng(0)
-    shapes = _expected(toys.model())
+    shapes = _expected_shapes(toys.model())
     weights = {name: generator.normal(len(shape) == 1, 0.15, shape).astype(np.float16) for name, shape in shapes}
     save_file(weights, path / "model.safetensors")
     tokenizer = Tokenizer(models.WordLevel({f"w{n}": n for n in range(1000)}, "w0"))
