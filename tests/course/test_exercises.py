@@ -317,7 +317,7 @@ WRONG = [
     ("13.4", [1, 2, 36], "from 0 to 35"),
     ("13.5", 268, "central figures"),
     ("13.5", 197, "half of the draws"),
-    ("13.6", 0.28, "B200s win"),
+    ("13.6", 0.27, "B200s win"),
     ("13.6", 78, "from 0 to 1"),
     ("1.1", 417, "BF16 takes two"),
     ("1.1", 61_600, "arithmetic"),

@@ -254,14 +254,15 @@ def test_a_readers_own_format_quantizes_and_is_priced_at_its_true_size(codec, bi
     assert mine.bits_per_value == pytest.approx(bits)
     assert fake_quantize(np.float32([7, -1.3, 0.2]), mine).tolist() == values
     wide = {"hidden_size": 96, "head_dim": 8}
-    result = toys.step(wide, batch=1000, context=1, weights=mine, kv=mine)
+    weights = {"layers": mine, "head": mine}
+    result = toys.step(wide, batch=1000, context=1, weights=weights, kv=mine)
     assert (
         result.operations["head"].weight_bytes
         == quantize(normal(1000, 96), mine).nbytes
         == pytest.approx(12_000 * bits)
     )
     assert result.kv_bytes_per_chip == pytest.approx(1000 * 4 * 32 * bits / 8)
-    native = toys.step(wide, {"compute.formats": ["bf16", mine]}, batch=1000, weights=mine)
+    native = toys.step(wide, {"compute.formats": ["bf16", mine]}, batch=1000, weights=weights)
     assert native.operations["head"].time == pytest.approx(result.operations["head"].time / 2)
 
 

@@ -192,7 +192,7 @@ def attend(
     work = {
         number: _ClusterAttention(cluster, plan, own, formats, out, queries, keys, values)
         for number, cluster in enumerate(chip.clusters)
-        if (own := [work_item for work_item in plan.work_items if work_item.cluster == number])
+        if (own := [item for item in plan.work_items if item.cluster == number])
     }
     unmerged = []
     for merge_group in plan.merge_groups:
@@ -200,14 +200,14 @@ def attend(
             work[merge_group[0].cluster].stream(merge_group[0], None)
             continue
         shape = (merge_group[0].parts, len(merge_group[0].caches) * group, size + 2)
-        partials = [chip.clusters[work_item.cluster].alloc("partials", shape) for work_item in merge_group]
-        for work_item, partial in zip(merge_group, partials, strict=True):
-            work[work_item.cluster].stream(work_item, partial)
+        partials = [chip.clusters[item.cluster].alloc("partials", shape) for item in merge_group]
+        for item, partial in zip(merge_group, partials, strict=True):
+            work[item.cluster].stream(item, partial)
         unmerged.append((merge_group, partials))
     for merge_group, partials in unmerged:
-        for work_item, rows in zip(merge_group, split(partials[0].shape[1], len(merge_group)), strict=True):
+        for item, rows in zip(merge_group, split(partials[0].shape[1], len(merge_group)), strict=True):
             if rows:
-                work[work_item.cluster].merge(merge_group, partials, rows)
+                work[item.cluster].merge(merge_group, partials, rows)
 
 
 class _ClusterAttention:
@@ -227,8 +227,8 @@ class _ClusterAttention:
         self.out, self.queries, self.keys, self.values = arrays
         caches, _, self.size = self.keys.shape
         self.group = self.out.size // (caches * self.size)
-        piece = max(len(plan.rounds(work_item)[0][0]) for work_item in work_items)
-        busy = cluster.tiles[: max(len(work_item.caches) * work_item.parts for work_item in work_items)]
+        piece = max(len(plan.rounds(item)[0][0]) for item in work_items)
+        busy = cluster.tiles[: max(len(item.caches) * item.parts for item in work_items)]
         self.tiles = [_TileAttention(tile, self.group, self.size, piece, formats) for tile in busy]
 
     def _heads(self, cache: int, first: int, count: int) -> tuple[int, range]:
@@ -250,7 +250,7 @@ class _ClusterAttention:
             yield slice(first, first + requests * heads), rectangle
             first += requests * heads
 
-    def stream(self, work_item: ClusterWork, partials: View | None) -> None:
+    def stream(self, item: ClusterWork, partials: View | None) -> None:
         """Attend to a work item's caches, in waves of as many caches as there are tiles for.
 
         The results go to HBM, or to `partials`, [parts, caches × group, size + 2], if they are to be merged.
@@ -260,8 +260,8 @@ class _ClusterAttention:
         group = self.group
         size = self.size
         format = self.keys.format
-        waves = split(len(work_item.caches), math.ceil(len(work_item.caches) / (len(self.tiles) // work_item.parts)))
-        rounds = self.plan.rounds(work_item)
+        waves = split(len(item.caches), math.ceil(len(item.caches) / (len(self.tiles) // item.parts)))
+        rounds = self.plan.rounds(item)
         most = len(waves[0])
         longest = sum(map(len, rounds[0]))
         key_ring = Ring(cluster, "staged keys", (most, longest, size), format, STAGED_PIECES)
@@ -272,8 +272,8 @@ class _ClusterAttention:
         staged_results = partials or cluster.alloc("staged results", (most, group, size), self.out.format)
         for wave in waves:
             staged_queries = query_ring.next()
-            caches = work_item.caches[wave.start : wave.stop]
-            assignments = list(zip(self.tiles, product(range(len(wave)), range(work_item.parts)), strict=False))
+            caches = item.caches[wave.start : wave.stop]
+            assignments = list(zip(self.tiles, product(range(len(wave)), range(item.parts)), strict=False))
             for number, pieces in enumerate(rounds):
                 tokens = range(pieces[0].start, pieces[-1].stop)
                 keys = key_ring.next()[: len(wave), : len(tokens)]
@@ -363,13 +363,9 @@ def attention(
         activations = kv if kv.element_bits == 8 and chip.machine.system.computes_in(kv) else bf16
     formats = (*operand_formats(chip.machine, kv, get_format(activations)), bf16, kv)
     key_homes: list[Home] = []
-    for work_item in schedule(chip.machine, shape, heads // kv_heads, formats, 1.0).work_items:
-        runs = (
-            [work_item.caches]
-            if work_item.caches.step == 1
-            else [range(cache, cache + 1) for cache in work_item.caches]
-        )
-        key_homes += [(work_item.cluster, (caches, work_item.tokens)) for caches in runs]
+    for item in schedule(chip.machine, shape, heads // kv_heads, formats, 1.0).work_items:
+        runs = [item.caches] if item.caches.step == 1 else [range(cache, cache + 1) for cache in item.caches]
+        key_homes += [(item.cluster, (caches, item.tokens)) for caches in runs]
     value_homes: list[Home] = [(cluster, (caches, range(size), tokens)) for cluster, (caches, tokens) in key_homes]
     keys = chip.dealt_input("keys", shape, kv, placement, key_homes)
     values = chip.dealt_input("values", (requests * kv_heads, size, context), kv, placement, value_homes)

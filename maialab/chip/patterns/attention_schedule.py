@@ -38,7 +38,7 @@ MergeGroup = Sequence[ClusterWork]
 
 def parts_of(merge_group: MergeGroup) -> int:
     """How many tiles work on each of a group's caches."""
-    return sum(work_item.parts for work_item in merge_group)
+    return sum(item.parts for item in merge_group)
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class AttentionSchedule:
     @property
     def work_items(self) -> list[ClusterWork]:
         """Those of all the merge groups."""
-        return [work_item for merge_group in self.merge_groups for work_item in merge_group]
+        return [item for merge_group in self.merge_groups for item in merge_group]
 
-    def rounds(self, work_item: ClusterWork) -> list[list[range]]:
+    def rounds(self, item: ClusterWork) -> list[list[range]]:
         """A work item's tokens, in rounds of a piece for each part. The last round may be short of some."""
-        count = math.ceil(len(work_item.tokens) / (self.piece * work_item.parts)) * work_item.parts
-        pieces = [work_item.tokens[p.start : p.stop] for p in split(len(work_item.tokens), count, self.unit) if p]
-        return [pieces[start : start + work_item.parts] for start in range(0, len(pieces), work_item.parts)]
+        count = math.ceil(len(item.tokens) / (self.piece * item.parts)) * item.parts
+        pieces = [item.tokens[p.start : p.stop] for p in split(len(item.tokens), count, self.unit) if p]
+        return [pieces[start : start + item.parts] for start in range(0, len(pieces), item.parts)]
 
 
 def partition_caches(machine: Machine, caches: int, context: int, unit: int, merge_tokens: float) -> list[MergeGroup]:
@@ -72,47 +72,39 @@ def partition_caches(machine: Machine, caches: int, context: int, unit: int, mer
     least = max(_MIN_PART_TOKENS, unit)
     mean = caches * context / (clusters * tiles)
 
-    def load(work_item: ClusterWork) -> float:
+    def load(item: ClusterWork) -> float:
         """Tokens for each of its tiles."""
-        is_cut = work_item.parts > 1 or len(work_item.tokens) < context
-        return math.ceil(len(work_item.caches) / (tiles // work_item.parts)) * (
-            len(work_item.tokens) / work_item.parts + merge_tokens * is_cut
+        is_cut = item.parts > 1 or len(item.tokens) < context
+        return math.ceil(len(item.caches) / (tiles // item.parts)) * (
+            len(item.tokens) / item.parts + merge_tokens * is_cut
         )
 
-    def best_cut(work_item: ClusterWork) -> ClusterWork:
-        most = min(tiles, len(work_item.tokens) // least)
-        return min((replace(work_item, parts=parts) for parts in range(1, most + 1)), key=load, default=work_item)
+    def best_cut(item: ClusterWork) -> ClusterWork:
+        most = min(tiles, len(item.tokens) // least)
+        return min((replace(item, parts=parts) for parts in range(1, most + 1)), key=load, default=item)
 
-    def on_tiles(work_item: ClusterWork) -> list[MergeGroup]:
+    def on_tiles(item: ClusterWork) -> list[MergeGroup]:
         """Whole caches for as many full waves as there are, and parts of the rest."""
-        full = len(work_item.caches) // tiles * tiles
-        rest = best_cut(replace(work_item, caches=work_item.caches[full:]))
-        cuts = [replace(work_item, caches=work_item.caches[:full]), rest]
+        full = len(item.caches) // tiles * tiles
+        rest = best_cut(replace(item, caches=item.caches[full:]))
+        cuts = [replace(item, caches=item.caches[:full]), rest]
         return [
-            [cut]
-            for cut in (cuts if rest.parts > 1 and load(work_item) > _MAX_IMBALANCE * mean else [work_item])
-            if cut.caches
+            [cut] for cut in (cuts if rest.parts > 1 and load(item) > _MAX_IMBALANCE * mean else [item]) if cut.caches
         ]
 
     def busiest(merge_groups: Sequence[MergeGroup]) -> float:
-        return sum(
-            load(work_item) for merge_group in merge_groups for work_item in merge_group if work_item.cluster == 0
-        )
+        return sum(load(item) for merge_group in merge_groups for item in merge_group if item.cluster == 0)
 
     unsplit = _unsplit_caches(machine, caches, context)
     each, extra = divmod(caches, clusters)
-    apart = [merge_group for work_item in unsplit for merge_group in on_tiles(work_item)]
+    apart = [merge_group for item in unsplit for merge_group in on_tiles(item)]
     if not extra or each + 1 <= _MAX_IMBALANCE * caches / clusters or context < least * clusters:
         return apart
     # Each cluster that got one cache more than the others shares its last with them all.
     left = range(each, extra * (each + 1), each + 1)
     spans = split(context, clusters, unit)
     parts = best_cut(ClusterWork(clusters - 1, left, spans[-1])).parts
-    shared = [
-        merge_group
-        for work_item in unsplit
-        for merge_group in on_tiles(replace(work_item, caches=work_item.caches[:each]))
-    ]
+    shared = [merge_group for item in unsplit for merge_group in on_tiles(replace(item, caches=item.caches[:each]))]
     shared.append([ClusterWork(cluster, left, tokens, parts) for cluster, tokens in enumerate(spans)])
     return min(shared, apart, key=busiest)
 
@@ -139,7 +131,7 @@ def schedule(
         merged = [merge_group for merge_group in merge_groups if parts_of(merge_group) > 1]
         row = 4 * (size + 3)
         # A row has room to spare for scales, and for the queries in a second format.
-        in_tile = group * (size + 8) * (10 + queries + result) + row * sum(max(group, parts_of(t)) for t in merged)
+        in_tile = group * (size + 8) * (10 + queries + result) + row * sum(max(group, parts_of(g)) for g in merged)
         in_cluster = 12 * group * size * tiles * len(merge_groups) + 3 * row * sum(
             (len(merge_group[0].caches) * group + len(merge_group)) * merge_group[0].parts for merge_group in merged
         )
@@ -150,10 +142,10 @@ def schedule(
         )
 
     balanced = partition_caches(machine, caches, context, unit, _MERGE_BYTES * group * size / entry)
-    for merge_groups in (balanced, [[work_item] for work_item in _unsplit_caches(machine, caches, context)]):
-        busy = {work_item.cluster for merge_group in merge_groups for work_item in merge_group}
+    for merge_groups in (balanced, [[item] for item in _unsplit_caches(machine, caches, context)]):
+        busy = {item.cluster for merge_group in merge_groups for item in merge_group}
         fits = min(
-            tokens_that_fit([merge_group for merge_group in merge_groups if any(b.cluster == c for b in merge_group)])
+            tokens_that_fit([merge_group for merge_group in merge_groups if any(i.cluster == c for i in merge_group)])
             for c in busy
         )
         if fits >= unit:
