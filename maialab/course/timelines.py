@@ -1,4 +1,4 @@
-"""Where the time and the energy of a run on the simulated chip went, as bars."""
+"""The chapters' pictures of a run on the simulated chip: its timeline, and where its time and energy went."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,9 @@ from maialab import units
 from maialab.charts.data import Axis, Bars
 from maialab.chip import Run
 from maialab.chip.simulation.profile import STATES
+from maialab.chip.simulation.timeline import timeline
+
+__all__ = ["energy_bars", "stall_bars", "timeline"]
 
 _STATE_COLORS = dict(zip(STATES, ("green", "red", "blue", "orange", "pink", "grey"), strict=True))
 _WAITS = {state: f"waiting for {state}" for state in ("data", "space", "control")}

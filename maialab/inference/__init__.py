@@ -7,8 +7,9 @@ stages, each of which knows nothing of the next:
 2. `resources`: what each operator asks of the chip's memory, links and units, and the time and energy of that.
 3. `execution`: the operators in order, kernel by kernel or scheduled ahead, with the host, the pipeline and the TDP.
 
-`step` is the public face, and `sweeps` makes it fast on many points. `requests` adds steps up into a request's times,
-`kernels` prices one operator alone, and `scope` says where a step leaves the validated range.
+`step` is the public face, `result` what it returns, and `sweeps` makes it fast on many points. `mixed` adds prompt
+tokens to a decode step, `requests` adds steps up into a request's times, `kernels` prices one operator alone, and
+`scope` says where a step leaves the validated range.
 """
 
 from maialab.inference.execution.accounts import BOTTLENECKS, BREAKDOWN

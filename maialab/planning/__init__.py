@@ -1,8 +1,8 @@
 """Searches and what-ifs over whole deployments.
 
-`layouts` finds how to cut a model, and `spares` prices a failure. `sizing` makes `fleets` from `designs`, and for a
-trace from its `peaks`.
-`blueprints` are variants of Maia 300, and `contest` scores and searches them.
+`layouts` finds how to cut a model, by a `search` among `candidates`, and `spares` prices a failure. `sizing` makes
+`fleets` from `designs`, and for a trace from its `peaks`. The `capstone` scores variants of Maia 300 under the rules
+of the `contest`.
 """
 
 from maialab.planning.capstone.blueprints import Blueprint

@@ -1,12 +1,10 @@
 """Requests over time: batching, paging, prefix caching and pools, with step times from `decode_step` and `prefill`.
 
-1. `workloads` makes `traffic`, and `traces` reads it from a file.
-2. A `service` says what serves it. `tables` holds its step times, and `memory` its pages of KV cache.
-3. `engine` is one replica's scheduler of each `request`, `router` picks a replica, and a `deployment` joins the pools.
-   `simulator` plays the clients against it on SimPy.
-4. `report` is the outcome, and `queues` reads its waits. `settling` plays a run for long enough, and `studies` many.
-   `trials` finds the highest rate on some traffic, and `stability` one that holds for good, from a `warm` start.
-5. Two closed forms: `steady` for a replica under an even load, and `workflows` for agents that call many models.
+1. `traffic` is what arrives, and a `service` is what serves it, within a latency `target`.
+2. `simulation` plays one against the other on SimPy. Its outcome is a `report` of some `metrics`.
+3. `load_tests` are made of many runs: the steady state, the highest rate that holds, and studies of variants.
+4. `closed_form` is a replica under an even load, with no queue, and `batch_search` finds its best batch.
+   `workflows` is the closed form for agents that call many models.
 
 >>> service = Service("llama-3.1-8b", "maia300", weights="fp8")
 >>> report = serve(service, WORKLOADS["chat"].traffic(200, rate=5))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 from maialab._support.errors import InputError, quoted
 from maialab.chip import Program, Run, dies, split
-from maialab.chip.simulation.timeline import timeline
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, judge_function, judge_number
+from maialab.course.timelines import timeline
 from maialab.hardware import load_system
 from maialab.units import show
 

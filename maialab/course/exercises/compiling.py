@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from maialab._support.errors import InputError
-from maialab.chip.simulation.timeline import timeline
 from maialab.compiler import CompileError, Module, compile
 from maialab.compiler.passes.tiling import DoesNotFitError
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_settings, judge_number
 from maialab.course.explorers.compiling import OUTPUTS, TERMS, TOKENS, example
+from maialab.course.timelines import timeline
 from maialab.formats import FORMATS
 from maialab.hardware import load_system
 from maialab.units import show

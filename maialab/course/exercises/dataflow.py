@@ -7,8 +7,8 @@ import numpy as np
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
 from maialab.chip import Buffer, Program, Run, Tile
-from maialab.chip.simulation.timeline import timeline
 from maialab.course.exercises.verdict import StudentAnswer, Verdict, as_number, judge_number
+from maialab.course.timelines import timeline
 from maialab.formats import fake_quantize
 from maialab.hardware import load_system
 from maialab.units import as_whole, show

@@ -2,10 +2,10 @@
 
 from maialab import units
 from maialab.charts.data import Axis, Bars
-from maialab.chip.simulation.timeline import timeline
 from maialab.compiler import Compiled, CompileError, Module, compile, kernels
 from maialab.compiler import language as tl
 from maialab.course.explorer import Explorer, ExplorerView, choice, toggle
+from maialab.course.timelines import timeline
 
 TOKENS = 32
 OUTPUTS = 6144

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from maialab import units
 from maialab.chip import Program, Ring, Run, handover
-from maialab.chip.simulation.timeline import timeline
 from maialab.course.explorer import Control, Explorer, ExplorerView, choice, linear, toggle
+from maialab.course.timelines import timeline
 from maialab.hardware import load_system
 
 OUTPUTS = 2048
