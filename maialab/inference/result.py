@@ -59,7 +59,11 @@ class Step(StepFields):
         """How it was run, for a result that also `uses` the figures that match some shell patterns."""
         unused = self.unused_overrides.items()
         notes = tuple(note for key, note in unused if not any(fnmatch(key, pattern) for pattern in uses))
-        return Conditions(self.software, self.execution, self.formats, notes)
+        return Conditions(self.software, self.execution, self.formats, (*notes, *self._speculation_notes))
+
+    @property
+    def _speculation_notes(self) -> list[str]:
+        return [self.speculation.note] if self.speculation else []
 
     @property
     def notes(self) -> list[str]:
@@ -73,6 +77,7 @@ class Step(StepFields):
         notes = [
             *self.model.context_notes(np.max(counts["context"] + counts.get("prompt", 0), initial=0)),
             self.warning,
+            *self._speculation_notes,
             *self.model.notes,
             f"A model, not a measurement: {doubtful} figures of {system.title} are assumed or estimated "
             f"(see `maialab systems {name}`).",

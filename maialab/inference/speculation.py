@@ -34,6 +34,14 @@ class Speculation:
         """The mean tokens that a request gets from a step: the accepted ones, and one more."""
         return sum(self.acceptance**accepted for accepted in range(self.tokens + 1))
 
+    @property
+    def note(self) -> str:
+        """What a result that rests on it must say."""
+        return (
+            f"With {units.count(self.tokens, 'draft token')} a step, each is taken to be accepted "
+            f"{self.acceptance:.0%} of the time and to cost {self.cost:.0%} of a step. Measure those on your own text."
+        )
+
 
 def as_speculation(draft: Speculation | int | None) -> Speculation | None:
     """A number of draft tokens with the usual acceptance and cost; None for none."""

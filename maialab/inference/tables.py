@@ -29,10 +29,7 @@ def headline(step: StepFields, ideal_time: float) -> Table:
     limit = f"the hardware's limit is {show(ideal_time, 's')}" if ideal_time != step.time else ""
     rows = [[time_title(step), show(step.time, "s"), limit]]
     if draft := step.speculation:
-        gain = (
-            f"{draft.gain:.2f} tokens a step, if {draft.acceptance:.0%} of {draft.tokens} drafted are accepted in turn"
-        )
-        rows.append(["Time per token", show(step.tpot, "s"), gain])
+        rows.append(["Time per token", show(step.tpot, "s"), f"with drafting, for {draft.gain:.2f} tokens a step"])
     if not step.is_prefill:
         rows.append(["Per user", f"{number(1 / step.tpot)} tokens/s", ""])
     per_chip = "in prompts; " * step.is_prefill + f"{number(step.tokens_per_s_per_chip)} per chip"

@@ -62,6 +62,7 @@ class Metrics:
     read: int
     busy: tuple[float, ...]
     occupancy: Occupancy
+    unstable: bool = False
 
     @cached_property
     def conditions(self) -> Conditions:

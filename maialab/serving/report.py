@@ -29,6 +29,7 @@ class Report(Metrics):
         energy: Joules in the accelerator packages of all pools, idle ones included.
         steps, made, read: The replicas' own counts of steps, output tokens, and prompt tokens read or read again.
         busy: The share of the time that each replica was in a step, a service's decoding ones first.
+        unstable: Whether `steady_state` found that the service would not recover from a surge.
     """
 
     @property
@@ -42,8 +43,9 @@ class Report(Metrics):
         caveat = f"A model of {title}, not a measurement. Its queues are checked against theory only."
         return [*self.warnings(target), *self.conditions.notes, *self.traffic.notes, caveat]
 
-    def warnings(self, target: Target) -> list[str]:
+    def warnings(self, target: Target | None = None) -> list[str]:
         """Those of the notes that say what went wrong in this run."""
+        target = target or Target()
         notes = [f"Rejected {units.count(count, 'request')}: {reason}." for reason, count in self.rejections.items()]
         if self._grows(target):
             notes.append(
@@ -60,6 +62,12 @@ class Report(Metrics):
                 f"Short run: sessions started for {units.show(self.arrival[self.traffic.starts].max(), 's', 2)}, and "
                 f"one in ten lasts over {units.show(self.lifetime, 's', 2)}. The service had not settled, so longer "
                 "traffic may fare worse."
+            )
+        if self.unstable:
+            notes.append(
+                "Unstable: this run held, but the service does not recover from a surge that chance will bring in "
+                "time. Its caches are then evicted, and reading them again evicts more. Add replicas, or lower the "
+                "rate."
             )
         if len(self.services) == 1:
             model = load_model(self.services[0].model)

@@ -176,7 +176,7 @@ class Service:
 
     def conditions(self, uses: Iterable[str] = ()) -> Conditions:
         """How its steps are run, in a result that also `uses` the figures that match some patterns."""
-        found = conditions_of(self.model, self.machine, self.options, (*HOST, *uses))
+        found = conditions_of(self.model, self.machine, self.options | {"draft": self.speculation}, (*HOST, *uses))
         if self.pause == "host":
             return found
         keys = (key for key in HOST if key in self.machine and self.machine.figure(key).source is OVERRIDE)

@@ -50,7 +50,9 @@ def test_the_closed_form_says_how_it_was_run(run):
     text, report = run(*arguments), json.loads(run(*arguments, "--json"))
     assert "with ideal software, scheduled ahead" in text and "weights bf16, activations bf16" in text
     assert (report["software"], report["execution"]) == ("ideal", "scheduled ahead")
-    assert report["notes"] == ["price.host does not change a product on one chip."]
+    assert [note for note in report["notes"] if "does not change" in note] == [
+        "price.host does not change a product on one chip."
+    ]
 
 
 def test_gemm_runs_on_a_readers_chip(run):

@@ -11,6 +11,7 @@ from maialab import InputError, evidence, planning
 from maialab.evidence import Bench, audit
 from maialab.evidence.comparisons import claims
 from maialab.evidence.comparisons.contenders import measured_profile, native_formats
+from maialab.evidence.comparisons.verdicts import CONDITIONAL, FOLLOWS, NOT_REPRODUCED, UNTESTABLE
 from maialab.serving import Target
 
 MAIA, GPU = maialab.load_system("maia300"), maialab.load_system("gb300-nvl72")
@@ -129,7 +130,8 @@ def test_compare_takes_a_trace_and_writes_a_page_in_which_names_stay_text(run, w
     text = page.read_text(encoding="utf-8")
     assert f"{record['ratio']:.2f}×" in text
     assert "&lt;script&gt;" in text
-    assert not re.search(r"<script|src=|href=|url\(", text)
+    assert not re.search(r"<script|src=|href=(?!.#)|url\((?!#)", text)
+    assert "<svg" in text
     assert "one kind of work" in run(*COMPARE, "maia300", "h200", status=2)
 
 
@@ -139,10 +141,10 @@ def audited():
 
 
 def test_the_verdicts(audited):
-    verdicts = {name: claim.verdict for name, claim in audited.items() if claim.verdict != claims.FOLLOWS}
-    conditional = dict.fromkeys(("arithmetic-200", "rack-throughput", "per-watt", "per-megawatt"), claims.CONDITIONAL)
-    failed = dict.fromkeys(("qwen", "rack-table"), claims.NOT_REPRODUCED)
-    assert verdicts == conditional | failed | {"per-dollar": claims.UNTESTABLE}
+    verdicts = {name: claim.verdict for name, claim in audited.items() if claim.verdict != FOLLOWS}
+    conditional = dict.fromkeys(("arithmetic-200", "rack-throughput", "per-watt", "per-megawatt"), CONDITIONAL)
+    failed = dict.fromkeys(("qwen", "rack-table"), NOT_REPRODUCED)
+    assert verdicts == conditional | failed | {"per-dollar": UNTESTABLE}
     assert audited["rack-table"].value == pytest.approx(1728 / 167)
     assert "explain 5.07×. That leaves 1.38×" in audited["rack-throughput"].findings[0]
     assert "28.6% less energy" in audited["per-megawatt"].findings[-1]
@@ -156,7 +158,7 @@ def test_the_verdicts(audited):
 def test_verdicts_are_computed(audited, monkeypatch, name, claimed):
     monkeypatch.setitem(claims.entries()[name], "claimed", claimed)
     (claim,) = audit(name, claims.reference_bench("llama-3.1-8b", chips=1, draws=100))
-    assert claim.verdict == (claims.CONDITIONAL if name == "qwen" else claims.NOT_REPRODUCED) != audited[name].verdict
+    assert claim.verdict == (CONDITIONAL if name == "qwen" else NOT_REPRODUCED) != audited[name].verdict
 
 
 def test_claims_on_the_command_line(run):

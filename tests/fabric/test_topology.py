@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from maialab import InputError, load_system
 from maialab.fabric import Inventory, Links, Topology, flows, handoff
-from maialab.fabric.handoff import PATHS
+from maialab.fabric.handoff import PATHS, Channel, handoff
 from tests import toys
 
 MAIAS = ("maia100", "maia200", "maia300")
@@ -176,3 +176,12 @@ def test_a_readers_own_file_has_a_topology():
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("target", "same_domain"), [(5, True), (96, False)])
+def test_the_closed_form_of_a_hand_off_agrees_with_its_flows(target, same_domain):
+    pod = Topology("maia300")
+    # Across the edge, the closed form takes every chip to be sending.
+    sources = np.arange(1 if same_domain else 96)
+    channel = Channel.of(pod.values | {"fabric.cross_share": 1.0}, same_domain=same_domain)
+    assert channel.time(1e9) == pytest.approx(handoff(pod, sources, sources + target, 1e9), rel=0.01)

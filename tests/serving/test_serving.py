@@ -163,7 +163,7 @@ def test_the_closed_form_finds_prefixes_only_where_the_paused_caches_fit(batch, 
 
 
 def test_a_run_that_is_short_beside_its_sessions_says_so():
-    short, long = (serve(SMALL, TALK.traffic(count, rate=4)).notes for count in (200, 2000))
+    short, long = (serve(SMALL, TALK.traffic(count, rate=4)).warnings() for count in (200, 2000))
     assert short[0].startswith("Short run")
     assert not long
 

@@ -157,7 +157,7 @@ def test_a_load_just_over_the_limit_is_played_until_that_shows():
 def test_a_service_that_a_surge_would_topple_is_called_unstable():
     service = Service("llama-3.1-70b", "maia300", Pool(tp=2), weights="fp8", kv="fp8")
     safe, near = (steady_state(service, "agents", rate=rate, seed=1) for rate in (0.15, 0.27))
-    assert not safe.notes
+    assert not safe.warnings()
     assert near.notes[0].startswith(("Unstable", "Overloaded"))
 
 

@@ -11,9 +11,6 @@ from maialab._support import files
 from maialab._support.errors import InputError
 from maialab.cli import printing
 from maialab.cli.output import Force, check_target
-from maialab.course import homework as course
-from maialab.course.homework.problems import WEEKS
-from maialab.course.homework.submissions import holds_marks
 
 Roster = Annotated[
     Path, Option(metavar="CSV", help="The class: a column named student, or an export of Canvas, Moodle or Gradescope.")
@@ -24,8 +21,12 @@ Weeks = Annotated[list[str] | None, Option("--week", metavar="N", help="From 1 t
 
 _MOST_LISTED = 20
 
+# The course is imported inside the functions, so that no other command loads it.
+
 
 def _weeks(given: list[str] | None) -> list[int]:
+    from maialab.course.homework.problems import WEEKS
+
     return sorted({units.as_whole("--week", week, 1, len(WEEKS)) for week in given or ()})
 
 
@@ -38,6 +39,9 @@ def homework(
     force: Force = False,
 ) -> None:
     """Write each student a notebook of problems with their own numbers, for some weeks or for all."""
+    from maialab.course import homework as course
+    from maialab.course.homework.problems import WEEKS
+
     students = course.read_roster(roster, id_column)
     key = course.read_secret(secret)
     with files.naming(secret):
@@ -59,6 +63,8 @@ def grade(
     force: Force = False,
 ) -> None:
     """Mark answer files, notebooks and zips of them, without running anything."""
+    from maialab.course import homework as course
+
     _check_marks_file(out, folder, [roster, secret], force=force)
     students = course.read_roster(roster, id_column)
     key = course.read_secret(secret)
@@ -81,6 +87,8 @@ def grade(
 
 def _check_marks_file(out: Path, folder: Path, inputs: list[Path], *, force: bool) -> None:
     """Raise unless marks may be written. Even marks that nobody has edited are a record, and take --force."""
+    from maialab.course.homework.submissions import holds_marks
+
     check_target(out, (".csv",), filter(Path.exists, [*inputs, folder]), force=True)
     if not out.exists():
         return

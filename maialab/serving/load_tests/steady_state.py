@@ -88,7 +88,7 @@ def steady_state(
         if report.overloads(target) or not report.completed:
             return report
         if report.settled:
-            return report if users or _recovers(report, workload, target, tables) else _unstable(report)
+            return report if users or _recovers(report, workload, target, tables) else replace(report, unstable=True)
         span = report.arrival[report.traffic.starts].max()
         short_by = LONG_ENOUGH * report.lifetime / span if span else 0.0
         doublings += not short_by > 1
@@ -113,11 +113,3 @@ def _recovers(report: Report, workload: Workload, target: Target, tables: StepTa
         report.services[0], *warm_started(part, lead, tpot, surge)
     )
     return again is not None and again.attainment(target) >= share / 2
-
-
-def _unstable(report: Report) -> Report:
-    note = (
-        "Unstable: this run held, but the service does not recover from a surge that chance will bring in time. "
-        "Its caches are then evicted, and reading them again evicts more. Add replicas, or lower the rate."
-    )
-    return replace(report, traffic=replace(report.traffic, notes=(note, *report.traffic.notes)))
