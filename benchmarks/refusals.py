@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -52,12 +53,11 @@ def files_past(folder: Path) -> Iterator[Case]:
         partial(reading, folder, read)
         for read in (load_model, load_system, evidence.load_measurements, serving.load_trace)
     )
+    yield "A dotted key of 400,000 parts", reading(folder, load_system, "a." * 400_000 + "a = 1")
     yield "JSON of over 16 MB", model(" " * files.MAX_FILE_BYTES + "{}")
     yield "TOML of over 1 MB", system("#" * (files.MAX_TOML_BYTES + 1))
     yield "JSON nested a million deep", model("[" * 10**6)
-    yield "JSON nested 33 deep, after 15 MB", model(json.dumps({"a": ["x" * 25] * 500_000})[:-1] + nested(33))
     yield "TOML nested 100,000 deep", system("a = " + "[" * 10**5)
-    yield "A dotted key of 400,000 parts", system("a." * 400_000 + "a = 1")
     yield "An integer of a million digits", model('{"a": ' + "9" * 10**6 + "}")
     yield "The same in hexadecimal, in TOML", system("a = 0x" + "f" * 999_000)
     for index in range(17):
@@ -80,11 +80,6 @@ def files_past(folder: Path) -> Iterator[Case]:
     yield "The same, in 250 MB with quoted cells", trace(TRACE + REQUEST.format(f'"{"a" * 216}"') * past)
     yield "1,000,001 requests in JSON Lines", trace(f"{RECORD}\n" * past)
     yield "The same, as one list", trace(f"[{', '.join([RECORD] * past)}]")
-
-
-def nested(depth: int) -> str:
-    """The last key of a JSON object, with lists to some depth."""
-    return ', "b": ' + "[" * depth + "]" * depth + "}"
 
 
 def calls_past() -> Iterator[Case]:
@@ -126,8 +121,26 @@ def files_inside(folder: Path) -> Iterator[Case]:
     yield "The same, of an unknown chip", runs(RUNS + RUN.replace("h100", "h1000") * csv_files.MAX_ROWS)
     yield "9,000 unknown columns", runs(RUNS[:-1] + ",x" * 9000 + "\n" + RUN)
     yield "A row of 15 million cells", runs(RUNS + RUN[:-1] + "," * 15_000_000)
-    yield "A million requests in CSV", trace(TRACE + REQUEST.format("") * traces.MAX_ROWS)
-    yield "A million requests in JSON Lines", trace(f"{RECORD}\n" * traces.MAX_ROWS)
+    yield "A million requests in CSV", trace(million(TRACE, "{time:%Y-%m-%d %H:%M:%S.%f},{prompt},{output},\n"))
+    yield "The same, timed in seconds", trace(million(TRACE, "{seconds},{prompt},{output},\n"))
+    yield "The same, with dates as 16.11.2023", trace(million(TRACE, "{time:%d.%m.%Y %T.%f},{prompt},{output},\n"))
+    yield "The same, with a comma too many", trace(million(TRACE, "{seconds},{prompt},{output},,\n"))
+    with_sessions = million("time,prompt,output,session,pause\n", "{seconds},{prompt},{output},s{session},1.5\n")
+    yield "The same, with sessions and pauses", trace(with_sessions)
+    record = '{{"timestamp": {seconds}, "prompt": {prompt}, "output": {output}}}\n'
+    yield "A million requests in JSON Lines", trace(million("", record))
+
+
+def million(header: str, row: str) -> str:
+    """A trace of the most rows that one may have, each with its own time and lengths."""
+    random = np.random.default_rng(0)
+    seconds = random.exponential(0.1, traces.MAX_ROWS).cumsum().round(6).tolist()
+    prompts, outputs = random.integers(1, [[8000], [1000]], (2, traces.MAX_ROWS)).tolist()
+    start = datetime(2023, 11, 16, 18)
+    return header + "".join(
+        row.format(time=start + timedelta(seconds=at), seconds=at, prompt=prompt, output=output, session=n // 5)
+        for n, (at, prompt, output) in enumerate(zip(seconds, prompts, outputs, strict=True))
+    )
 
 
 def timed(title: str, call: Callable[[], object]) -> bool:

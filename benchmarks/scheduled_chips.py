@@ -11,6 +11,7 @@ import csv
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def _model(name: str) -> maialab.Model | None:
 
 def runs(folder: Path) -> Measurements:
     """The rows with a time per token, whose layout is stated and is one that a step can have."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for source in SOURCES:
         with (folder / f"{source}.csv").open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):

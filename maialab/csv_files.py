@@ -1,33 +1,40 @@
-"""CSV files as spreadsheets and scripts save them: finding the header, and reading numbers in the file's own style."""
+"""CSV files as spreadsheets and scripts save them: finding the header, and the rows under it."""
 
 import csv
+import io
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import compress, islice
+from typing import NamedTuple
 
 import numpy as np
 
-from maialab import units
 from maialab._support import files, names
 from maialab._support.errors import InputError, quoted
+from maialab.csv_cells import decimal_mark, digit_patterns
 
 MAX_ROWS = 100_000
 MAX_LINES = 4_000_000
+# From this many lines, pandas saves more time than its import takes.
+LONG_FILE_LINES = 100_000
+_MOST_FRAME_CELLS = 50_000_000
 _HEADER_WITHIN = 100
 _LONGEST_HEADER = 20_000
-_PIECE = 200_000  # Characters that are counted at a time, so that they stay in the cache.
+_LABELS_WITHIN = 30  # Columns that are searched for a summary's label, or kept though they are not known.
+_PIECE_CHARACTERS = 400_000
 _DELIMITERS = ",;\t|"
 _BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 _GIVEN_NAMES = ("Na", "Nan")
 # What is left of a table's frame when it is copied from Markdown.
-_FRAME = re.compile(r"[-:=+`~ ]*")
-_SUMMARY = re.compile(r"(?:(?:grand )?totals?|sum|average)(?::.*| \d+)?|\(\d+ rows?\)", re.IGNORECASE)
-_NUMBER = re.compile(r"([-+]?[\d.,]*\d[.,]?)((?:[eE][-+]?\d+)?)\s*(.*)")
-_SPACER = re.compile(r"(?<=\d)[ '’_](?=\d{3}(?!\d))")
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_MARKDOWN_FRAME = re.compile(r"[-:=+`~ ]*")
+_SUMMARY = re.compile(
+    r"(?:(?:grand |sub-?)?totals?|sum|average|avg\.?|mean|median)(?::.*| \d+)?|\(\d+ rows?\)", re.IGNORECASE
+)
+# These also label a summary, but may as well be a person's name or a setting.
+_STATISTIC = re.compile(r"(?:min|max|minimum|maximum|count|std|st\.? ?d?dev|overall|p\d\d|\d\d%):?", re.IGNORECASE)
 
 
 class NoHeaderError(InputError):
@@ -45,17 +52,55 @@ class SheetRow:
 
 @dataclass(frozen=True)
 class Sheet:
-    """The rows under a header.
+    """The rows under a header, as columns of text.
 
     Attributes:
-        columns, ignored: The header's known columns, and its others.
+        lines: The line on which each row starts.
+        columns: The cells of each known column, with "" for those that hold nothing.
+        ignored: The header's other columns. Those near its start have their cells, as they were written.
+        faults: Why a row cannot be trusted, by its line.
         decimal: The decimal mark that the file's numbers reveal; "" if they reveal none, or both.
     """
 
-    columns: Sequence[str]
-    ignored: Sequence[str]
-    rows: Sequence[SheetRow]
+    lines: Sequence[int]
+    columns: Mapping[str, Sequence[str]]
+    ignored: Mapping[str, Sequence[str]]
+    faults: Mapping[int, str]
     decimal: str
+
+    @cached_property
+    def rows(self) -> list[SheetRow]:
+        """The same cells, row by row."""
+        return [
+            SheetRow(
+                line,
+                {name: cells[row] for name, cells in self.columns.items() if cells[row]},
+                self.faults.get(line, ""),
+            )
+            for row, line in enumerate(self.lines)
+        ]
+
+    def keeping(self, wanted: Sequence[bool]) -> "Sheet":
+        """Some of the rows."""
+        lines = list(compress(self.lines, wanted))
+        columns = {name: list(compress(cells, wanted)) for name, cells in self.columns.items()}
+        ignored = {name: list(compress(cells, wanted)) for name, cells in self.ignored.items()}
+        faults = {line: self.faults[line] for line in lines if line in self.faults}
+        return Sheet(lines, columns, ignored, faults, self.decimal)
+
+
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    cells: list[str]
+
+
+class _Body(NamedTuple):
+    """The records under a header: their lines, some columns by position, and by line those that need checking."""
+
+    lines: Sequence[int]
+    columns: dict[int, list[str]]
+    unchecked: dict[int, list[str]]
 
 
 def read_sheet(
@@ -70,61 +115,197 @@ def read_sheet(
     """
     head = [line[0] for line in islice(re.finditer("^.*", text, re.MULTILINE), _HEADER_WITHIN)]
     folded = {names.fold(spelling): name for spelling, name in known.items()}
-    start, delimiter, header = _header(head, folded, fewest_columns)
-    columns = [folded.get(names.fold(cell[:100]), "") for cell in header]
-    if twice := [name for name, count in Counter(filter(None, columns)).items() if count > 1]:
+    header = _find_header(head, folded, fewest_columns)
+    named = {at: name for at, cell in enumerate(header.cells) if (name := folded.get(names.fold(cell[:100])))}
+    if twice := [name for name, count in Counter(named.values()).items() if count > 1]:
         raise InputError(f"the column {twice[0]} appears twice.")
-    _check_length(text, head[:start], delimiter, most_rows)
-    rows: list[SheetRow] = []
-    before = last = ""
-    overlong: list[int] = []
+    line_count = text.count("\n")
+    if line_count > MAX_LINES:
+        raise InputError(f"it has more lines than the limit of {MAX_LINES:,}, empty ones included.")
+    body_text = text[sum(map(len, head[: header.line])) + header.line :]
+    if line_count > most_rows + header.line:
+        _check_row_count(body_text, header.delimiter, most_rows)
+
+    positions = [at for at in range(len(header.cells)) if at in named or at < _LABELS_WITHIN]
+    is_long = line_count >= LONG_FILE_LINES and line_count * len(header.cells) <= _MOST_FRAME_CELLS
+    body = (is_long and _split_with_pandas(body_text, header, positions)) or _split(body_text, header, positions)
+    skipped, faults = _check_records(body.unchecked, header)
+    lines = body.lines
+    cells = body.columns
+    if skipped:
+        wanted = [line not in skipped for line in lines]
+        lines = list(compress(lines, wanted))
+        cells = {at: list(compress(column, wanted)) for at, column in cells.items()}
+    if len(lines) > most_rows:
+        raise files.too_many_rows(most_rows)
+
+    for row, label in _summary_rows(cells, named).items():
+        faults[lines[row]] = f"{quoted(label)} looks like a summary. Remove that row, or give it another label."
+        for column in cells.values():
+            column[row] = ""
+    columns: dict[str, list[str]] = {}
+    numbers: set[str] = set()
+    for at, name in named.items():
+        columns[name] = cells[at]
+        if name in labels:
+            columns[name] = cell_values(cells[at])
+        elif not "".join(cells[at]).isdecimal():
+            # Cleaning every cell of a long column takes far longer than seeing that none needs it.
+            patterns = list(digit_patterns(cells[at]))
+            if (cleaned := cell_values(patterns)) != patterns:
+                columns[name] = cell_values(cells[at])
+            numbers.update(cleaned)
+    ignored = {cell: cells.get(at, []) for at, cell in enumerate(header.cells) if cell and at not in named}
+    return Sheet(lines, columns, ignored, faults, decimal_mark(numbers))
+
+
+def _split(text: str, header: _Header, positions: Sequence[int]) -> _Body:
+    records = dict(_records(text.split("\n"), header.delimiter, header.line + 1))
+    columns = {at: [cells[at] if at < len(cells) else "" for cells in records.values()] for at in positions}
+    return _Body(list(records), columns, records)
+
+
+def _split_with_pandas(text: str, header: _Header, positions: Sequence[int]) -> _Body | None:
+    """The same, but only if each line is one record that is no longer than the header."""
+    import pandas
+
+    # pandas takes a table's width from its first line, and so cannot see that the first of one of its own chunks is
+    # too long. Each piece gets a first line of the right width.
+    width_line = header.delimiter.join("x" * len(header.cells))
+    first_title = header.cells[0]
+    columns: dict[int, list[str]] = {at: [] for at in positions}
+    unchecked = {}
+    line = header.line + 1
+    for piece in _pieces(text):
+        try:
+            table = pandas.read_csv(
+                io.BytesIO(f"{width_line}\n{piece}".encode()),
+                sep=header.delimiter,
+                header=None,
+                dtype=object,
+                na_filter=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                low_memory=False,
+            ).to_numpy()[1:]
+        except pandas.errors.ParserError:
+            return None
+        if len(table) != piece.count("\n") + (not piece.endswith("\n")):
+            return None
+        for at in positions:
+            columns[at] += table[:, at].tolist()
+        # A row that starts with a letter or a digit is no comment and no frame, though it may repeat the header.
+        for row, cell in enumerate(table[:, 0].tolist()):
+            if not cell or not cell[0].isalnum() or cell.rstrip() == first_title:
+                cells = [cell and _plain(cell) for cell in table[row]]
+                unchecked[line + row] = cells if any(cells[1:]) else cells[:1]
+        line += len(table)
+    return _Body(range(header.line + 1, line), columns, unchecked)
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """Whole lines, few enough at a time to stay in the cache."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _PIECE_CHARACTERS) + 1 or len(text)
+        yield text[start:end]
+        start = end
+
+
+def _check_records(records: Mapping[int, list[str]], header: _Header) -> tuple[set[int], dict[int, str]]:
+    """The lines that hold no row, and the fault of each row that has one."""
+    width = len(header.cells)
+    skipped = set()
+    faults = {}
+    overlong = []
     may_end_empty = False
-    for line, cells in _records(text.split("\n"), delimiter, start):
+    for line, cells in records.items():
         marked = cells[0].startswith("#")
-        comment = marked and (cells[0][:2] in ("#", "# ") or len(cells) == 1 < len(header))
-        if comment or cells == header or _FRAME.fullmatch("".join(cells)):
+        comment = marked and (cells[0][:2] in ("#", "# ") or len(cells) == 1 < width)
+        if comment or cells == header.cells or _MARKDOWN_FRAME.fullmatch("".join(cells)):
+            skipped.add(line)
             continue
-        fault = ""
-        if any(cells[len(header) :]):
-            fault = f"it has {len(cells)} cells under a header of {len(header)}. Is a comma in a number unquoted?"
-        elif any("\n" in cell and cell.count(delimiter) >= len(header) - 1 for cell in cells):
+        may_end_empty |= len(cells) == width and not cells[-1]
+        if any(cells[width:]):
+            faults[line] = f"it has {len(cells)} cells under a header of {width}. Is a comma in a number unquoted?"
+        elif any("\n" in cell and cell.count(header.delimiter) >= width - 1 for cell in cells):
             raise InputError(f"line {line}: a quotation mark is not closed, and swallows the rows after it.")
         elif marked:
-            fault = f"{quoted(cells[0])} may be a value or a comment. Take the # away, or put a space after it."
-        may_end_empty |= len(cells) == len(header) and not cells[-1]
-        if delimiter == "," and len(cells) > len(header) and cells[len(header) - 1] and not fault:
-            overlong.append(len(rows))
-        rows.append(SheetRow(line, filled(dict(zip(columns, cells, strict=False))), fault))
-        if len(rows) > most_rows:
-            raise files.too_many_rows(most_rows)
-        before = last
-        last = next(filter(None, cells))
+            faults[line] = f"{quoted(cells[0])} may be a value or a comment. Take the # away, or put a space after it."
+        elif header.delimiter == "," and len(cells) > width and cells[width - 1]:
+            overlong.append(line)
     # Where the last column may be empty, one more empty cell can be a number's comma pushing the others along.
-    for index in overlong if may_end_empty else ():
-        fault = f"it has more cells than the header's {len(header)}. Is a comma in a number unquoted?"
-        rows[index] = SheetRow(rows[index].line, rows[index].cells, fault)
-    if rows and last != before and _SUMMARY.fullmatch(last):
-        rows[-1] = SheetRow(
-            rows[-1].line, {}, f"{quoted(last)} looks like a summary. Remove it, or move it from the end."
-        )
-    ignored = [cell for cell, column in zip(header, columns, strict=True) if cell and not column]
-    numbers = (cell for row in rows for name, cell in row.cells.items() if name not in labels and not cell.isdecimal())
-    return Sheet(list(filter(None, columns)), ignored, rows, _decimal(numbers))
+    for line in overlong if may_end_empty else ():
+        faults[line] = f"it has more cells than the header's {width}. Is a comma in a number unquoted?"
+    return skipped, faults
 
 
-def filled(cells: Mapping[str, str]) -> dict[str, str]:
-    """The named cells that hold something."""
-    return {name: c for name, c in cells.items() if name and (c.lower() not in _BLANKS or c in _GIVEN_NAMES)}
+def _summary_rows(columns: Mapping[int, Sequence[str]], read: Collection[int]) -> dict[int, str]:
+    """The label of each row that sums up the others, by its position. `read` are the columns that are used."""
+
+    def is_label(cell: str) -> bool:
+        return bool(_SUMMARY.fullmatch(cell) or _STATISTIC.fullmatch(cell))
+
+    def first_cell(row: int) -> str:
+        return next((cell for column in columns.values() if (cell := _plain(column[row]))), "") if row >= 0 else ""
+
+    # The last rows, if they start with labels such as Total and Max.
+    found = {}
+    row = len(columns[0]) - 1
+    while is_label(label := first_cell(row)) and label != first_cell(row - 1):
+        found[row] = label
+        row -= 1
+    first = min((row for row, label in found.items() if _SUMMARY.fullmatch(label)), default=len(columns[0]))
+    sums_up_rows = row >= 0 and not is_label(label)
+    found = {row: label for row, label in found.items() if row >= first and sums_up_rows}
+
+    # Any row, if its label stands in a spare column that otherwise holds only numbers or nothing.
+    for at, column in columns.items():
+        if at in read or not all(is_label(word) for _, word in _words(column)):
+            continue
+        labels = dict(_words(column))
+        has_total = any("total" in label.lower() for label in labels.values())
+        labels_rows = at == 0 and (all(column) or any(map(_SUMMARY.fullmatch, labels.values())))
+        if len(labels) < len(column) and (has_total or labels_rows):
+            found |= labels
+    return found
 
 
-def _check_length(text: str, above: Sequence[str], delimiter: str, most_rows: int) -> None:
-    """Refuse too many lines, or too many rows that hold something, in far less time than splitting them would take."""
-    position = sum(map(len, above)) + len(above)
-    lines = len(above)
+def _words(column: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The filled cells that do not start with a digit, with their positions."""
+    return (
+        (row, word) for row, cell in enumerate(column) if cell and not cell[0].isdecimal() and (word := _value(cell))
+    )
+
+
+def cell_values(cells: Iterable[str]) -> list[str]:
+    """Cells without their padding, and with "" for each way of writing that there is nothing.
+
+    >>> cell_values(["007 ", '="12"', "N/A"])
+    ['007', '12', '']
+    """
+    longest_blank = max(map(len, _BLANKS))
+    return [
+        cell if len(cell) > longest_blank and cell[0].isalnum() and cell[-1].isalnum() else _value(cell)
+        for cell in cells
+    ]
+
+
+def _value(cell: str) -> str:
+    cell = _plain(cell)
+    return "" if is_blank(cell) else cell
+
+
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or says that it is, as N/A does."""
+    return cell.lower() in _BLANKS and cell not in _GIVEN_NAMES
+
+
+def _check_row_count(text: str, delimiter: str, most_rows: int) -> None:
+    """Refuse too many rows that hold something, in far less time than splitting them would take."""
     rows = 0
     quotes = 0
-    while position < len(text):
-        piece = text[position : text.find("\n", position + _PIECE) + 1 or None]
+    for piece in _pieces(text):
         codes = np.frombuffer(piece.encode("ascii", "replace"), np.uint8)
         ends = codes == ord("\n")
         marks = codes == ord('"')
@@ -134,21 +315,18 @@ def _check_length(text: str, above: Sequence[str], delimiter: str, most_rows: in
         in_cell = (quotes + np.searchsorted(quoted_at, starts)) % 2 == 1
         if (rows := rows + int(np.count_nonzero(~(empty | in_cell)))) > most_rows:
             raise files.too_many_rows(most_rows)
-        if (lines := lines + len(starts)) > MAX_LINES:
-            raise InputError(f"it has more lines than the limit of {MAX_LINES:,}, empty ones included.")
-        position = position + len(piece)
-        quotes = quotes + len(quoted_at)
+        quotes += len(quoted_at)
 
 
-def _records(lines: Sequence[str], delimiter: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
-    """Each record past a line that is not empty, with the line that it starts on."""
-    reader = csv.reader((text + "\n" for text in lines[after:]), delimiter=delimiter, skipinitialspace=True)
-    line = after + 1
+def _records(lines: Sequence[str], delimiter: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
+    """Each record that is not empty, with the line that it starts on."""
+    reader = csv.reader((text + "\n" for text in lines), delimiter=delimiter, skipinitialspace=True)
+    line = first_line
     try:
         for cells in reader:
             if any(cells):
                 yield line, [cell and _plain(cell) for cell in cells]
-            line = after + reader.line_num + 1
+            line = first_line + reader.line_num
     except csv.Error as error:
         raise InputError(f"line {line}: not valid CSV ({error}).") from None
 
@@ -159,102 +337,23 @@ def _plain(cell: str) -> str:
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell.removeprefix("'")
 
 
-def _header(lines: Sequence[str], folded: Mapping[str, str], fewest_columns: int) -> tuple[int, str, list[str]]:
-    """The line that names the most known columns: its number, its delimiter and its cells."""
+def _find_header(lines: Sequence[str], folded: Mapping[str, str], fewest_columns: int) -> _Header:
+    """The line, and the delimiter, that give the most known columns."""
     best = min(len(set(folded.values())), fewest_columns) - 1
     found = None
     for number, line in enumerate(lines, 1):
         for delimiter in _DELIMITERS if len(line) <= _LONGEST_HEADER else "":
-            cells = next(_records([line], delimiter), (0, []))[1]
+            cells = next(_records([line], delimiter, number), (0, []))[1]
             if (count := sum(names.fold(cell[:100]) in folded for cell in cells)) > best:
                 best = count
-                found = (number, delimiter, cells)
+                found = _Header(number, delimiter, cells)
     if found is None:
         examples = ", ".join(islice(dict.fromkeys(folded.values()), 6))
+        tabular = (line for line in lines if any(delimiter in line for delimiter in _DELIMITERS))
+        likeliest = next(tabular, None) or next(filter(str.strip, lines), "")
         long = any(len(line) > _LONGEST_HEADER for line in lines)
         raise NoHeaderError(
-            f"no header in its first {_HEADER_WITHIN} lines. Expected CSV with columns such as {examples}."
-            + f" The limit for a header is {_LONGEST_HEADER:,} characters." * long
+            f"no header in its first {_HEADER_WITHIN} lines. Expected CSV with columns such as {examples}, "
+            f"and found {quoted(likeliest)}." + f" The limit for a header is {_LONGEST_HEADER:,} characters." * long
         )
     return found
-
-
-def _digits(cell: str) -> re.Match[str] | None:
-    # Normalising would turn 10³ into 103.
-    if len(cell) > 100 or (not cell.isascii() and any(c.isdigit() and not c.isdecimal() for c in cell)):
-        return None
-    return _NUMBER.fullmatch(_SPACER.sub("", unicodedata.normalize("NFKC", cell).replace("−", "-")))
-
-
-def _own_mark(digits: str) -> str:
-    """The decimal mark that a number reveals by itself; "" for one such as 1,024."""
-    marks = [character for character in digits if character in ".,"]
-    if not marks or _EITHER.fullmatch(digits):
-        return ""
-    if marks.count(marks[-1]) == 1:
-        return marks[-1]
-    return "." if marks[-1] == "," else ","
-
-
-def _decimal(cells: Iterable[str]) -> str:
-    marks = {_own_mark(match[1]) for match in map(_digits, cells) if match and not match[3]} - {""}
-    return marks.pop() if len(marks) == 1 else ""
-
-
-def _normal(cell: str, decimal: str, *, count: bool) -> tuple[str, str]:
-    """A cell's number as Python writes it, and the text after it."""
-    if not (match := _digits(cell)):
-        raise InputError(f"{quoted(cell)} is not a number.")
-    digits, exponent, rest = match.groups()
-    mark = _own_mark(digits) or decimal
-    if _EITHER.fullmatch(digits):
-        written = "," if "," in digits else "."
-        if exponent or (count and rest):
-            mark = written
-        elif count and written == "," and decimal != ",":
-            mark = "."
-        elif (count and mark in ("", written)) or (not mark and written == ","):
-            plain = digits.replace(written, "")
-            advice = f"Write {plain}." if count else f"Write {plain} or {digits.replace(',', '.')}."
-            raise InputError(f"{quoted(cell)} is ambiguous: the mark may be for thousands or decimals. {advice}")
-    mark = mark or "."
-    whole, _, fraction = digits.partition(mark)
-    grouping = "," if mark == "." else "."
-    if grouping in whole and not re.fullmatch(rf"[-+]?\d{{1,3}}(\{grouping}\d{{2,3}})*\{grouping}\d{{3}}", whole):
-        raise InputError(f"{quoted(cell)} is not a number.")
-    # The last zero keeps a number such as 1.024 from looking ambiguous again.
-    return f"{whole.replace(grouping, '') or 0}.{fraction}0000{exponent}", rest
-
-
-def number_in(text: str) -> tuple[float, str]:
-    """The number at the start of a text, with either decimal mark, and the words after it.
-
-    >>> number_in("1,234.5 ms"), number_in("12,5")
-    ((1234.5, 'ms'), (12.5, ''))
-    """
-    number, rest = _normal(text, "", count=False)
-    return float(number), rest
-
-
-def count_in(cell: str, decimal: str = "") -> float:
-    """A count in a cell, where k is 1,024. It may be a mean, and so have a fraction.
-
-    >>> count_in("1,024"), count_in("1.024", decimal=","), count_in("8k"), count_in("32.0")
-    (1024.0, 1024.0, 8192.0, 32.0)
-    """
-    if cell.isascii() and cell.isdecimal() and len(cell) < 16:
-        return float(cell)
-    try:
-        return units.parse_count("".join(_normal(cell, decimal, count=True)))
-    except InputError as error:
-        raise error if "ambiguous" in str(error) else InputError(f"{quoted(cell)} is not a count.") from None
-
-
-def quantity_in(cell: str, decimal: str, spelling: str, unit: str) -> float:
-    """A cell's quantity in the base `unit`. Unless it names its own, it is in the column's `spelling`.
-
-    >>> quantity_in("12,5", "", "ms", "s"), quantity_in("1.372", ",", "ms", "s"), quantity_in("2 s", "", "ms", "s")
-    (0.0125, 1.372, 2.0)
-    """
-    number, own = _normal(cell, decimal, count=False)
-    return units.parse(f"{number} {own or spelling}", unit)

@@ -1,7 +1,5 @@
 """Results as pandas tables."""
 
-import sys
-
 import numpy as np
 import pytest
 
@@ -32,9 +30,3 @@ def test_a_report_has_every_request():
 def test_a_validation_has_every_scored_row():
     validation = evidence.validate()
     assert len(validation.to_pandas()) == len(validation.scores) > 0
-
-
-def test_without_pandas_it_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pandas", None)
-    with pytest.raises(maialab.InputError, match="pip install pandas"):
-        maialab.decode_step("llama-3.1-8b", "h100", 1, 1).to_pandas()

@@ -9,8 +9,10 @@ Each run is one `maialab quantize` on the sample text.
 import json
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import tomlkit
 from rich.progress import track
 
 from maialab._support import files
@@ -70,21 +72,19 @@ def samples() -> dict[str, Array]:
     }
 
 
-def toml(table: dict[str, Any]) -> str:
-    """Keys and values as TOML lines, with floats to five significant figures."""
-    short = json.loads(json.dumps(table), parse_float=lambda text: float(f"{float(text):.5g}"))
-    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in short.items())
+def write_results(path: Path, header: str, results: dict[str, Any]) -> None:
+    """Write results as TOML under a comment, with floats to five significant figures."""
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.5g}"))
+    with files.whole_file(path, force=True) as file:
+        file.write(f"{header}\n{tomlkit.dumps(rounded)}".encode())
 
 
 def main() -> None:
     """Measure everything, and write the file."""
     with ProcessPoolExecutor(2) as pool:
         results = list(track(pool.map(run, RUNS), "Measuring", len(RUNS)))
-    text = HEADER + "\n" + toml({"revision": network().folder.name})
-    text += "\n[samples]\n" + toml({name: values.tolist() for name, values in samples().items()})
-    text += "".join("\n[[runs]]\n" + toml(result) for result in results)
-    with files.whole_file(RESULTS, force=True) as file:
-        file.write(text.encode())
+    sampled = {name: values.tolist() for name, values in samples().items()}
+    write_results(RESULTS, HEADER, {"revision": network().folder.name, "samples": sampled, "runs": results})
 
 
 if __name__ == "__main__":

@@ -11,5 +11,8 @@ class UnsupportedModelError(InputError):
 
 def quoted(value: object) -> str:
     """A user's value for a message: control characters escaped, and cut if it is long."""
-    text = repr(value)
+    try:
+        text = repr(value)
+    except RecursionError:
+        return "a value that is nested too deeply to show"
     return text if len(text) <= 80 else text[:77] + "..."

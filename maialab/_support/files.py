@@ -1,13 +1,13 @@
 """Reading text as people save it, and writing files whole or not at all, never over a person's work."""
 
-import codecs
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -19,19 +19,11 @@ NameOrPath: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 16_000_000
 MAX_TOML_BYTES = 1_000_000
-MAX_NESTING = 32
-_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels."
+_PACKAGE = Path(__file__).resolve().parent.parent
+MAX_KEY_PARTS = 32
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_KEY_PARTS + 1}}}""")
 _NOT_SPACE = re.compile(r"\S")
 _JSON_START = re.compile(r"\s*+(?:(?:```|//).*\n\s*+)?(?:\[\s*+)?\{")
-_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING + 1}}}""")
-
-# UTF-32's marks come first: one of them starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @contextmanager
@@ -43,7 +35,7 @@ def naming(place: object) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from None
 
 
-def existing(name: object, folder: Path = Path()) -> Path | None:
+def existing(name: NameOrPath | None, folder: Path = Path()) -> Path | None:
     """The file or folder that `name` points to from `folder`, if there is one."""
     if not isinstance(name, str | os.PathLike) or not str(name).strip() or "\0" in str(name):
         return None
@@ -51,7 +43,7 @@ def existing(name: object, folder: Path = Path()) -> Path | None:
     return path if os.path.exists(path) else None
 
 
-def looks_like_path(name: object) -> bool:
+def looks_like_path(name: NameOrPath) -> bool:
     """Whether a name that matches nothing was meant as a file."""
     return isinstance(name, os.PathLike) or str(name).lower().endswith((".json", ".toml"))
 
@@ -68,45 +60,43 @@ def read_text(path: Path, limit: int | None = None) -> str:
         raise InputError(f"cannot be read ({error.strerror}).") from None
     if len(data) > limit:
         raise InputError(f"the file is larger than the limit of {limit // 10**6} MB.")
-    return decode(data)
+    # The package's own files are UTF-8, and are also read in the browser, which has no charset_normalizer.
+    return _plain_text(data.decode()) if path.resolve().is_relative_to(_PACKAGE) else decode(data)
 
 
 def decode(data: bytes) -> str:
     """The text in a file's bytes."""
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if not text or text.isspace():
-            raise InputError("the file is empty.")
-        if "\0" not in text:
-            text = text.lstrip("\ufeff")
-            return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    raise InputError("this is not a text file.")
+    import charset_normalizer
+
+    # Its own ranking goes by how much a text looks like prose, and takes a short roster or a secret for Chinese. So
+    # UTF-16 needs its mark or a zero byte at the start, and Windows-1252 comes last.
+    unmarked = {0: ["utf_16_be"], 1: ["utf_16_le"]}.get(data.find(0, 0, 2), ["utf_8", "cp1252"])
+    encodings = ["utf_16", "utf_32", *unmarked]
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False, enable_fallback=False
+    )
+    match = min(matches, key=lambda match: (not match.bom, match.encoding == "cp1252"), default=None)
+    if match is None or "\0" in str(match):
+        raise InputError("this is not a text file.")
+    return _plain_text(str(match))
 
 
-def _encodings(data: bytes) -> tuple[str, ...]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return (encoding,)
-    if b"\0" in data[:2]:
-        return ("utf-16-be" if data[0] == 0 else "utf-16-le",)
-    return ("utf-8", "cp1252")
+def _plain_text(text: str) -> str:
+    text = text.lstrip("\ufeff")
+    if not text or text.isspace():
+        raise InputError("the file is empty.")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The tables of a TOML file."""
     text = read_text(path, MAX_TOML_BYTES)
-    # The parser's time grows with the square of a dotted key's length.
-    if _DEEP_KEY.search(text):
-        raise InputError(_TOO_DEEP)
-    return _parse(text, "TOML", _toml)
-
-
-def _toml(text: str) -> dict[str, Any]:
-    table = tomllib.loads(text)
-    repr(table)  # Raises for a hexadecimal number too long to convert, as the parser does for a decimal one.
+    # tomllib's memory grows with the square of a dotted key's length: 20 kB of one takes 400 MB.
+    if _LONG_KEY.search(text):
+        raise InputError(f"a key is nested deeper than the limit of {MAX_KEY_PARTS} levels.")
+    with _parsing(text, "TOML"):
+        table = tomllib.loads(text)
+        repr(table)  # Raises for what no message could quote: a huge hexadecimal number.
     return table
 
 
@@ -117,7 +107,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def parse_json(text: str) -> dict[str, Any]:
     """The object in a JSON text. A key given twice with different values is an error."""
-    return _parse(text, "JSON", lambda text: json.loads(text, object_pairs_hook=_without_conflicts))
+    with _parsing(text, "JSON"):
+        table = json.loads(text, object_pairs_hook=_without_conflicts)
+    if not isinstance(table, dict):
+        raise InputError(f"expected a JSON object at the top, found a {type(table).__name__}.")
+    return table
 
 
 def is_json(text: str) -> bool:
@@ -127,19 +121,15 @@ def is_json(text: str) -> bool:
 
 def json_objects(text: str, most: int) -> list[dict[str, Any]]:
     """The objects in a text that holds one, a list of them, or several one after another."""
-
-    def loads(text: str) -> dict[str, Any]:
-        decoder = json.JSONDecoder(object_pairs_hook=_without_conflicts)
-        found = []
-        position = 0
+    decoder = json.JSONDecoder(object_pairs_hook=_without_conflicts)
+    objects = []
+    position = 0
+    with _parsing(text, "JSON"):
         while start := _NOT_SPACE.search(text, position):
             value, position = decoder.raw_decode(text, start.start())
-            found += value if isinstance(value, list) else [value]
-            if len(found) > most:
+            objects += value if isinstance(value, list) else [value]
+            if len(objects) > most:
                 raise too_many_rows(most)
-        return {"objects": found}
-
-    objects = _parse(text, "JSON", loads)["objects"]
     if not objects or not all(isinstance(item, dict) for item in objects):
         raise InputError("expected one or more JSON objects.")
     return objects
@@ -151,32 +141,25 @@ def too_many_rows(most: int) -> InputError:
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table and table[key] != value:
-            raise InputError(f"{quoted(key)} is given twice, as {quoted(table[key])} and {quoted(value)}.")
-        table[key] = value
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        for key, value in pairs:
+            if value is not table[key] and value != table[key]:
+                raise InputError(f"{quoted(key)} is given twice, as {quoted(value)} and {quoted(table[key])}.")
     return table
 
 
-def _parse(text: str, language: str, loads: Callable[[str], Any]) -> dict[str, Any]:
+@contextmanager
+def _parsing(text: str, language: str) -> Iterator[None]:
+    """Turn a parser's errors into input errors."""
     try:
-        table = loads(text)
+        yield
     except RecursionError:
-        raise InputError(_TOO_DEEP) from None
+        raise InputError(f"nested deeper than the {language} parser can follow.") from None
     except InputError:
         raise
     except ValueError as error:
         raise InputError(f"not valid {language}: {error}.{_excerpt(text, str(error))}") from None
-    if not isinstance(table, dict):
-        raise InputError(f"expected a {language} object at the top, found a {type(table).__name__}.")
-    level: list[Any] = [table]
-    for _ in range(MAX_NESTING):
-        children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
-        level = [child for child in children if isinstance(child, dict | list)]
-    if level:
-        raise InputError(_TOO_DEEP)
-    return table
 
 
 def _excerpt(text: str, message: str) -> str:

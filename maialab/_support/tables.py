@@ -1,12 +1,10 @@
 """A small table of text that reads well in a terminal and in a notebook."""
 
-import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from maialab._support.errors import InputError
 from maialab._support.names import printable
 
 
@@ -43,10 +41,8 @@ def _html(cell: str) -> str:
     return f'<span class="tex2jax_ignore mathjax_ignore">{text}</span>' if mathlike else text
 
 
-def data_frame(data: object, columns: Sequence[str] | None = None) -> Any:
-    """A pandas DataFrame, if that extra is installed."""
-    try:
-        pandas = importlib.import_module("pandas")
-    except ImportError:
-        raise InputError("This needs pandas. Run: pip install pandas") from None
+def data_frame(data: Mapping[str, Any] | Sequence[Mapping[str, Any]], columns: Sequence[str] | None = None) -> Any:
+    """A pandas DataFrame of some columns, or of some rows."""
+    import pandas
+
     return pandas.DataFrame(data, columns=columns)

@@ -29,6 +29,9 @@ class TrafficOptions(Options):
     shared: Annotated[Text, option("Traffic by its figures", "N", "Tokens that all first prompts share.")] = None
     spread: Annotated[Text, option("Traffic by its figures", "X", "Of the lengths' logarithms.", default="0.6")] = None
     time_unit: Annotated[Text, option("Traffic", "UNIT", "Of a trace's plain timestamps: s, ms, us, ns, days.")] = None
+    time_format: Annotated[
+        Text, option("Traffic", "FORMAT", 'Of its dates, if their order is open: "%d/%m/%Y %H:%M".')
+    ] = None
     only_model: Annotated[Text, option("Traffic", "NAME", "Keep only a trace's rows for this model.")] = None
 
     @property
@@ -53,9 +56,9 @@ class TrafficOptions(Options):
         if self.trace is not None:
             if given := [*figures, *["traffic"] * (self.traffic is not None)]:
                 raise InputError(f"--{given[0]} describes traffic to make up, and --trace gives it. Choose one.")
-            return load_trace(self.trace, time_unit=self.time_unit, model=self.only_model)
-        if self.time_unit or self.only_model:
-            raise InputError("--time-unit and --only-model are for a --trace.")
+            return load_trace(self.trace, time_unit=self.time_unit, time_format=self.time_format, model=self.only_model)
+        if self.time_unit or self.time_format or self.only_model:
+            raise InputError("--time-unit, --time-format and --only-model are for a --trace.")
         if self.traffic is None and not {"prompt", "output"} <= figures.keys():
             raise InputError("Say what to serve: --trace FILE, --traffic chat, or --prompt N with --output N.")
         workload = Workload(**figures) if self.traffic is None else load_workload(self.traffic).replace(**figures)

@@ -16,6 +16,7 @@ from maialab.hardware.schema import KEYS, key_named
 from maialab.hardware.system import System
 
 _HERE = Path(__file__).parent
+_LONGEST_KEY = 200
 _HEADER = ("version", "name", "title", "vendor", "base", "sources")
 _MAX_BASES = 16
 
@@ -59,7 +60,7 @@ def load_system(system: str | os.PathLike[str] | System) -> System:
     return system if isinstance(system, System) else _load(system, Path(), ())
 
 
-def _load(name: object, folder: Path, chain: tuple[Path, ...]) -> System:
+def _load(name: files.NameOrPath, folder: Path, chain: tuple[Path, ...]) -> System:
     if found := names.find(name, system_names()):
         return _from_catalog(found)
     path = files.existing(name, folder)
@@ -105,11 +106,12 @@ def _read(path: Path, chain: tuple[Path, ...]) -> System:
         )
 
 
-def _entries(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+def _entries(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each figure in nested tables, under its dotted key."""
     for name, entry in table.items():
         path = prefix + name
-        if isinstance(entry, dict) and "value" not in entry and not names.find(path, KEYS):
+        is_group = isinstance(entry, dict) and "value" not in entry and not names.find(path, KEYS)
+        if is_group and len(path) < _LONGEST_KEY:
             yield from _entries(entry, path + ".")
         elif "." not in path and not names.find(path, KEYS):
             raise names.unknown("key", path, [*_HEADER, *KEYS])

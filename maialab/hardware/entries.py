@@ -8,7 +8,7 @@ from maialab._support import names
 from maialab._support.errors import InputError, quoted
 from maialab._support.files import naming
 from maialab.hardware.figure import STATUSES, Figure, Source
-from maialab.hardware.schema import Key, key_named
+from maialab.hardware.schema import FigureValue, Key, key_named
 
 FILE_VERSION = 1
 
@@ -36,7 +36,7 @@ def text_of(table: Mapping[str, Any], field: str, default: str = "") -> str:
     return value
 
 
-def read_sources(table: object) -> dict[str, Source]:
+def read_sources(table: Mapping[str, Any]) -> dict[str, Source]:
     """The `[sources.NAME]` tables of a file."""
     if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
         raise InputError("sources: expected tables such as [sources.datasheet], each with a title.")
@@ -48,7 +48,7 @@ def read_sources(table: object) -> dict[str, Source]:
     return sources
 
 
-def read_figure(entry: object, key: Key, sources: Mapping[str, Source], file: Source) -> Figure:
+def read_figure(entry: FigureValue | dict[str, Any], key: Key, sources: Mapping[str, Source], file: Source) -> Figure:
     """A figure from a bare value, which counts as the file's own assumption, or from a table."""
     table = entry if isinstance(entry, dict) else {"value": entry}
     check_fields(table, _FIGURE_FIELDS)

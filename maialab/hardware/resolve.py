@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from maialab import units
-from maialab._support.arrays import anywhere, common_shape
+from maialab._support.arrays import Real, anywhere, common_shape
 from maialab._support.errors import InputError
 from maialab._support.files import naming
 from maialab.formats import FORMATS
@@ -100,7 +100,7 @@ def _recomputed(rule: Rule, figures: Mapping[str, Figure], rules: Mapping[str, R
     )
 
 
-def _agree(a: object, b: object, tolerance: float) -> bool:
+def _agree(a: Real, b: Real, tolerance: float) -> bool:
     x = np.asarray(a)
     y = np.asarray(b)
     return bool(np.all(np.abs(x - y) <= tolerance * np.abs(y)))

@@ -1,8 +1,8 @@
 """The keys of a system file: what each means, its unit, and its limits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from maialab._support import names
 from maialab._support.arrays import where
 from maialab._support.errors import InputError, quoted
 from maialab.formats import get_format
+
+# A number or an array of them, a choice, a flag, or a list of formats.
+FigureValue: TypeAlias = units.Quantities | bool | Sequence[str]
 
 DATAPATHS = ("fp32", "bf16", "fp8", "fp6", "fp4", "int8", "int4", "mx9", "mx6", "mx4")
 
@@ -49,7 +52,7 @@ class Key:
         """Whether it holds a number, and so may be an array."""
         return self.kind in ("real", "count")
 
-    def read(self, value: object) -> Any:
+    def read(self, value: FigureValue) -> Any:
         """A user's value, checked and in the base unit."""
         if self.kind == "formats":
             if not isinstance(value, list | tuple):
@@ -256,7 +259,7 @@ SUMMARY = {
 }
 
 
-def key_named(name: object) -> str:
+def key_named(name: str) -> str:
     """The key that `name` spells; an error that names the nearest one otherwise."""
     if isinstance(name, str) and name in KEYS:
         return name

@@ -1,9 +1,7 @@
 """Software profiles: the few constants that separate real software from the hardware's limit."""
 
 import copy
-import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
@@ -158,33 +156,48 @@ class Software:
         kept = {name: value for name, value in self.scheduled.items() if name not in constants}
         return replace(self, evidence={}, fit=None, scheduled=kept, **constants)
 
-    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    def save(self, path: files.NameOrPath, *, force: bool = False) -> None:
         """Write the profile as TOML, for `load_software`. It takes `force` to replace a file that was edited."""
         if self.arrays:
             raise InputError(f"A file holds one value per constant, and {next(iter(self.arrays))} is an array.")
-        lines = [f"version = {entries.FILE_VERSION}", f"name = {_text(self.name)}"]
-        lines += [f"description = {_text(self.description)}"]
-        for name, key in CONSTANTS.items():
-            lines += ["", f"# {key.meaning}" + " (seconds)" * bool(key.unit), f"{name} = {getattr(self, name)!r}"]
-        if self.scheduled:
-            lines += ["", "# On a machine that is scheduled ahead, these take the place of those above.", "[scheduled]"]
-            lines += [f"{name} = {value!r}" for name, value in self.scheduled.items()]
-        if fit := self.fit:
-            lines += ["", "[fit]", f"command = {_text(fit.command)}"]
-            lines += [f"{name} = [{', '.join(map(_text, getattr(fit, name)))}]" for name in _LISTS]
-            lines += ["", "[fit.sources]", *(f"{_text(label)} = {_text(text)}" for label, text in fit.sources.items())]
-        if self.evidence:
-            lines += ["", "# An error is the median of |predicted / measured - 1|, and p90 is its 90th percentile."]
-            lines += ["# Four rows in five have |ln(predicted / measured)| within a spread.", "[evidence]"]
-            for name, value in self.evidence.items():
-                lines += [f"{name if name.isascii() and name.isidentifier() else _text(name)} = {value}"]
         with files.whole_file(Path(path), force=force) as file:
-            file.write(("\n".join(lines) + "\n").encode())
+            file.write(_as_toml(self).encode())
 
 
-def _text(text: str) -> str:
-    # Without control characters, a JSON string is a TOML string too.
-    return json.dumps(names.printable(text), ensure_ascii=False)
+def _as_toml(profile: Software) -> str:
+    """A profile's file, with a comment on each constant."""
+    import tomlkit
+
+    document = tomlkit.document()
+
+    def add_table(name: str, values: Mapping[str, Any], *comments: str) -> None:
+        table = tomlkit.table()
+        for comment in comments:
+            table.add(tomlkit.comment(comment))
+        table.update(values)
+        document.add(name, table)
+
+    document["version"] = entries.FILE_VERSION
+    document["name"] = names.printable(profile.name)
+    document["description"] = names.printable(profile.description)
+    for name, key in CONSTANTS.items():
+        document.add(tomlkit.nl()).add(tomlkit.comment(key.meaning + " (seconds)" * bool(key.unit)))
+        document[name] = getattr(profile, name)
+    if profile.scheduled:
+        comment = "On a machine that is scheduled ahead, these take the place of those above."
+        add_table("scheduled", profile.scheduled, comment)
+    if fit := profile.fit:
+        lists = {name: list(map(names.printable, getattr(fit, name))) for name in _LISTS}
+        sources = {names.printable(label): names.printable(text) for label, text in fit.sources.items()}
+        add_table("fit", {"command": names.printable(fit.command), **lists, "sources": sources})
+    if profile.evidence:
+        add_table(
+            "evidence",
+            {names.printable(name): np.asarray(value).item() for name, value in profile.evidence.items()},
+            "An error is the median of |predicted / measured - 1|, and p90 is its 90th percentile.",
+            "Four rows in five have |ln(predicted / measured)| within a spread.",
+        )
+    return tomlkit.dumps(document)
 
 
 @cache
@@ -193,7 +206,7 @@ def software_names() -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in _PROFILES.glob("*.toml")))
 
 
-def load_software(software: str | os.PathLike[str] | Software) -> Software:
+def load_software(software: files.NameOrPath | Software) -> Software:
     """A software profile by a name in `software_names`, such as "typical" or "ideal", or from a TOML file.
 
     >>> load_software("ideal").memory_efficiency, load_software("typical").memory_efficiency < 1
@@ -245,7 +258,7 @@ def _read(path: Path) -> Software:
         )
 
 
-def _fit(table: object) -> Fit:
+def _fit(table: Mapping[str, Any]) -> Fit:
     with files.naming("fit"):
         if not isinstance(table, dict):
             raise InputError("expected a table.")

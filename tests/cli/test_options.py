@@ -104,3 +104,12 @@ def test_a_plot_needs_neither_the_course_nor_widgets(tmp_path):
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, text=True).stdout.split()
     assert (tmp_path / "sweep.png").is_file() and "matplotlib" in loaded
     assert [name for name in loaded if name.startswith(("maialab.course", "maialab.views", "ipywidgets"))] == []
+
+
+def test_dates_in_an_open_order_ask_for_a_format_and_then_follow_it(run, write):
+    trace = write("trace.csv", "time,prompt,output\n01/02/2023 10:00,100,1\n02/02/2023 10:00,100,1\n")
+    arguments = ["serve", "--model", SMALL[0], "--system", SMALL[1], "--trace", trace]
+    assert "--time-format" in run(*arguments, status=2)
+    for order, days in (("%d/%m", 1), ("%m/%d", 31)):
+        data = json.loads(run(*arguments, "--time-format", f"{order}/%Y %H:%M", "--json"))
+        assert data["duration"] == pytest.approx(days * 86_400, abs=1)

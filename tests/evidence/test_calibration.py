@@ -8,8 +8,9 @@ import pytest
 from pytest import approx
 
 import maialab
-from maialab import InputError, evidence
+from maialab import InputError
 from maialab.evidence import BOUNDS, Errors, calibrate, leave_out, load_measurements, validate
+from maialab.evidence.calibration import cross_validation
 from maialab.hardware.software import CONSTANTS, Fit
 
 TYPICAL = maialab.load_software("typical")
@@ -99,9 +100,9 @@ def test_what_is_left_out_has_no_say_in_its_own_prediction(group, value, monkeyp
     usual = leave_out([*rows(TRUTH), *others], group).groups(group)
     slower = [
         replace(row, times={"time": 2 * row.seconds}) if row.labels[group] == value else row
-        for row in evidence.holdout.kernel_tables()
+        for row in cross_validation.kernel_tables()
     ]
-    monkeypatch.setattr(evidence.holdout, "kernel_tables", lambda: slower)
+    monkeypatch.setattr(cross_validation, "kernel_tables", lambda: slower)
     changed = leave_out([*rows(TRUTH, slower=2), *others], group).groups(group)
     assert changed[value].predicted.tolist() == usual.pop(value).predicted.tolist()
     ((other, before),) = usual.items()

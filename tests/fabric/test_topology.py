@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from maialab import InputError, load_system
 from maialab.fabric import Inventory, Links, Topology, flows, handoff
-from maialab.fabric.handoff import PATHS, Channel, handoff
+from maialab.fabric.handoff import PATHS, Channel
 from tests import toys
 
 MAIAS = ("maia100", "maia200", "maia300")

@@ -1,6 +1,8 @@
 import json
 import os
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -30,9 +32,10 @@ def test_every_reader_takes_files_as_they_are_saved(write, encoding, newline):
         ("[1]", "object at the top"),
         ('{"a": 1,\n"b"}', "line 2"),
         ('{"a": 1, "a": 2}', "given twice"),
-        ('{"a":' * 40 + "1" + "}" * 40, "nested deeper"),
+        ('{"a":' * 4000 + "1" + "}" * 4000, "nested deeper"),
         ("[" * 100_000, "nested deeper"),
         ("abc\0def", "not a text file"),
+        ("abc\0defg", "not a text file"),
         (" " * files.MAX_FILE_BYTES + "{}", "larger than the limit"),
     ],
     ids=lambda value: value[:20],
@@ -40,6 +43,41 @@ def test_every_reader_takes_files_as_they_are_saved(write, encoding, newline):
 def test_bad_files_are_named_with_the_cause(write, text, cause):
     with pytest.raises(InputError, match=f"bad.json: .*{cause}"):
         maialab.load_model(write("bad.json", text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    ["id\nJosé\n", "id\nÉmile", "id\nÅsa", "student\nÉÉÉ€€ ½\n", "1Xca9X2ü7%=ñ3!üöcXfZe$", "# coding: utf-16\nµs"],
+)
+def test_a_short_text_that_is_not_prose_is_decoded_as_it_was_saved(text, encoding):
+    assert files.decode(text.encode(encoding)) == text
+
+
+def test_one_accent_at_the_end_of_a_long_file_is_read():
+    text = "5,5,a\n" * 2_000_000 + "5,5,Zoë\n"
+    assert files.decode(text.encode("cp1252")).endswith("Zoë\n")
+
+
+def test_the_packages_own_files_need_none_of_the_libraries_for_files():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(["pandas", "charset_normalizer", "tomlkit"]))
+import maialab
+from maialab import evidence
+from maialab.course import exercises, explorers, lab, trials
+from maialab.evidence.measurements.loading import TABLES
+from maialab.hardware.software import software_names
+for load, names in [
+    (maialab.load_system, maialab.system_names()),
+    (maialab.load_model, maialab.model_names()),
+    (maialab.load_software, software_names()),
+]:
+    assert all(map(load, names))
+assert not any(evidence.load_measurements(table).unscored for table in TABLES)
+assert all(explorer.view().readout for explorer in explorers.EXPLORERS.values())
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=toys.ROOT)
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(write):

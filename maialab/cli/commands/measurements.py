@@ -2,7 +2,7 @@
 
 import operator
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -22,9 +22,9 @@ from maialab.cli.options import (
 )
 from maialab.cli.output import FileOutput, PlotOutput
 from maialab.evidence import Measurements
-from maialab.evidence.measurements.loading import CREDIT, TABLES
+from maialab.evidence.measurements.loading import TABLES
 from maialab.evidence.validation.charts import parity
-from maialab.hardware.software import CONSTANTS, load_software
+from maialab.hardware.software import CONSTANTS
 
 _HOPELESS = 0.5
 _PANEL = "Set-up, for files or rows that do not state it"
@@ -86,26 +86,10 @@ def validate(
             result = evidence.leave_out(measurements, leave_out)
         else:
             result = evidence.validate(measurements, software=software)
-        result = replace(result, notes=(*_credits(sources or ["serving"]), *result.notes))
     record = result.to_dict(by or ())
     output.draw(lambda: parity(result, next(iter(record["by"]))))
     hint = ["--plot FILE.png draws predicted against measured; --json lists each row."] * (not output.plot)
     output.print_as(record, result.summary(by or ()) + Summary(notes=hint), wrote=[output.plot])
-
-
-def _credits(sources: Sequence[str]) -> Iterator[str]:
-    """Who measured the rows of each table that comes with maialab."""
-    for source in dict.fromkeys(sources):
-        path = files.existing(source)
-        table = names.find(source, TABLES)
-        if not table or (path and path.is_file()):
-            continue
-        fit = load_software("typical").fit
-        if table == "gpu-runs" and fit:
-            labels = dict.fromkeys(row.source for row in evidence.load_measurements(table))
-            yield from (f"{label}: {fit.sources[label]}." for label in sorted(labels))
-        else:
-            yield f"The {table} table comes from the tables of {CREDIT}."
 
 
 @command()

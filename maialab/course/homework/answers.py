@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import TypeGuard
 
-from maialab import csv_files
+from maialab import csv_cells
 from maialab._support.errors import InputError, quoted
 
 _NOT_A_NUMBER = "is not a number."
@@ -47,7 +47,7 @@ def _number(given: object, unit: str) -> float:
         # Python takes 1,234,000 for the three numbers 1, 234 and 0.
         given = ",".join([str(given[0]), *("000" if part == 0 else str(part) for part in given[1:])])
     if isinstance(given, str):
-        value, rest = csv_files.number_in(given.strip().removeprefix("$"))
+        value, rest = csv_cells.number_in(given.strip().removeprefix("$"))
         if rest and not re.fullmatch(unit, "".join(rest.lower().split())):
             raise InputError(f"{quoted(given)} is not a plain number in the unit that was asked for.")
         return value

@@ -79,8 +79,7 @@ def _read_sheet(text: str, id_column: str | None) -> csv_files.Sheet:
     try:
         return csv_files.read_sheet(text, known, known, most_rows, fewest_columns=1)
     except csv_files.NoHeaderError as error:
-        first_line = text.lstrip().partition("\n")[0]
-        raise InputError(f"{error} It starts with {quoted(first_line)}. {_CHOOSE}") from None
+        raise InputError(f"{error} {_CHOOSE}") from None
 
 
 def _is_from_canvas(sheet: csv_files.Sheet) -> bool:

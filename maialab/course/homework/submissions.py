@@ -114,7 +114,7 @@ def _answer_sheet(upload: Upload) -> Mapping[str, Any]:
     return sheet
 
 
-def _sealed_problems(secret: str, student: str, week: int, seal: object) -> list[Posed]:
+def _sealed_problems(secret: str, student: str, week: int, seal: str | None) -> list[Posed]:
     """The problems that a file's notebook posed, in whichever edition."""
     for edition in range(EDITION, 0, -1):
         problems = pose(secret, student, week, edition)

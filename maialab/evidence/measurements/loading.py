@@ -13,9 +13,9 @@ from maialab._support import files, names
 from maialab._support.errors import InputError, quoted
 from maialab.evidence.measurements import vllm
 from maialab.evidence.measurements.measurement import Measurement, Measurements, Unscored
-from maialab.evidence.measurements.row_parser import COLUMNS, LABELS, METRICS, REQUIRED, RowReader, kind_of
+from maialab.evidence.measurements.row_parser import COLUMNS, LABELS, METRICS, REQUIRED, RowReader, Setting, kind_of
 from maialab.formats import get_format
-from maialab.hardware import System, load_system
+from maialab.hardware import System, load_software, load_system
 from maialab.inference import MODES
 from maialab.workloads import Model, load_model
 from maialab.workloads.precision import part_formats
@@ -25,10 +25,10 @@ TABLES = ("serving", "gpu-runs", *KERNEL_TABLES)
 CREDIT = "NVIDIA's AIConfigurator, aiconfigurator-core 0.12.0 (Apache-2.0)"
 KERNEL_SOURCE = "aic-kernels"
 
-Source: TypeAlias = str | os.PathLike[str] | Measurements | Iterable[Mapping[str, object]]
+Source: TypeAlias = files.NameOrPath | Measurements | Iterable[Mapping[str, Setting | None]]
 
 _DATA = Path(__file__).parent.parent / "data"
-_LOADERS: Mapping[str, Callable[[Any], object]] = {
+_LOADERS: Mapping[str, Callable[[Any], Setting]] = {
     "chip": load_system,
     "model": load_model,
     "weights": part_formats,
@@ -36,7 +36,7 @@ _LOADERS: Mapping[str, Callable[[Any], object]] = {
 }
 
 
-def load_measurements(source: Source = "serving", *, metric: str = "", **setup: object) -> Measurements:
+def load_measurements(source: Source = "serving", *, metric: str = "", **setup: Setting | None) -> Measurements:
     """Measured rows. One that cannot be read is kept in `unscored`, with the reason.
 
     >>> run = {"batch": 8, "input_tokens": "1k", "output_tokens": 128, "tpot_ms": 7.9}
@@ -72,16 +72,16 @@ def load_measurements(source: Source = "serving", *, metric: str = "", **setup: 
     return replace(loaded, files=(path, *dict.fromkeys(used)))
 
 
-def _column(name: object) -> str:
+def _column(name: str) -> str:
     return COLUMNS[names.choose("column", name, COLUMNS)]
 
 
-def _cell(value: object) -> str:
+def _cell(value: Setting) -> str:
     # Three decimals could be taken for a group of thousands, and an exponent cannot.
     return f"{value:.15e}" if isinstance(value, float) else str(value).strip()
 
 
-def _given(setup: Mapping[str, object]) -> dict[str, object]:
+def _given(setup: Mapping[str, Setting | None]) -> dict[str, Setting]:
     """A set-up by column. What has a name is loaded now, so that a wrong name is an error and not a lost row."""
     given = {_column(name): value for name, value in setup.items() if value is not None}
     return {name: _LOADERS.get(name, _cell)(value) for name, value in given.items()}
@@ -90,7 +90,11 @@ def _given(setup: Mapping[str, object]) -> dict[str, object]:
 @cache
 def _shipped(table: str) -> Measurements:
     path = _DATA / f"{table}.csv"
-    return _from_sheet(path, files.read_text(path), {}, "", KERNEL_SOURCE)
+    loaded = _from_sheet(path, files.read_text(path), {}, "", KERNEL_SOURCE)
+    credits = [f"The {table} table comes from the tables of {CREDIT}."]
+    if table == "gpu-runs" and (fit := load_software("typical").fit):
+        credits = [f"{label}: {fit.sources[label]}." for label in sorted({row.source for row in loaded})]
+    return replace(loaded, notes=(*credits, *loaded.notes))
 
 
 def _collect(rows: Iterable[tuple[str, Callable[[str], Measurement]]], notes: Sequence[str]) -> Measurements:
@@ -112,7 +116,7 @@ def _check_complete(kind: str, present: Iterable[str], what: str, more: str = ""
         raise InputError(f"{what} {', '.join(missing)}.{hint}{modes}{more}")
 
 
-def _from_sheet(path: Path, text: str, given: Mapping[str, object], metric: str, source: str) -> Measurements:
+def _from_sheet(path: Path, text: str, given: Mapping[str, Setting], metric: str, source: str) -> Measurements:
     sheet = csv_files.read_sheet(text, COLUMNS, LABELS)
     kind = kind_of(sheet.columns)
     _check_complete(kind, [*sheet.columns, *given], f"this {kind} table has no column for")
@@ -139,7 +143,7 @@ def _nearest(column: str) -> str:
     return f" Did you mean {near[0]}?" if near else ""
 
 
-def _from_vllm(path: Path, text: str, given: Mapping[str, object], metric: str, source: str) -> Measurements:
+def _from_vllm(path: Path, text: str, given: Mapping[str, Setting], metric: str, source: str) -> Measurements:
     results = files.json_objects(text, csv_files.MAX_ROWS)
     if not any(key in result for result in results for key in ("completed", "avg_latency", "elapsed_time")):
         raise InputError("this is not a result of `vllm bench serve` or `vllm bench latency`.")
@@ -172,17 +176,20 @@ def _from_vllm(path: Path, text: str, given: Mapping[str, object], metric: str, 
     return _collect(zip(places, (partial(make, result) for result in results), strict=True), notes)
 
 
-def _from_mappings(rows: Iterable[Mapping[str, object]], given: Mapping[str, object], metric: str) -> Measurements:
+def _from_mappings(
+    rows: Iterable[Mapping[str, Setting | None]], given: Mapping[str, Setting], metric: str
+) -> Measurements:
     rows = list(rows) if isinstance(rows, Iterable) and not isinstance(rows, Mapping) else [rows]
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         raise InputError("Expected a file, or a list of rows that each map columns to values.")
     shared = RowReader(Path(), "rows", given, metric)
 
-    def make(row: Mapping[str, object], place: str) -> Measurement:
+    def make(row: Mapping[str, Setting | None], place: str) -> Measurement:
         values = {_column(name): value for name, value in row.items() if value is not None}
         loaded = {name: value for name, value in values.items() if isinstance(value, System | Model)}
         reader = RowReader(Path(), "rows", {**given, **loaded}, metric) if loaded else shared
-        cells = csv_files.filled({name: _cell(value) for name, value in values.items() if name not in loaded})
+        typed = {name: _cell(value) for name, value in values.items() if name not in loaded}
+        cells = {name: cell for name, cell in typed.items() if not csv_files.is_blank(cell)}
         return reader.read(place, kind_of(list(values)), cells)
 
     return _collect(((f"row {n + 1}", partial(make, row)) for n, row in enumerate(rows)), [])

@@ -85,11 +85,11 @@ class Measurements:
         notes = tuple(dict.fromkeys(self.notes + other.notes))
         return Measurements(self.rows + other.rows, self.unscored + other.unscored, notes, self.files + other.files)
 
-    def keeping(self, wanted: Callable[[Measurement], object]) -> "Measurements":
+    def keeping(self, wanted: Callable[[Measurement], bool]) -> "Measurements":
         """The rows that pass a test."""
         return replace(self, rows=tuple(filter(wanted, self.rows)))
 
-    def where(self, **labels: object) -> "Measurements":
+    def where(self, **labels: str | int) -> "Measurements":
         """The rows with these labels, as in `where(chip="h100", batch=32)`."""
         wanted = {}
         for name, value in labels.items():

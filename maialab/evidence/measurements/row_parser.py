@@ -1,11 +1,11 @@
 """From one row's cells, as text, to a measurement."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from maialab import csv_files, units
+from maialab import csv_cells, units
 from maialab._support import files, names
 from maialab._support.errors import InputError, quoted
 from maialab.evidence.measurements.benchmarks import (
@@ -16,16 +16,18 @@ from maialab.evidence.measurements.benchmarks import (
     ServingBenchmark,
 )
 from maialab.evidence.measurements.measurement import Measurement
-from maialab.formats import get_format
+from maialab.formats import Format, get_format
 from maialab.hardware import System, load_system, system_names
 from maialab.inference.kernels import COLLECTIVES
 from maialab.inference.requests import mode_named
 from maialab.inference.step import MAX_DEGREE
 from maialab.workloads import Model, load_model, model_names
 from maialab.workloads.layout import DEGREES
-from maialab.workloads.precision import part_formats
+from maialab.workloads.precision import PartFormats, part_formats
 
 T = TypeVar("T")
+# What a column may be given as in Python: text, a number, or something that is loaded already.
+Setting: TypeAlias = units.Quantity | files.NameOrPath | System | Model | Format | Mapping[str, Any] | PartFormats
 
 # Each serving metric's column and unit, in the order in which one is chosen for scoring.
 METRICS = {"tpot": ("tpot_ms", "ms"), "latency": ("e2e_latency_s", "s"), "ttft": ("ttft_ms", "ms")}
@@ -53,7 +55,7 @@ LABELS = ("chip", "model", "source", "engine")
 _LONGEST = 1e6  # seconds
 
 
-def kind_of(columns: Sequence[str]) -> str:
+def kind_of(columns: Collection[str]) -> str:
     """The kind of measurement that has these columns."""
     telling = {"collective": ("op", "n_chips"), "attention": ("q_heads", "head_dim"), "gemm": ("m", "n", "k")}
     if any(column in columns for column, _ in METRICS.values()):
@@ -80,7 +82,7 @@ class RowReader:
         decimal: The file's decimal mark, if it is known.
     """
 
-    def __init__(self, folder: Path, source: str, given: Mapping[str, object], metric: str, decimal: str = "") -> None:
+    def __init__(self, folder: Path, source: str, given: Mapping[str, Setting], metric: str, decimal: str = "") -> None:
         self._given = given
         self._source = source
         self._metric = metric
@@ -111,7 +113,7 @@ class RowReader:
 
     def _count(self, column: str, default: str = "", *, least: int = 1, most: float = 1e9, mean: bool = False) -> float:
         def read(cell: str) -> float:
-            count = csv_files.count_in(cell, self._decimal)
+            count = csv_cells.count_in(cell, self._decimal)
             units.check_range(count, least, most, whole=not mean)
             return float(round(count))
 
@@ -119,7 +121,7 @@ class RowReader:
 
     def _seconds(self, column: str, spelling: str) -> float:
         def read(cell: str) -> float:
-            if not 1e-9 <= (seconds := csv_files.quantity_in(cell, self._decimal, spelling, "s")) <= _LONGEST:
+            if not 1e-9 <= (seconds := csv_cells.quantity_in(cell, self._decimal, spelling, "s")) <= _LONGEST:
                 raise InputError(f"{quoted(cell)} is not a time that a run can take.")
             return seconds
 
@@ -168,9 +170,9 @@ class RowReader:
     def _bytes(self, cell: str) -> float:
         has_unit = cell[-1].isalpha()
         size = (
-            csv_files.quantity_in(cell, self._decimal, "B", "B")
+            csv_cells.quantity_in(cell, self._decimal, "B", "B")
             if has_unit
-            else csv_files.count_in(cell, self._decimal)
+            else csv_cells.count_in(cell, self._decimal)
         )
         units.check_range(size, 1, 1e15)
         return size

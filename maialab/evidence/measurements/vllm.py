@@ -4,7 +4,7 @@ They record the load and the times, but not the machine, the formats or the layo
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from maialab._support.errors import InputError, quoted
@@ -27,7 +27,7 @@ def _number(result: Mapping[str, Any], key: str, *, needed: bool = True) -> floa
     return number
 
 
-def cells_of(result: Mapping[str, Any], given: Mapping[str, object]) -> tuple[dict[str, str], list[str]]:
+def cells_of(result: Mapping[str, Any], given: Collection[str]) -> tuple[dict[str, str], list[str]]:
     """One result as a row of a serving table, and notes on what was inferred."""
     notes: list[str] = []
     if "completed" in result:
@@ -48,7 +48,7 @@ def cells_of(result: Mapping[str, Any], given: Mapping[str, object]) -> tuple[di
     return {name: cell for name, cell in cells.items() if name not in given}, notes
 
 
-def _served(result: Mapping[str, Any], given: Mapping[str, object], notes: list[str]) -> tuple[dict[str, float], str]:
+def _served(result: Mapping[str, Any], given: Collection[str], notes: list[str]) -> tuple[dict[str, float], str]:
     if not (completed := _number(result, "completed")):
         raise InputError("no request completed.")
     if any(key.startswith("spec_decode") and value for key, value in result.items()):

@@ -4,8 +4,6 @@ Each part is charged in proportion to Maia 300's own, so that its own choices gi
 widths of a cluster's DMA, ports and links stay as they are, and so does their area: more tiles or stacks share them.
 """
 
-import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
@@ -97,7 +95,7 @@ class Blueprint:
 
         Any other figure that it gives must be what follows from those, as in a file from `save_system`.
         """
-        if not ((path := existing(system)) and path.is_file()):
+        if isinstance(system, System) or not ((path := existing(system)) and path.is_file()):
             return cls._chosen_in(load_system(system))
         with naming(path):
             if "base" not in read_toml(path):
@@ -249,12 +247,16 @@ class Blueprint:
         """The machine itself, for any part of maialab. `base` may be Maia 300 with other assumptions."""
         return (base or load_system(BASE)).replace(self._figures(base))
 
-    def save_system(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    def save_system(self, path: NameOrPath, *, force: bool = False) -> None:
         """Write that machine as a system's file, with the memory, the dies and the power that the choices give."""
+        import tomlkit
+
         refuse_arrays(self.choices, "A file holds one design")
-        lines = [f"{key} = {json.dumps(plain(value))}" for key, value in self._figures().items()]
+        document = tomlkit.document().add("base", BASE)
+        for key, value in self._figures().items():
+            document.add(tomlkit.key(key.split(".")), plain(value))
         with whole_file(Path(path), force=force) as file:
-            file.write("\n".join([f'base = "{BASE}"', *lines, ""]).encode())
+            file.write(tomlkit.dumps(document).encode())
 
 
 @cache

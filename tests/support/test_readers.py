@@ -391,6 +391,7 @@ def test_students_are_read_as_written(save, students, data):
     ("name", "text", "cause"),
     [
         ("class.csv", "student,credits\ns1,5\nTotal,5\n", "line 3: 'Total' looks like a summary"),
+        ("class.csv", "student,credits\ns1,5\nTotal,5\nMax,5\n", "line 3: 'Total' looks like a summary"),
         ("class.csv", "student\ns1\n#42\n", "line 3: '#42' may be a value or a comment"),
         ("trace.csv", "id,prompt,output\n1,5,5\nSum,5,5\n", "looks like a summary"),
         ("trace.csv", "time,prompt,output\n#DIV/0!,5,5\n1,5,5\n", "line 2: '#DIV/0!'"),
@@ -435,9 +436,27 @@ def test_only_filled_rows_count_against_the_limit(row):
         read(4)
 
 
+@pytest.mark.parametrize(
+    "name", ["config.json", "chip.toml", "software.toml", "vllm.json", "trace.jsonl", "answers.json"]
+)
+@pytest.mark.parametrize("brackets", [("[", "]"), ("{", "}")], ids=["lists", "tables"])
+def test_a_value_nested_to_any_depth_is_used_or_refused(save, name, brackets):
+    use, write, document = READERS[name]
+    opening = {"[": "[", "{": "{a = " if name.endswith(".toml") else '{"a": '}[brackets[0]]
+    record = document[0] if isinstance(document, list) else document
+    for key in list(record)[:: max(len(record) // 4, 1)]:
+        text = write([record | {key: "DEEP"}] if isinstance(document, list) else record | {key: "DEEP"})
+        for depth in (40, 300, 600, *range(850, 1000, 7), 5000):
+            used_or_refused(use, save(name, text.replace('"DEEP"', opening * depth + "1" + brackets[1] * depth)))
+
+
 def test_a_version_number_does_not_set_the_decimal_mark(save):
     rows, _ = use_runs(save("runs.csv", as_table([RUN | {"engine": "0.6.3", "e2e_latency_s": 1.372}])))
     assert rows[0][1] == {"latency": 1.372}
+
+
+def test_students_may_be_called_max_and_min(save):
+    assert use_roster(save("class.csv", "student\nAnn\nMin\nMax\n")) == ["Ann", "Min", "Max"]
 
 
 def test_a_markdown_table_is_read_without_its_frame(save):
