@@ -162,16 +162,16 @@ def common_shape(values: dict[str, Any]) -> tuple[int, ...]:
         ) from None
 
 
-def refuse_arrays(figures: Mapping[str, object], reason: str) -> None:
+def refuse_arrays(figures: Mapping[str, Any], reason: str) -> None:
     """Raise if any of some figures is an array, for a reason that starts the sentence."""
     if varied := [key for key, value in figures.items() if isinstance(value, np.ndarray)]:
         raise InputError(f"{reason}, and {varied[0]} is an array.")
 
 
-def plain(value: Any) -> Any:
+def jsonable(value: Any) -> Any:
     """Numbers or arrays as Python's own types, for JSON, with None in place of NaN and infinity.
 
-    >>> plain(np.array([1.5, np.nan, np.inf]))
+    >>> jsonable(np.array([1.5, np.nan, np.inf]))
     [1.5, None, None]
     """
     array = np.asarray(value)

@@ -27,7 +27,7 @@ _JSON_START = re.compile(r"\s*+(?:(?:```|//).*\n\s*+)?(?:\[\s*+)?\{")
 
 
 @contextmanager
-def naming(place: object) -> Iterator[None]:
+def error_context(place: object) -> Iterator[None]:
     """Put a file or key in front of any input error raised inside."""
     try:
         yield

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from maialab._support.arrays import plain
+from maialab._support.arrays import jsonable
 from maialab._support.errors import InputError
 from maialab.units import number
 
@@ -86,8 +86,8 @@ class Lines:
                 {
                     "name": s.name,
                     "label": s.label,
-                    "x": plain(x),
-                    "y": plain(y),
+                    "x": jsonable(x),
+                    "y": jsonable(y),
                     "style": style,
                     "color": color_of(s.color, index),
                 }
@@ -125,7 +125,7 @@ class Bars:
         lengths = {name: np.nan_to_num(np.asarray(values, float)) for name, values in self.parts.items()}
         totals = np.sum(list(lengths.values()), axis=0)
         parts = [
-            {"name": name, "values": plain(values), "color": color_of(self.colors.get(name, ""), index)}
+            {"name": name, "values": jsonable(values), "color": color_of(self.colors.get(name, ""), index)}
             for index, (name, values) in enumerate(lengths.items())
         ]
         labels = list(self.labels) or [number(total) for total in totals]

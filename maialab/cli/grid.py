@@ -66,14 +66,14 @@ class Grid:
         axes = {}
         fixed = {}
         for name in ("batch", "context", *DEGREES):
-            with files.naming(name):
+            with files.error_context(name):
                 axes[name] = values_of(options[name], units.parse_count)
         if speculation.keywords():
-            with files.naming("draft"):
+            with files.error_context("draft"):
                 drafts = values_of(speculation.draft, units.parse_count) if speculation.draft else [None]
             choices["draft"] = [replace(speculation, draft=tokens).load() for tokens in drafts]
         for key, text in system.changes().items():
-            with files.naming(key):
+            with files.error_context(key):
                 if KEYS[key].numeric:
                     whole = KEYS[key].kind == "count"
                     axes[key] = values_of(

@@ -95,10 +95,10 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
         over.set()
 
 
-def write_csv(file: TextIO, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+def write_csv(file: TextIO, header: Iterable[str], rows: Iterable[Iterable[str | float | None]]) -> None:
     """Write rows in which text stays text."""
 
-    def cell(value: object) -> object:
+    def cell(value: str | float | None) -> str | float | None:
         if not isinstance(value, str):
             return value
         # A spreadsheet would run a name that starts like a formula.

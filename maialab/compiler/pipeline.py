@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 
 from maialab._support import names
 from maialab._support.errors import quoted
-from maialab._support.files import NameOrPath, naming
+from maialab._support.files import NameOrPath, error_context
 from maialab.chip import Buffer, OverflowedError, Program, View
 from maialab.chip.programs.assembler import MAX_INSTRUCTIONS
 from maialab.chip.programs.program import gc_paused
@@ -100,7 +100,7 @@ def _run_passes(
             raise CompileError(f"With {launch.name} it has over {MAX_INSTRUCTIONS:,} instructions, which is the limit.")
         traces = (KernelTrace(launch, sizes, point) for point in first.points())
         programs = [formats.convert(trace.ops, chip.machine, reshaper=reshaper) for trace in traces]
-        with naming(launch.name):
+        with error_context(launch.name):
             assignment.check_independent(programs)
         assignments[launch] = assignment.assign(programs, chip, pinned)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maialab._support import names
-from maialab._support.arrays import plain
+from maialab._support.arrays import jsonable
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
 from maialab._support.summaries import Summary
@@ -80,7 +80,7 @@ class CollectiveProfile:
 
         return {
             **{"op": self.op, "system": self.system.name, "software": self.software, "chips": self.chips},
-            **{"racks": self.racks, "bytes": self.size, "closed_form_time": plain(self.closed_form_time)},
+            **{"racks": self.racks, "bytes": self.size, "closed_form_time": jsonable(self.closed_form_time)},
             **rated(self.chosen._asdict() if self.chosen else {"algorithm": "closed form", "time": self.time}),
             "algorithms": [rated(each._asdict()) for each in self.algorithms],
             "notes": self.notes,

@@ -80,18 +80,18 @@ def _from_catalog(name: str) -> System:
 
 
 def _read(path: Path, chain: tuple[Path, ...]) -> System:
-    with files.naming(path):
+    with files.error_context(path):
         table = files.read_toml(path)
         entries.check_version(table)
         base = None
         if "base" in table:
-            with files.naming("base"):
+            with files.error_context("base"):
                 base = _load(table["base"], path.parent, chain)
         old = base.figures if base else {}
         sources = {**catalog_sources(), **entries.read_sources(table.get("sources", {}))}
         new: dict[str, Figure] = {}
         for key, entry in _entries({k: v for k, v in table.items() if k not in _HEADER}):
-            with files.naming(key):
+            with files.error_context(key):
                 if key in new:
                     raise InputError("it is given twice.")
                 figure = entries.read_figure(entry, KEYS[key], sources, Source(f"The file {path.name}"))

@@ -6,7 +6,7 @@ from typing import Any
 from maialab import units
 from maialab._support import names
 from maialab._support.errors import InputError, quoted
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.hardware.figure import STATUSES, Figure, Source
 from maialab.hardware.schema import FigureValue, Key, key_named
 
@@ -42,7 +42,7 @@ def read_sources(table: Mapping[str, Any]) -> dict[str, Source]:
         raise InputError("sources: expected tables such as [sources.datasheet], each with a title.")
     sources = {}
     for name, entry in table.items():
-        with naming(f"sources.{name}"):
+        with error_context(f"sources.{name}"):
             check_fields(entry, ("title", "publisher", "url", "via"))
             sources[name] = Source(**{"title": name} | {field: text_of(entry, field) for field in entry})
     return sources

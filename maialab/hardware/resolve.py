@@ -8,7 +8,7 @@ import numpy as np
 from maialab import units
 from maialab._support.arrays import Real, anywhere, common_shape
 from maialab._support.errors import InputError
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.formats import FORMATS
 from maialab.hardware import rules as computed
 from maialab.hardware.figure import Figure, Source
@@ -36,12 +36,12 @@ def resolve(old: Mapping[str, Figure], new: Mapping[str, Figure]) -> dict[str, F
     solved = [figure.sets for figure in new.values() if figure.sets]
     rules = computed.rules_for([*figures, *solved])
     for key in (key for key in KEYS if key in new and new[key].sets):
-        with naming(key):
+        with error_context(key):
             if new[key].sets in new or solved.count(new[key].sets) > 1:
                 raise InputError(f"this total sets {new[key].sets}, which is given too. Give only one of them.")
             figures[new[key].sets] = _solved(key, figures, rules, solved)
     for key, rule in rules.items():
-        with naming(key):
+        with error_context(key):
             figures[key] = _recomputed(rule, figures, rules, stated=key in new)
     _check(figures)
     return {key: figures[key] for key in KEYS if key in figures}
@@ -63,7 +63,7 @@ def _solved(key: str, figures: Mapping[str, Figure], rules: Mapping[str, Rule], 
     if waiting := [name for name in inputs if name in pending and name != unknown and name not in figures]:
         raise InputError(f"it needs {waiting[0]}, which another total sets. State one of the two directly.")
     values = {name: figure.value for name, figure in figures.items()}
-    with naming(f"the {unknown} that would give it"):
+    with error_context(f"the {unknown} that would give it"):
         value = KEYS[unknown].read(computed.solve(key, total.value, unknown, values, rules))
     others = [name for name in inputs if name != unknown]
     return Figure(

@@ -100,9 +100,9 @@ class Software:
 
     def __post_init__(self) -> None:
         for name, key in CONSTANTS.items():
-            with files.naming(name):
+            with files.error_context(name):
                 object.__setattr__(self, name, key.read(getattr(self, name)))
-        with files.naming("scheduled"):
+        with files.error_context("scheduled"):
             named = {names.choose("constant", name, CONSTANTS): value for name, value in self.scheduled.items()}
             checked = {name: CONSTANTS[name].read(value) for name, value in named.items()}
             refuse_arrays(checked, "It takes one value for each constant")
@@ -229,7 +229,7 @@ def _shipped(name: str) -> Software:
 
 
 def _read(path: Path) -> Software:
-    with files.naming(path):
+    with files.error_context(path):
         table = files.read_toml(path)
         entries.check_fields(
             table, ("version", "name", "base", "description", "evidence", "fit", "scheduled", *CONSTANTS)
@@ -259,7 +259,7 @@ def _read(path: Path) -> Software:
 
 
 def _fit(table: Mapping[str, Any]) -> Fit:
-    with files.naming("fit"):
+    with files.error_context("fit"):
         if not isinstance(table, dict):
             raise InputError("expected a table.")
         entries.check_fields(table, ("command", "sources", *_LISTS))

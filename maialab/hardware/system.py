@@ -10,7 +10,7 @@ import numpy as np
 
 from maialab._support.arrays import Array, Real, anywhere, where
 from maialab._support.errors import InputError, quoted
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab._support.tables import Table
 from maialab.formats import Format, get_format
 from maialab.hardware.figure import Figure, Source
@@ -139,7 +139,7 @@ class System:
         new = {}
         for name, value in changes.items():
             key = key_named(name)
-            with naming(key):
+            with error_context(key):
                 sets = self.figures[key].sets if key in self.figures else ""
                 new[key] = Figure(KEYS[key].read(value), KEYS[key].unit, "assumed", OVERRIDE, sets=sets)
         return replace(self, figures=resolve(self.figures, new))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from maialab.formats import Format
 from maialab.workloads import Model
@@ -44,7 +45,7 @@ class Formats:
             _met_in(precision.kv, precision.attention, precision),
         )
 
-    def to_dict(self) -> dict[str, object]:
+    def to_dict(self) -> dict[str, Any]:
         """For JSON."""
         weights = {part: list(formats) for part, formats in self.weights.items()}
         return {"weights": weights, "activations": list(self.activations), "kv": self.kv, "attention": self.attention}

@@ -31,7 +31,7 @@ def owner_of(key: str) -> str:
     return next(owners, "")
 
 
-class _Watched(dict[str, Any]):
+class _ReadRecorder(dict[str, Any]):
     """Inputs that remember which of them were read."""
 
     def __init__(self, inputs: Mapping[str, Any]) -> None:
@@ -54,7 +54,7 @@ def unused_overrides(setup: StepSetup) -> dict[str, str]:
     if not overridden or 0 in setup.shape:
         return {}
     # An array's least and greatest values take every branch that the others do.
-    inputs = _Watched(
+    inputs = _ReadRecorder(
         {
             name: np.array([value.min(), value.max()]) if isinstance(value, np.ndarray) else value
             for name, value in setup.inputs.items()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from maialab import units
-from maialab._support.arrays import plain
+from maialab._support.arrays import jsonable
 from maialab._support.errors import InputError
 from maialab._support.summaries import Summary
 from maialab._support.tables import Table, data_frame
@@ -126,12 +126,13 @@ class Step(StepFields):
             "model": self.model.name,
             "system": self.system.name,
             **self.conditions().to_dict(),
-            **{name: plain(getattr(self, name)) for name in self.FIELDS},
-            "breakdown": {name: plain(seconds) for name, seconds in self.breakdown.items()},
+            **{name: jsonable(getattr(self, name)) for name in self.FIELDS},
+            "breakdown": {name: jsonable(seconds) for name, seconds in self.breakdown.items()},
             "resources": {
-                name: {"busy": plain(use.busy), "energy": plain(use.energy)} for name, use in self.resources.items()
+                name: {"busy": jsonable(use.busy), "energy": jsonable(use.energy)}
+                for name, use in self.resources.items()
             },
-            **{name: plain(np.asarray(count, np.int64)) for name, count in self._setup.counts.items()},
+            **{name: jsonable(np.asarray(count, np.int64)) for name, count in self._setup.counts.items()},
             **({"draft": vars(self.speculation)} if self.speculation else {}),
             "notes": self.notes,
         }

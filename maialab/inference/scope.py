@@ -11,19 +11,19 @@ from maialab.hardware.schema import EXECUTIONS, KERNEL_BY_KERNEL
 from maialab.hardware.system import OVERRIDE
 
 
-class _Reach(NamedTuple):
+class _ValidatedRange(NamedTuple):
     label: str
     plural: str
 
 
 # Keyed as in a profile's evidence.
-_REACHES = {
-    "longest_context": _Reach("context", "tokens"),
-    "largest_batch": _Reach("batch", "requests"),
-    "most_chips": _Reach("chip count", "chips"),
-    "most_stages": _Reach("pipeline", "stages"),
-    "most_attention_groups": _Reach("data-parallel attention", "groups"),
-    "most_context_parts": _Reach("context parallelism", "parts"),
+_VALIDATED_RANGES = {
+    "longest_context": _ValidatedRange("context", "tokens"),
+    "largest_batch": _ValidatedRange("batch", "requests"),
+    "most_chips": _ValidatedRange("chip count", "chips"),
+    "most_stages": _ValidatedRange("pipeline", "stages"),
+    "most_attention_groups": _ValidatedRange("data-parallel attention", "groups"),
+    "most_context_parts": _ValidatedRange("context parallelism", "parts"),
 }
 
 
@@ -37,15 +37,15 @@ def extents(inputs: Mapping[str, Any]) -> dict[str, Real]:
         inputs["attention_dp"],
         inputs["cp"],
     )
-    return dict(zip(_REACHES, reached, strict=True))
+    return dict(zip(_VALIDATED_RANGES, reached, strict=True))
 
 
-def _beyond(inputs: Mapping[str, Any], software: Software) -> Iterator[tuple[_Reach, float, Mask]]:
+def _beyond(inputs: Mapping[str, Any], software: Software) -> Iterator[tuple[_ValidatedRange, float, Mask]]:
     # A profile fitted to further measurements widens the range that the model itself was checked in.
     records = (load_software("typical").evidence, software.evidence)
     for key, reached in extents(inputs).items():
         most = max(record.get(key, 1) for record in records)
-        yield _REACHES[key], most, reached > most
+        yield _VALIDATED_RANGES[key], most, reached > most
 
 
 def within(inputs: Mapping[str, Any], software: Software, shape: tuple[int, ...]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from maialab._support.arrays import Real
-from maialab._support.files import NameOrPath, naming
+from maialab._support.files import NameOrPath, error_context
 from maialab.fabric import Placement
 from maialab.formats import Format, get_format
 from maialab.hardware import Software, System, load_software, load_system
@@ -153,11 +153,11 @@ def memory_share(memory: float | str | None) -> float | None:
 
 
 def _precision(weights: Weights, activations: str | Format | None, kv: str | Format) -> Precision:
-    with naming("weights"):
+    with error_context("weights"):
         parts = part_formats(weights)
-    with naming("activations"):
+    with error_context("activations"):
         inputs = None if activations is None else get_format(activations)
-    with naming("kv"):
+    with error_context("kv"):
         return Precision(weights=parts, activations=inputs, kv=get_format(kv))
 
 

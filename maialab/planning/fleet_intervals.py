@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from maialab._support import names
-from maialab._support.arrays import Array, plain
+from maialab._support.arrays import Array, jsonable
 from maialab._support.tables import Table
 from maialab.uncertainty.draws import Draws
 from maialab.uncertainty.intervals import COVERAGE, Influence, Interval, interval_table, show_share
@@ -16,7 +16,7 @@ DRAWS = 2000
 
 @dataclass(frozen=True, repr=False)
 class FleetUncertainty:
-    """A fleet in many plausible worlds. Make one with `fleet_uncertainty`.
+    """A fleet in many Monte Carlo draws. Make one with `fleet_uncertainty`.
 
     Attributes:
         results: The chips, tokens_per_s_per_mw and cost_per_million in each; NaN where the layout misses the target.
@@ -65,6 +65,6 @@ class FleetUncertainty:
     def to_dict(self) -> dict[str, Any]:
         """The intervals for JSON, with None for an end that is unbounded."""
         intervals = {
-            name: dict(zip(Interval._fields, plain(self.interval(name)), strict=True)) for name in self.results
+            name: dict(zip(Interval._fields, jsonable(self.interval(name)), strict=True)) for name in self.results
         }
         return {"coverage": COVERAGE, "draws": len(self.draws), "meets": self.meets, **intervals}

@@ -243,21 +243,21 @@ def fleet_uncertainty(fleet: Fleet, *, draws: Count = DRAWS, seed: int = 0) -> F
     """
     cell = fleet.cell
     shape = fleet.shape
-    worlds = Draws.of(completed(fleet.system), cell.software, draws, seed, axes=1)
+    samples = Draws.of(completed(fleet.system), cell.software, draws, seed, axes=1)
     usual = steady(cell, shape, BATCHES)
     batches = BATCHES[1.5 * BATCHES[np.isfinite(usual.tpot)].max() >= BATCHES]
     batches = batches[:: -max(len(batches) // 60, 1)]
 
     target = without_queueing(fleet.target, shape)
     central = best_batch(partial(steady, cell, shape), target, batches).rate
-    evaluate = partial(steady, cell, shape, system=worlds.system, software=worlds.software)
-    drawn = best_batch(evaluate, target, batches, slowdown=worlds.slowdown).rate[:, None]
+    evaluate = partial(steady, cell, shape, system=samples.system, software=samples.software)
+    drawn = best_batch(evaluate, target, batches, slowdown=samples.slowdown).rate[:, None]
     working = fleet.working_chips * (central or np.nan) / np.where(drawn > 0, drawn, np.nan)
     # A smaller demand than one cell can serve needs no more chips until the cell is full, and never fewer.
     if fleet.demand < fleet.rate:
         working = np.maximum(working * fleet.demand / fleet.rate, fleet.working_chips)
     chips = working + (fleet.chips - fleet.working_chips)
-    package = fleet.package_power / fleet.system["power.tdp"] * worlds.system["power.tdp"]
-    each = Cost.of(worlds.system, 1, package, fleet.plant).per_million(fleet.demand * fleet.utilisation)
-    per_mw = worlds.system.per_megawatt(fleet.demand / chips)
-    return FleetUncertainty({"chips": chips, "tokens_per_s_per_mw": per_mw, "cost_per_million": chips * each}, worlds)
+    package = fleet.package_power / fleet.system["power.tdp"] * samples.system["power.tdp"]
+    each = Cost.of(samples.system, 1, package, fleet.plant).per_million(fleet.demand * fleet.utilisation)
+    per_mw = samples.system.per_megawatt(fleet.demand / chips)
+    return FleetUncertainty({"chips": chips, "tokens_per_s_per_mw": per_mw, "cost_per_million": chips * each}, samples)

@@ -20,9 +20,9 @@ from maialab.workloads.layout import DEGREES, describe
 
 MAX_CHIPS = 1024
 # The first pass tries batches this far apart. The layouts that come this near its frontier get a finer second pass.
-_COARSE = 4.0
-_FINE = 2**0.125
-_NEAR = 0.9
+_COARSE_RATIO = 4.0
+_FINE_RATIO = 2**0.125
+_NEAR_FRONTIER = 0.9
 _MOST_REFINED = 400
 
 
@@ -92,15 +92,15 @@ class LayoutSearch:
         return batches[rows, columns], rows
 
     def run(self, table: Array, max_batches: Array) -> list[Choice]:
-        batches, rows = self.ladder(table, max_batches, _COARSE)
+        batches, rows = self.ladder(table, max_batches, _COARSE_RATIO)
         nearness = self._nearness_to_frontier(self.evaluate(batches, table[rows]), rows, len(table))
-        kept = np.argsort(-nearness, kind="stable")[: min(int((nearness >= _NEAR).sum()), _MOST_REFINED)]
+        kept = np.argsort(-nearness, kind="stable")[: min(int((nearness >= _NEAR_FRONTIER).sum()), _MOST_REFINED)]
         table = table[kept]
         max_batches = max_batches[kept]
         target = Target(UNLIMITED, min(self.limit, UNLIMITED))
         within = best_batch(partial(self._decoding, table[:, None]), target, None, most=max_batches[:, None], fan_out=2)
         max_batches = np.maximum(within.largest, 1)
-        batches, rows = self.ladder(table, max_batches, _FINE)
+        batches, rows = self.ladder(table, max_batches, _FINE_RATIO)
         step = self.evaluate(batches, table[rows])
         times = np.where(step.tpot <= self.limit, step.tpot, np.nan)
         best = candidates.frontier(times, step.tokens_per_s_per_chip, step.chips)

@@ -18,7 +18,7 @@ from maialab.planning.search import MAX_CHIPS
 from maialab.rack import PLANTS, spares_for
 from maialab.serving import Report, Service, Shape, Target, Traffic, Workload
 from maialab.serving.load_tests.rate_search import RateSearch
-from maialab.serving.load_tests.stability import FEWEST, ClosedFormLimit, stable_rate
+from maialab.serving.load_tests.stability import MIN_REQUESTS, ClosedFormLimit, stable_rate
 from maialab.serving.load_tests.steady_state import LIFETIMES
 from maialab.serving.service import MAX_REPLICAS
 from maialab.serving.simulation.simulator import Progress
@@ -167,7 +167,7 @@ def _certified(design: Design, load: _Load, search: RateSearch, bar: float) -> F
     lifetime = per_session * design.tpot + turns * design.ttft + (turns - 1) * workload.pause
     sessions = design.tokens_per_s / per_session * lifetime
     # Replicas that share their arrivals even out each other's bursts, so the cell is as large as a run can afford.
-    copies = max(int(min(FEWEST / (2 * LIFETIMES * sessions * turns), load.demand / design.tokens_per_s)), 1)
+    copies = max(int(min(MIN_REQUESTS / (2 * LIFETIMES * sessions * turns), load.demand / design.tokens_per_s)), 1)
     cell = _scaled(design.cell, copies).replace(cell_of=math.ceil(design.chips / _WORTHWHILE_SHARE))
     batch = design.batch * cell.pool.replicas
     steps = math.ceil(load.shape.fresh / (cell.chunk or math.inf))
@@ -215,7 +215,9 @@ def _replayed(found: Fleet, load: _Load, search: RateSearch) -> Fleet | None:
     while not holds(high):
         if high == MAX_REPLICAS:
             return None
-        low, high = high, min(high + max(2 * (high - low), high // 4), MAX_REPLICAS)
+        stride = max(2 * (high - low), high // 4)
+        low = high
+        high = min(high + stride, MAX_REPLICAS)
     while high - low > max(1, high // 25):
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle, high)

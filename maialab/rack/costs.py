@@ -7,7 +7,7 @@ import numpy as np
 
 from maialab import units
 from maialab._support.arrays import Real
-from maialab._support.files import NameOrPath, naming
+from maialab._support.files import NameOrPath, error_context
 from maialab.hardware import System
 from maialab.rack.cooling import Cooling
 from maialab.rack.power import Power
@@ -51,7 +51,7 @@ class Cost:
 
     def per_million(self, output_tokens_per_s: Quantities) -> Real:
         """Dollars for a million output tokens, with their prompts."""
-        with naming("output_tokens_per_s"):
+        with error_context("output_tokens_per_s"):
             units.check_range(np.nan_to_num(rate := units.as_real(output_tokens_per_s, ""), nan=1.0), 1e-9, 1e18)
         return sum(self.parts.values()) * 1e6 / rate
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from maialab import units
 from maialab._support.errors import InputError
-from maialab._support.files import NameOrPath, naming
+from maialab._support.files import NameOrPath, error_context
 from maialab.hardware import System, load_system
 from maialab.hardware.catalog import completed
 from maialab.hardware.rules import rules_for
@@ -35,7 +35,7 @@ def at_point(system: System | NameOrPath, *, clock: Quantities = 1.0, cap: Quant
         changes |= {key: values[key] * speed for key in rates if key not in computed}
         changes |= {key: values[key] * voltage**2 for key in ("energy.tensor", "energy.vector")}
     if cap is not None:
-        with naming("cap"):
+        with error_context("cap"):
             watts = units.as_real(cap, "W")
         tdp = values["power.tdp"]
         idle = tdp * values["power.idle_share"]

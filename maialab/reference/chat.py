@@ -10,7 +10,7 @@ from maialab.reference.checkpoint import Network, import_extra
 
 def _settings(network: Network, name: str) -> dict[str, Any]:
     path = network.folder / name
-    with files.naming(path):
+    with files.error_context(path):
         found = files.read_json(path) if path.is_file() else {}
     return found if isinstance(found, dict) else {}
 

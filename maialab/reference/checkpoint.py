@@ -83,7 +83,7 @@ def load_network(model: NameOrPath) -> Network:
     # The config comes first, so that a model that would be refused is not downloaded.
     folder = (local if local.is_dir() else local.parent) if local else _download(str(model), "config.json")
     shapes = load_model(folder)
-    with files.naming(model):
+    with files.error_context(model):
         config = Config(files.read_json(folder / "config.json"))
         attention = _supported(shapes, config)
         epsilon = config.real("rms_norm_eps", 1e-6)
@@ -157,7 +157,7 @@ def _weights(folder: Path, model: Model) -> dict[str, Array]:
     if not (paths := sorted(folder.glob("model*.safetensors"))):
         raise InputError(f"{folder} has no model.safetensors. Pickled weights are not read, since that can run code.")
     for path in paths:
-        with files.naming(path):
+        with files.error_context(path):
             try:
                 tensors = safetensors.deserialize(path.read_bytes())
             except (safetensors.SafetensorError, OSError) as error:

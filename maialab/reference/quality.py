@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from maialab._support import files, names
-from maialab._support.arrays import Array, plain
+from maialab._support.arrays import Array, jsonable
 from maialab._support.errors import InputError
 from maialab._support.summaries import Summary
 from maialab.formats import FORMATS, SCALE_RULES, Format, fake_quantize, get_format
@@ -80,7 +80,7 @@ class Quality:
 
     def to_dict(self) -> dict[str, Any]:
         """The scores for JSON."""
-        results = {name: plain(value) for name, value in self.measured.items()}
+        results = {name: jsonable(value) for name, value in self.measured.items()}
         return {"model": self.model, **self.formats, "scale_rule": self.scale_rule, **results, "notes": self.notes}
 
     def summary(self, text: str = "the text") -> Summary:

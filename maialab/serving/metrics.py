@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,8 +25,8 @@ TIMES: Mapping[str, str] = {
 }
 PERCENTILES = (50, 90, 99)
 # In the lifetimes that nine sessions in ten stay within: how long a service takes to fill, and a run to settle.
-_WARM_UP = 2.0
-LONG_ENOUGH = 5.0
+_WARM_UP_LIFETIMES = 2.0
+SETTLED_LIFETIMES = 5.0
 # A trace is long if it lasts this many of its requests.
 _LONG_TRACE = 20
 
@@ -62,7 +62,7 @@ class Metrics:
     read: int
     busy: tuple[float, ...]
     occupancy: Occupancy
-    unstable: bool = False
+    unstable: bool = field(default=False, kw_only=True)
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -140,16 +140,16 @@ class Metrics:
         """
         starts = self.arrival[self.traffic.starts]
         end = float(starts.max())
-        begin = float(np.fmin(np.fmax(_WARM_UP * self.lifetime, end / 10), end / 2))
+        begin = float(np.fmin(np.fmax(_WARM_UP_LIFETIMES * self.lifetime, end / 10), end / 2))
         has_filled = begin >= self._service_time
-        has_one = self.traffic.stationary and has_filled and (starts > begin).sum() >= queues.FEWEST / 2
+        has_one = self.traffic.stationary and has_filled and (starts > begin).sum() >= queues.MIN_SAMPLES / 2
         return (begin, end) if has_one else (0.0, self.duration)
 
     def _inside(self, ended: Array) -> Array:
         """What ended in the `window`; everything, if that is too little to go by."""
         begin, end = self.window
         inside = (ended >= begin) & (ended <= end)
-        return inside if begin and inside.sum() >= queues.FEWEST else np.ones_like(inside)
+        return inside if begin and inside.sum() >= queues.MIN_SAMPLES else np.ones_like(inside)
 
     @cached_property
     def measured(self) -> Array:
@@ -162,7 +162,7 @@ class Metrics:
         counted = self.measured & self.served
         return (
             self.window[0] > 0
-            and LONG_ENOUGH * self.lifetime <= self.window[1]
+            and SETTLED_LIFETIMES * self.lifetime <= self.window[1]
             and not queues.drifts(self.arrival[counted], (self.latency / self.traffic.output.clip(1))[counted])
         )
 
@@ -183,7 +183,7 @@ class Metrics:
     @property
     def tokens_per_s(self) -> float:
         """Output tokens. Prompt tokens never count."""
-        return _over(self.output_tokens, self.duration)
+        return _ratio(self.output_tokens, self.duration)
 
     @property
     def sustained(self) -> float:
@@ -196,7 +196,7 @@ class Metrics:
         if not begin:
             span = float(self.arrival.max())
             is_long = not self.traffic.users and span > _LONG_TRACE * self._service_time
-            return _over(tokens.sum(), max(span, self.duration - self._service_time) if is_long else self.duration)
+            return _ratio(tokens.sum(), max(span, self.duration - self._service_time) if is_long else self.duration)
         before, after = (((time - first) / (finish - first).clip(1e-12)).clip(0, 1) @ tokens for time in (begin, end))
         return float((after - before) / (end - begin))
 
@@ -208,13 +208,13 @@ class Metrics:
     @property
     def energy_per_token(self) -> float:
         """Joules in the packages for each output token, its prompt's share included."""
-        return _over(self.energy, self.output_tokens)
+        return _ratio(self.energy, self.output_tokens)
 
     @property
     def hit_rate(self) -> float:
         """The share of the `measured` prompt tokens that were found in a cache."""
         counted = self.measured & self.served
-        return _over(self.hit[counted].sum(dtype=float), self.traffic.prompt[counted].sum())
+        return _ratio(self.hit[counted].sum(dtype=float), self.traffic.prompt[counted].sum())
 
     def meets(self, target: Target) -> Array:
         """Which requests were served within a target."""
@@ -269,5 +269,5 @@ def _percentile(values: Array, rank: float) -> float:
     return float(np.percentile(known, rank)) if known.size else math.nan
 
 
-def _over(amount: float, per: float) -> float:
+def _ratio(amount: float, per: float) -> float:
     return float(amount / per) if per else math.nan

@@ -7,7 +7,7 @@ import numpy as np
 
 from maialab import units
 from maialab._support import names
-from maialab._support.arrays import plain
+from maialab._support.arrays import jsonable
 from maialab._support.summaries import Summary
 from maialab._support.tables import Table, data_frame
 from maialab.serving.metrics import PERCENTILES, TIMES, Metrics
@@ -168,19 +168,20 @@ class Report(Metrics):
             "system": service.machine.name,
             **self.conditions.to_dict(),
             "requests": len(self.traffic),
-            **{name: plain(getattr(self, name)) for name in (*counts, "energy", "energy_per_token", "hit_rate")},
+            **{name: jsonable(getattr(self, name)) for name in (*counts, "energy", "energy_per_token", "hit_rate")},
             "overloaded": self.overloads(target),
             "window": list(self.window),
             "input_tokens": self.input_tokens,
             "preemptions": int(self.preemptions.sum()),
             "rejections": self.rejections,
-            **{time: {f"p{p}": plain(self.percentile(time, p)) for p in PERCENTILES} for time in TIMES},
+            **{time: {f"p{p}": jsonable(self.percentile(time, p)) for p in PERCENTILES} for time in TIMES},
             "target": vars(target),
             "attainment": self.attainment(target),
-            "goodput": plain(self.goodput(target)),
+            "goodput": jsonable(self.goodput(target)),
             "busy": list(self.busy),
             "occupancy": {
-                name: plain(column[:: max(len(column) // 100, 1)]) for name, column in self.occupancy._asdict().items()
+                name: jsonable(column[:: max(len(column) // 100, 1)])
+                for name, column in self.occupancy._asdict().items()
             },
             "notes": self.notes_for(target),
         }

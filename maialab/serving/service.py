@@ -30,7 +30,7 @@ PAUSES: Mapping[str, str] = {
 }
 
 
-def _settle(record: object, **values: object) -> None:
+def _set_frozen(record: object, **values: object) -> None:
     for name, value in values.items():
         object.__setattr__(record, name, value)
 
@@ -52,8 +52,8 @@ class Pool:
     cp: int = 1
 
     def __post_init__(self) -> None:
-        _settle(self, replicas=units.as_whole("replicas", self.replicas, 1, MAX_REPLICAS))
-        _settle(self, **{name: units.as_whole(name, getattr(self, name), 1, MAX_DEGREE) for name in DEGREES})
+        _set_frozen(self, replicas=units.as_whole("replicas", self.replicas, 1, MAX_REPLICAS))
+        _set_frozen(self, **{name: units.as_whole(name, getattr(self, name), 1, MAX_DEGREE) for name in DEGREES})
 
     @property
     def degrees(self) -> dict[str, Any]:
@@ -123,16 +123,16 @@ class Service:
     cell_of: int | None = None
 
     def __post_init__(self) -> None:
-        _settle(
+        _set_frozen(
             self, model=load_model(self.model), system=load_system(self.system), software=load_software(self.software)
         )
         for name, kind in (("pool", Pool), ("prefill", Pool), ("speculation", Speculation)):
             if not isinstance(given := getattr(self, name), kind) and (given is not None or name == "pool"):
                 raise InputError(f"{name}: expected a {kind.__name__}, not {quoted(given)}.")
         if isinstance(self.weights, Mapping):
-            _settle(self, weights=part_formats(self.weights))
+            _set_frozen(self, weights=part_formats(self.weights))
         refuse_arrays({**self.machine.values, **load_software(self.software).arrays}, "A service runs on one machine")
-        _settle(
+        _set_frozen(
             self,
             max_batch=None if self.max_batch is None else units.as_whole("max_batch", self.max_batch, 1, 2**20),
             cell_of=None if self.cell_of is None else units.as_whole("cell_of", self.cell_of, 1, 10**15),

@@ -1,4 +1,4 @@
-"""Plausible worlds: every doubtful figure drawn from its range, with the model's own error."""
+"""Monte Carlo draws: every doubtful figure drawn from its range, with the model's own error."""
 
 import math
 from collections.abc import Mapping
@@ -90,8 +90,8 @@ class Draws:
         left_out: Whose held-out error was used, "chip" or "vendor"; "" for the ideal profile, which is a limit.
         spread: The |ln slowdown| that four draws in five are within.
 
-    >>> worlds = Draws.of("maia300", "typical", 1000)
-    >>> worlds.system["numa.remote_speed"].shape
+    >>> samples = Draws.of("maia300", "typical", 1000)
+    >>> samples.system["numa.remote_speed"].shape
     (1000,)
     """
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from maialab import units
 from maialab._support import names
-from maialab._support.arrays import Array, plain
+from maialab._support.arrays import Array, jsonable
 from maialab._support.errors import InputError
 from maialab._support.summaries import Summary
 from maialab._support.tables import Table
@@ -45,7 +45,7 @@ def _values(step: Step, result: Result) -> Array:
 
 @dataclass(frozen=True, repr=False)
 class Uncertainty:
-    """A step in many plausible worlds. Make one with `uncertainty`.
+    """A step in many Monte Carlo draws. Make one with `uncertainty`.
 
     Attributes:
         step: The step at the central figures.
@@ -124,13 +124,15 @@ class Uncertainty:
 
     def to_dict(self) -> dict[str, Any]:
         """The intervals of `FIELDS` for JSON, and for a single point the rankings too."""
-        intervals = {name: dict(zip(Interval._fields, map(plain, self.interval(name)), strict=True)) for name in FIELDS}
+        intervals = {
+            name: dict(zip(Interval._fields, map(jsonable, self.interval(name)), strict=True)) for name in FIELDS
+        }
         ranked = () if self.step.shape else ("time", "tokens_per_s_per_mw", "energy_per_token")
         return {
             "coverage": COVERAGE,
             "draws": len(self.draws),
             "left_out": self.draws.left_out or None,
-            "fits": plain(self.fits),
+            "fits": jsonable(self.fits),
             **intervals,
             "ranking": {name: [influence._asdict() for influence in self.ranking(name)] for name in ranked},
             "notes": self.notes,
@@ -163,19 +165,19 @@ def uncertainty(step: Step, *, draws: Count = DRAWS, seed: int = 0) -> Uncertain
     """
     if not isinstance(step, Step):
         raise InputError("Expected the result of decode_step or prefill.")
-    worlds = Draws.of(step.system, step.profile, draws, seed, axes=len(step.shape))
-    if (evaluations := len(worlds) * math.prod(step.shape)) > MAX_EVALUATIONS:
+    samples = Draws.of(step.system, step.profile, draws, seed, axes=len(step.shape))
+    if (evaluations := len(samples) * math.prod(step.shape)) > MAX_EVALUATIONS:
         raise InputError(
-            f"{len(worlds):,} draws at each point make {evaluations:,} steps, and the limit is {MAX_EVALUATIONS:,}. "
+            f"{len(samples):,} draws at each point make {evaluations:,} steps, and the limit is {MAX_EVALUATIONS:,}. "
             "Use fewer points or fewer draws."
         )
     # A figure that is an array in every draw gives the step its new axis, even if nothing else is doubtful.
-    system = worlds.system
-    if not any(name in system for name in worlds.inputs):
-        system = system.replace({"power.idle_share": system["power.idle_share"] * np.ones_like(worlds.slowdown)})
-    modelled = drawn = step.under(system, worlds.software)
-    if worlds.left_out:
+    system = samples.system
+    if not any(name in system for name in samples.inputs):
+        system = system.replace({"power.idle_share": system["power.idle_share"] * np.ones_like(samples.slowdown)})
+    modelled = drawn = step.under(system, samples.software)
+    if samples.left_out:
         # However wrong the model is about software, no step beats its own hardware.
         limit = step.under(system, load_software("ideal")).time
-        drawn = drawn.taking(np.maximum(drawn.time * worlds.slowdown, limit))
-    return Uncertainty(step, modelled, drawn, worlds)
+        drawn = drawn.taking(np.maximum(drawn.time * samples.slowdown, limit))
+    return Uncertainty(step, modelled, drawn, samples)

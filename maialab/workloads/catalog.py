@@ -58,16 +58,16 @@ def _from_catalog(name: str) -> Model:
 
 
 def _from_file(path: Path) -> Model:
-    with files.naming(path):
+    with files.error_context(path):
         table = files.read_json(path)
     read = [path]
     # NVIDIA's Model Optimizer describes its quantization in a file beside the config.
     beside = path.with_name("hf_quant_config.json")
     if path.name == "config.json" and not table.get("quantization_config") and beside.is_file():
-        with files.naming(beside):
+        with files.error_context(beside):
             described = files.read_json(beside)
         table["quantization_config"] = described.get("quantization", described)
         read.append(beside)
-    with files.naming(path):
+    with files.error_context(path):
         model = read_config(table, Path(os.path.abspath(path)).parent.name if path.name == "config.json" else path.stem)
     return replace(model, source=str(path), files=tuple(read))

@@ -6,7 +6,7 @@ from typing import Any
 
 from maialab._support import names
 from maialab._support.errors import InputError, UnsupportedModelError, quoted
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.formats import get_format
 from maialab.workloads import quantization
 from maialab.workloads.blocks import Embedding, Experts, Head, LatentAttention
@@ -50,7 +50,7 @@ def read_config(table: Mapping[str, Any], name: str) -> Model:
         if config.optional(key) > 1 and not any(isinstance(block, block_type) for block in model.blocks):
             raise UnsupportedModelError(f"{key} is set, but no layer of this {kind} model would use it.")
     if scheme := config.section("quantization_config"):
-        with naming("quantization_config"):
+        with error_context("quantization_config"):
             return _quantized(model, scheme, family)
     return model
 
@@ -71,7 +71,7 @@ def _shapes(config: Config, family: Family, kind: str, name: str) -> Model:
     vocabulary = config.size("vocab_size")
     positions = config.size("max_position_embeddings") if family.learned_positions else 0
     dtype = config.get("torch_dtype")
-    with naming("torch_dtype"):
+    with error_context("torch_dtype"):
         checkpoint = Checkpoint(get_format(str(dtype or "bf16").removeprefix("torch.")))
     return Model(
         name,

@@ -13,7 +13,7 @@ import numpy as np
 from maialab import units
 from maialab._support.arrays import Array, Real, anywhere, ceil_div, exp, maximum, minimum, sqrt
 from maialab._support.errors import InputError
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.units import Count, Counts, Quantity
 
 # Experts of like popularity are treated as one class, so that a sweep pays for at most this many exponentials.
@@ -35,7 +35,7 @@ class Routing:
     @classmethod
     def checked(cls, skew: Quantity, redundant: Count) -> "Routing":
         """The routing that a caller's arguments describe."""
-        with naming("routing_skew"):
+        with error_context("routing_skew"):
             exponent = units.as_real(skew, "")
             units.check_range(exponent, 0, 4)
         copies = units.as_count("redundant_experts", redundant, 0, 4096)

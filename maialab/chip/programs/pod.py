@@ -22,7 +22,7 @@ import numpy.typing as npt
 from maialab import units
 from maialab._support import names
 from maialab._support.errors import InputError, quoted
-from maialab._support.files import NameOrPath, naming
+from maialab._support.files import NameOrPath, error_context
 from maialab.chip.architecture.machine import Machine
 from maialab.chip.architecture.noc import NETWORK, Link, Route
 from maialab.chip.engines import dma
@@ -71,7 +71,7 @@ class Pod:
         for name, given in inputs.items():
             if name not in holders or not holders[name][0].is_input:
                 raise names.unknown("input", name, [known for known, found in holders.items() if found[0].is_input])
-            with naming(name):
+            with error_context(name):
                 if len(rows := np.atleast_1d(as_numbers(given))) != len(holders[name]):
                     raise ProgramError(f"expected a row for each of {len(holders[name])} chips, not {len(rows)}.")
             arrays |= {f"{name}[{index}]": row for index, row in enumerate(rows)}

@@ -14,7 +14,7 @@ from maialab import units
 from maialab._support import names
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Buffer
 from maialab.chip.isa.instructions import Instruction
@@ -45,7 +45,7 @@ def checked_inputs(
     for name, given in inputs.items():
         if name not in wanted:
             raise names.unknown("input", name, wanted)
-        with naming(name):
+        with error_context(name):
             buffer = wanted[name]
             array = given if isinstance(given, Packed) else as_numbers(given)
             if array.shape != buffer.shape:
@@ -104,7 +104,7 @@ class Interpreter:
                 try:
                     results = instruction.compute(*operands)  # type: ignore[misc]
                 except InputError:
-                    with naming(instruction):
+                    with error_context(instruction):
                         raise
                 for (view, index), result in zip(writes, results, strict=True):
                     whole = result if np.shape(result) == view.shape else np.broadcast_to(result, view.shape)

@@ -44,7 +44,7 @@ def homework(
 
     students = course.read_roster(roster, id_column)
     key = course.read_secret(secret)
-    with files.naming(secret):
+    with files.error_context(secret):
         course.check_strength(key)
     with printing.progress("Writing notebooks") as progress:
         written = course.write_notebooks(

@@ -29,7 +29,7 @@ def quantize(
     chosen = {part: None if name is None else get_format(name) for part, name in formats.for_layers().items()}
     rule = names.choose("scale rule", scale_rule, SCALE_RULES)
     units.as_count("tokens", tokens, 2, MAX_TOKENS)
-    with files.naming(text):
+    with files.error_context(text):
         passage = files.read_text(text) if text else None
     with printing.progress("Loading the model"):
         network = load_network(model)

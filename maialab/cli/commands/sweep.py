@@ -13,7 +13,7 @@ import numpy as np
 
 from maialab import units
 from maialab._support import files, names
-from maialab._support.arrays import Array, plain
+from maialab._support.arrays import Array, jsonable
 from maialab._support.errors import InputError
 from maialab._support.summaries import Summary
 from maialab.charts.data import COLORS, Axis, Lines, Series
@@ -102,7 +102,7 @@ def sweep(
 
 def _rows(columns: dict[str, Array]) -> Iterator[tuple[Any, ...]]:
     for start in range(0, len(columns["time"]), _ROWS_AT_ONCE):
-        yield from zip(*(plain(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()), strict=True)
+        yield from zip(*(jsonable(column[start : start + _ROWS_AT_ONCE]) for column in columns.values()), strict=True)
 
 
 def _write_json(swept: Swept, file: TextIO) -> None:

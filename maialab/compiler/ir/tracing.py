@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 from maialab._support.errors import quoted
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.chip import Buffer
 from maialab.compiler.ir.launches import Launch
 from maialab.compiler.ir.ops import FP32, CompileError, Op, block
@@ -59,7 +59,7 @@ class KernelTrace:
         self._count = 0
         token = _CURRENT_TRACE.set(self)
         try:
-            with naming(launch.name):
+            with error_context(launch.name):
                 launch.kernel(*launch.arguments, **launch.constants)
                 if not any(op.kind == "store" for op in self.ops):
                     raise CompileError("it stores nothing.")

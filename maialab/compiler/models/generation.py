@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from maialab._support.arrays import plain
+from maialab._support.arrays import jsonable
 from maialab._support.summaries import Summary
 from maialab.chip import Run
 from maialab.hardware import System
@@ -65,7 +65,7 @@ class Generation:
             "scale_rule": self.scale_rule,
             **self.step.to_dict(),
             "first_token_time": self.first_token_time,
-            "closed_form_time": plain(self.closed_form_time),
+            "closed_form_time": jsonable(self.closed_form_time),
             "context": self.context,
             "notes": self.notes,
         }

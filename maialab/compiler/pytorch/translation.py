@@ -14,7 +14,7 @@ import numpy as np
 
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.chip import Buffer
 from maialab.compiler import language as tl
 from maialab.compiler.ir.ops import CompileError
@@ -145,7 +145,7 @@ class Translator:
                 results[node] = getattr(exported.graph_module, node.target)
             elif node.op == "call_function":
                 path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", "forward"))
-                with naming(f"{kind.rpartition('.')[2]} {path}".strip()):
+                with error_context(f"{kind.rpartition('.')[2]} {path}".strip()):
                     results[node] = self._call(node, arguments, keywords)
         for source, result in zip(node.args[0], arguments[0], strict=True):
             self._output(source, result)
@@ -153,7 +153,7 @@ class Translator:
     def _input(self, node: FxNode, example: Tensor) -> SymbolicTensor:
         name = f"input {len(self.inputs)}"
         shape = tuple(example.shape)
-        with naming(name):
+        with error_context(name):
             integers = integer_type(example.dtype)
         wide = bool(integers) or node in self._scores
         width = shape[-1] if shape and not integers else 1

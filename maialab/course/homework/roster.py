@@ -49,7 +49,7 @@ def read_roster(path: Path, id_column: str | None = None) -> list[Student]:
         id_column: The column that identifies them. By default it is `student`, or else a login, an email address or
             a number, in that order. In Canvas's export `Student` holds names, and is passed over.
     """
-    with files.naming(path):
+    with files.error_context(path):
         sheet = _read_sheet(files.read_text(path), id_column)
         from_canvas = _is_from_canvas(sheet)
         column = _id_column(sheet, id_column, from_canvas=from_canvas)

@@ -33,7 +33,7 @@ _ALPHABETS = (string.digits, string.hexdigits[:16], string.ascii_lowercase + str
 
 def read_secret(path: Path) -> str:
     """The text of a file."""
-    with files.naming(path):
+    with files.error_context(path):
         if len(secret := files.read_text(path).strip()) < SHORTEST:
             raise InputError(f"a secret needs at least {SHORTEST} characters. {_ADVICE}")
     return secret

@@ -65,7 +65,7 @@ def read_uploads(source: Path, skip: Sequence[Path], progress: Callable[[int, in
     if source.is_dir():
         yield from _in_folder(source, {os.path.realpath(path) for path in skip}, progress)
     elif source.suffix.lower() == ".zip":
-        with files.naming(source):
+        with files.error_context(source):
             yield from _in_zip(source, "", 1, _Allowance(*ZIP_LIMITS), progress)
     else:
         yield from _on_disk(source, source.name)

@@ -38,15 +38,15 @@ PINS = {
     "collective": ("bulk_latency",),
 }
 # Where a fit from nothing starts. No GPU can show a routing latency, so theirs would stay wherever it began.
-MIDDLE = {name: (low + high) / 2 for name, (low, high) in BOUNDS.items()} | {"routing_latency": 0.0}
+INITIAL_GUESS = {name: (low + high) / 2 for name, (low, high) in BOUNDS.items()} | {"routing_latency": 0.0}
 
 # Past this log error a row's weight stops growing, so that one odd run cannot steer the fit.
-_OUTLIER = 0.1
+_ROBUST_LOSS_SCALE = 0.1
 # Changing a constant by some factor costs this share of what missing a row by that factor does. Many rows outweigh
 # it, but a few cannot trade one constant away for another. A twentieth of its range stands in for zero.
-_PULL = 0.3
+_PRIOR_WEIGHT = 0.3
 _NEAR_ZERO = 0.05
-_STEP = 1e-4
+_FINITE_DIFFERENCE_STEP = 1e-4
 
 Constants = dict[str, float]
 
@@ -102,13 +102,13 @@ def _least_squares(rows: Sequence[Measurement], start: Constants, held: Mapping[
         tried = np.clip(low + points * (high - low), low, high)
         software = Software("fit").replace(start | {name: tried[:, [i]] for i, name in enumerate(free)})
         moved = np.log((tried + _NEAR_ZERO * (high - low)) / (low + (anchor + _NEAR_ZERO) * (high - low)))
-        return np.hstack([problem.errors(software, len(points)), _PULL * moved])
+        return np.hstack([problem.errors(software, len(points)), _PRIOR_WEIGHT * moved])
 
     @lru_cache(maxsize=1)
     def around(*place: float) -> tuple[Array, Array]:
         """The residuals at a point and their slopes, in one pass: a few more profiles cost next to nothing."""
         point = np.array(place)
-        steps = np.where(point < 0.5, _STEP, -_STEP)
+        steps = np.where(point < 0.5, _FINITE_DIFFERENCE_STEP, -_FINITE_DIFFERENCE_STEP)
         here, *moved = residuals(np.vstack([point, point + np.diag(steps)]))
         return here, (np.array(moved) - here).T / steps
 
@@ -120,7 +120,7 @@ def _least_squares(rows: Sequence[Measurement], start: Constants, held: Mapping[
         return around(*point)[1].copy()
 
     first = np.clip(anchor, 0.02, 0.98)
-    result = least_squares(values, first, slopes, (0, 1), loss="soft_l1", f_scale=_OUTLIER, ftol=1e-6)
+    result = least_squares(values, first, slopes, (0, 1), loss="soft_l1", f_scale=_ROBUST_LOSS_SCALE, ftol=1e-6)
     exercised = np.abs(slopes(result.x)[: -len(free)]).max(axis=0) > 1e-6
     constants = dict(start)
     how = dict(held)

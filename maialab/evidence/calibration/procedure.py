@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from maialab._support import names
-from maialab.evidence.calibration.least_squares import BOUNDS, MIDDLE, Constants, Fitted, fit
+from maialab.evidence.calibration.least_squares import BOUNDS, INITIAL_GUESS, Constants, Fitted, fit
 from maialab.evidence.measurements.loading import KERNEL_TABLES, load_measurements
 from maialab.evidence.measurements.measurement import Measurement, Measurements
 from maialab.evidence.validation.scores import Score, Validation
@@ -51,7 +51,7 @@ class FitProcedure:
     @cached_property
     def pooled(self) -> Fitted:
         """The fit to all the rows."""
-        return fit(self._rows, self._start(self._rows) or MIDDLE, self._fixed)
+        return fit(self._rows, self._start(self._rows) or INITIAL_GUESS, self._fixed)
 
     def for_vendor(self, vendor: str) -> Fitted | None:
         """The fit to one vendor's rows; None if it has none of the kind that the others have."""

@@ -12,7 +12,7 @@ from maialab import units
 from maialab._support import names
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError
-from maialab._support.files import NameOrPath, naming
+from maialab._support.files import NameOrPath, error_context
 from maialab._support.summaries import Summary
 from maialab._support.tables import Table
 from maialab.evidence.comparisons.contenders import Contender, measured_profile, native_formats
@@ -79,9 +79,9 @@ class Bench:
         self.traffic = (
             traffic if traffic is None or isinstance(traffic, Traffic) else load_workload(traffic).within(self.model)
         )
-        with naming("weights"):
+        with error_context("weights"):
             self._weights = dict(part_formats(weights))
-        with naming("kv"):
+        with error_context("kv"):
             self._kv = None if kv is None else get_format(kv).name
         self._chips = units.as_whole("chips", chips, 1, MAX_CHIPS)
         self._policies = policies

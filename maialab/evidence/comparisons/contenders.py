@@ -27,14 +27,14 @@ from maialab.workloads import load_model
 from maialab.workloads.precision import weights_name
 
 _MEASURED = "measured.bandwidth_share"
-# In other worlds, a layout is tried at this many batches, and this many wider ones are.
+# In the draws, a layout is tried at this many batches, and this many wider ones are.
 _BATCHES_TRIED = 60
 _WIDER_LAYOUTS = 2
 _ANY_DEMAND = 1e12
-_SLACKS = (1.1, 1.3, 1.6, 2.5)
-# While more than this share of the draws misses the target, layouts are planned for worlds so many times as slow.
-_FEW_MISSES = 0.05
-_SLOWER = (3.0, 8.0)
+_TARGET_RELAXATIONS = (1.1, 1.3, 1.6, 2.5)
+# While more than this share of the draws misses the target, layouts are planned for draws so many times as slow.
+_TOLERATED_MISS_SHARE = 0.05
+_REPLAN_SLOWDOWNS = (3.0, 8.0)
 
 
 def measured_profile(system: System) -> Software:
@@ -71,7 +71,7 @@ class Contender:
     """A system at its best. Make one with `of`. Rates are of output tokens within the target, and 0 if it is missed.
 
     Attributes:
-        designs: The best, and a few others that a slower or faster world might prefer.
+        designs: The best, and a few others that a slower or faster draw might prefer.
         problem: Why no layout meets the target at the central figures, if none does.
         chips: For one decoding replica, with its share of any prefill pool.
         watts: In a package.
@@ -97,16 +97,16 @@ class Contender:
         try:
             ranked = search(target)
         except NoLayoutError as error:
-            # A faster world might meet the target, so the layouts that come nearest are kept for the draws.
+            # A faster draw might meet the target, so the layouts that come nearest are kept for the draws.
             near: list[Design] = []
-            for slack in _SLACKS:
+            for slack in _TARGET_RELAXATIONS:
                 with suppress(NoLayoutError):
                     looser = Target(min(slack * target.ttft, UNLIMITED), min(slack * target.tpot, UNLIMITED))
                     near += search(looser)[:1]
             return cls(service, shape, target, near, problem=str(error))
         best = ranked[0]
         wider = [design for design in ranked if design.cell.pool.width > best.cell.pool.width][:_WIDER_LAYOUTS]
-        # A slower world needs each step cut finer, which no design that is best at the central figures need do.
+        # A slower draw needs each step cut finer, which no design that is best at the central figures need do.
         finer = [_widened(best, factor) for factor in (2, 4) if factor * best.cell.pool.width <= chips]
         point = steady(best.cell, shape, best.batch)
         kept = [best, *wider, *finer]
@@ -162,7 +162,7 @@ class Contender:
         )
 
     def per_chip_in(self, system: System, software: Software, slowdown: Real = 1.0) -> Array:
-        """Its rate in other worlds, which run along a first axis. Each picks its own batch and layout."""
+        """Its rate in some draws, which run along a first axis. Each picks its own batch and layout."""
         target = without_queueing(self.target, self.shape)
         best = np.zeros((1, 1))
         for design in self.designs:
@@ -172,22 +172,22 @@ class Contender:
             best = np.maximum(best, found.rate[..., None])
         return best
 
-    def per_megawatt_in(self, worlds: Draws) -> Array:
+    def per_megawatt_in(self, samples: Draws) -> Array:
         """Its rate in each draw: one row with the model's error, and one without. It remembers them."""
-        drawn = (worlds.slowdown, *worlds.system.arrays.values(), *worlds.software.arrays.values())
+        drawn = (samples.slowdown, *samples.system.arrays.values(), *samples.software.arrays.values())
         if (key := hashlib.sha256(b"".join(array.tobytes() for array in drawn)).digest()) not in self._rates:
-            slowdowns = np.stack([worlds.slowdown, np.ones_like(worlds.slowdown)])
-            rates = self.per_chip_in(worlds.system, worlds.software, slowdowns) + 0 * slowdowns
-            for factor in _SLOWER:
-                if self.search is None or np.mean(rates[0] == 0) <= _FEW_MISSES:
+            slowdowns = np.stack([samples.slowdown, np.ones_like(samples.slowdown)])
+            rates = self.per_chip_in(samples.system, samples.software, slowdowns) + 0 * slowdowns
+            for factor in _REPLAN_SLOWDOWNS:
+                if self.search is None or np.mean(rates[0] == 0) <= _TOLERATED_MISS_SHARE:
                     break
                 tighter = Target(max(self.target.ttft / factor, 1e-9), max(self.target.tpot / factor, 1e-9))
                 try:
                     faster = replace(self, designs=self.search(tighter)[:1])
                 except NoLayoutError:
                     break
-                rates = np.maximum(rates, faster.per_chip_in(worlds.system, worlds.software, slowdowns))
-            self._rates[key] = worlds.system.per_megawatt(rates).reshape(2, -1)
+                rates = np.maximum(rates, faster.per_chip_in(samples.system, samples.software, slowdowns))
+            self._rates[key] = samples.system.per_megawatt(rates).reshape(2, -1)
         return self._rates[key]
 
     def to_dict(self) -> dict[str, Any]:

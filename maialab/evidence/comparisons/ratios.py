@@ -7,14 +7,14 @@ exactly 1, and swapping the sides turns every draw over.
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from maialab._support.arrays import Array, plain
+from maialab._support.arrays import Array, jsonable
 from maialab.evidence.comparisons.contenders import Contender
 from maialab.hardware import load_software
 from maialab.uncertainty.draws import MODEL_ERROR, SOFTWARE, Draws, model_errors
@@ -22,11 +22,11 @@ from maialab.uncertainty.intervals import Influence, rate_ratio
 from maialab.units import Count
 
 
-def _seed(*parts: object) -> int:
+def _seed(*parts: Hashable) -> int:
     return zlib.crc32(repr(parts).encode())
 
 
-def _generator(*parts: object) -> np.random.Generator:
+def _generator(*parts: Hashable) -> np.random.Generator:
     return np.random.default_rng(_seed(*parts))
 
 
@@ -152,8 +152,8 @@ class Ratio:
     def to_dict(self) -> dict[str, Any]:
         """The ratio for JSON, with None where a side misses the target."""
         return {
-            **{name: plain(getattr(self, name)) for name in ("ratio", "low", "median", "high")},
-            "ratio_per_chip": plain(float(rate_ratio(self.a.tokens_per_s_per_chip, self.b.tokens_per_s_per_chip))),
+            **{name: jsonable(getattr(self, name)) for name in ("ratio", "low", "median", "high")},
+            "ratio_per_chip": jsonable(float(rate_ratio(self.a.tokens_per_s_per_chip, self.b.tokens_per_s_per_chip))),
             "misses": self.misses,
             "verdict": self.verdict,
             "deciding": self.deciding and self.deciding._asdict(),

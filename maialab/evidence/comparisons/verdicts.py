@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from maialab import units
 from maialab._support import files
-from maialab._support.arrays import plain
+from maialab._support.arrays import jsonable
 from maialab._support.summaries import Paragraph, Summary
 from maialab.inference.conditions import Conditions
 from maialab.uncertainty.intervals import COVERAGE, show_ratio
@@ -98,9 +98,9 @@ class Claim:
     def to_dict(self) -> dict[str, Any]:
         """The claim for JSON."""
         return vars(self) | {
-            **{name: plain(getattr(self, name)) for name in ("value", "low", "high")},
+            **{name: jsonable(getattr(self, name)) for name in ("value", "low", "high")},
             "findings": list(self.findings),
-            "alike": self.alike and {name: plain(value) for name, value in self.alike._asdict().items()},
+            "alike": self.alike and {name: jsonable(value) for name, value in self.alike._asdict().items()},
             "conditions": {title: each.to_dict() for title, each in self.conditions.items()},
         }
 

@@ -63,7 +63,7 @@ def load_measurements(source: Source = "serving", *, metric: str = "", **setup: 
         return _shipped(table)
     if path is None:
         raise InputError(f"There is no file {quoted(str(source))}. The tables in maialab are: {', '.join(TABLES)}.")
-    with files.naming(path):
+    with files.error_context(path):
         text = files.read_text(path)
         is_json = path.suffix.lower() in (".json", ".jsonl") or files.is_json(text)
         loaded = (_from_vllm if is_json else _from_sheet)(path, text, given, metric, path.name)

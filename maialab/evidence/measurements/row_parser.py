@@ -108,7 +108,7 @@ class RowReader:
     def _get(self, column: str, read: Callable[[str], T], default: str = "") -> T:
         if column not in self._cells and column in self._given:
             return self._given[column]  # type: ignore[return-value]
-        with files.naming(column):
+        with files.error_context(column):
             return read(self._cells.get(column, default))
 
     def _count(self, column: str, default: str = "", *, least: int = 1, most: float = 1e9, mean: bool = False) -> float:

@@ -6,7 +6,7 @@ of known multiples of `ArrayOp`s, so that known factors and terms merge before a
 bounds, which settle many a maximum and comparison. Equal nodes are recorded once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -56,7 +56,7 @@ class Traced(np.ndarray):
         return True
 
 
-def _is(value: object, number: float) -> bool:
+def _is(value: Known, number: float) -> bool:
     return not isinstance(value, np.ndarray) and value == number
 
 
@@ -76,7 +76,7 @@ class ArrayGraph:
 
     def __init__(self) -> None:
         self.nodes: list[ArrayOp] = []
-        self._recorded: dict[object, ArrayOp] = {}
+        self._recorded: dict[Hashable, ArrayOp] = {}
 
     def input(self, data: Array) -> Any:
         """A stand-in for an array of points."""

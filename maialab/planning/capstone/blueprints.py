@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from maialab import units
-from maialab._support.arrays import Array, Real, common_shape, plain, refuse_arrays
+from maialab._support.arrays import Array, Real, common_shape, jsonable, refuse_arrays
 from maialab._support.errors import InputError, quoted
-from maialab._support.files import NameOrPath, existing, naming, read_toml, whole_file
+from maialab._support.files import NameOrPath, error_context, existing, read_toml, whole_file
 from maialab.chip import dies
 from maialab.hardware import System, load_system
 from maialab.hardware.resolve import COMPUTED
@@ -81,7 +81,7 @@ class Blueprint:
     def __post_init__(self) -> None:
         for name, (key, least, most) in CHOICES.items():
             given = load_system(BASE)[key] if getattr(self, name) is None else getattr(self, name)
-            with naming(name):
+            with error_context(name):
                 value = units.as_real(given, "B" if name == "sram" else None)
                 units.check_range(value, least, most, whole=name != "sram", unit="B" * (name == "sram"))
             object.__setattr__(self, name, value)
@@ -97,11 +97,11 @@ class Blueprint:
         """
         if isinstance(system, System) or not ((path := existing(system)) and path.is_file()):
             return cls._chosen_in(load_system(system))
-        with naming(path):
+        with error_context(path):
             if "base" not in read_toml(path):
                 raise InputError(f'a design must start with: base = "{BASE}"')
         own = load_system(path)
-        with naming(path):
+        with error_context(path):
             return cls._chosen_in(own)
 
     @classmethod
@@ -254,7 +254,7 @@ class Blueprint:
         refuse_arrays(self.choices, "A file holds one design")
         document = tomlkit.document().add("base", BASE)
         for key, value in self._figures().items():
-            document.add(tomlkit.key(key.split(".")), plain(value))
+            document.add(tomlkit.key(key.split(".")), jsonable(value))
         with whole_file(Path(path), force=force) as file:
             file.write(tomlkit.dumps(document).encode())
 

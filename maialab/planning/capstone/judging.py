@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from maialab._support.arrays import Array, plain
+from maialab._support.arrays import Array, jsonable
 from maialab._support.errors import InputError
 from maialab._support.files import NameOrPath
 from maialab._support.summaries import Summary
@@ -95,8 +95,8 @@ class Judgement:
         return vars(self) | {
             "blueprint": self.blueprint.choices,
             "formats": {model: each.to_dict() for model, each in self.formats.items()},
-            "low": plain(self.low),
-            "high": plain(self.high),
+            "low": jsonable(self.low),
+            "high": jsonable(self.high),
             "tdp": float(self.blueprint.tdp),
             "silicon": float(self.blueprint.silicon),
             "deciding": self.deciding and self.deciding.name,
@@ -116,8 +116,8 @@ def _shared_draws(count: int) -> Draws:
 @lru_cache(maxsize=len(contest.JOBS))
 def _baseline_rate(kind: str, count: int) -> Array:
     """Maia 300's own rate in each draw."""
-    worlds = _shared_draws(count)
-    return scoring.rates(Blueprint(), kind, worlds.system, worlds.software, worlds.slowdown)
+    samples = _shared_draws(count)
+    return scoring.rates(Blueprint(), kind, samples.system, samples.software, samples.slowdown)
 
 
 def _fault(design: Blueprint) -> str:
@@ -146,16 +146,16 @@ def judge(
         raise InputError(f"It cannot be built: {_fault(ours)}.")
     shares = scoring.shares(mix)
     count = as_draws(draws)
-    worlds = _shared_draws(count)
+    samples = _shared_draws(count)
     scores = (
-        scoring.score(ours, mix, worlds.system, worlds.software, worlds.slowdown),
+        scoring.score(ours, mix, samples.system, samples.software, samples.slowdown),
         scoring.mixed(shares, {kind: _baseline_rate(kind, count) for kind in shares}),
     )
     served = np.maximum(*scores) > 0
     drawn = np.where(served, rate_ratio(*scores), 0.0)
     misses = float(np.mean(np.minimum(*scores) == 0))
     neither = float(np.mean(~served))
-    low, _, high = map(float, replace(worlds, slowdown=worlds.slowdown[served, 0]).interval(drawn[served]))
+    low, _, high = map(float, replace(samples, slowdown=samples.slowdown[served, 0]).interval(drawn[served]))
     stated = {kind: scoring.rates(ours, kind)[0] for kind in shares}
     by_kind = {kind: float(rate / scoring.benchmark()[kind]) for kind, rate in stated.items()}
     ratio = float(scoring.mixed(shares, stated) / scoring.mixed(shares, scoring.benchmark()))
@@ -166,10 +166,10 @@ def judge(
         high=high,
         wins=float(np.mean(drawn[served] > 1)),
         by_kind=by_kind,
-        deciding=next(iter(worlds.ranking(drawn)), None),
+        deciding=next(iter(samples.ranking(drawn)), None),
         misses=misses,
         neither=neither,
         software=contest.PROFILE,
-        execution=worlds.software.execution_on(worlds.system),
+        execution=samples.software.execution_on(samples.system),
         formats={contest.JOBS[kind].model: scoring.formats_of(ours, kind) for kind in shares},
     )

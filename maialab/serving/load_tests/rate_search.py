@@ -20,8 +20,8 @@ from maialab.serving.traffic.warm_start import History
 # A search ends when a rate that holds is this near to one that does not.
 _PRECISION = 1.04
 # The edge may be read off between two runs this near, unless one is so much too late that it went over a cliff.
-_NEAR = 1.12
-_SMOOTH = 0.2
+_INTERPOLATION_SPAN = 1.12
+_CLIFF_SLACK = 0.2
 # Standard errors by which a run's share must pass the wanted one, for that to be more than chance.
 _SHARE_ERRORS = 3.0
 
@@ -56,14 +56,14 @@ class RateSearch:
 
     def play(self, service: Service, traffic: Traffic, history: History | None = None) -> Report | None:
         """One run; None if it was given up, with twice as many first tokens late as could be."""
-        patience = EarlyStop(2 * max(1 - self.share, 0.05) * len(traffic), self.target.ttft)
+        early_stop = EarlyStop(2 * max(1 - self.share, 0.05) * len(traffic), self.target.ttft)
         try:
-            return play({"": service}, traffic, 0, self.progress, self.tables, history, patience)
+            return play({"": service}, traffic, 0, self.progress, self.tables, history, early_stop)
         except EarlyStopError:
             return None
 
     def beyond_chance(self, requests: float) -> "RateSearch":
-        """These trials with the share raised by what chance could add in a sample, but at most halfway to all."""
+        """This search with the share raised by what chance could add in a sample, but at most halfway to all."""
         error = math.sqrt(self.share * (1 - self.share) / requests)
         return replace(self, share=self.share + min(_SHARE_ERRORS * error, (1 - self.share) / 2))
 
@@ -90,7 +90,13 @@ class RateSearch:
                 held = RateProbe(speed, slack, report)
             else:
                 failed = _Failure(speed, slack if slack < 0 else -1.0)
-            if held and failed and interpolate and failed.slack > -_SMOOTH and failed.speed < _NEAR * held.speed:
+            if (
+                held
+                and failed
+                and interpolate
+                and failed.slack > -_CLIFF_SLACK
+                and failed.speed < _INTERPOLATION_SPAN * held.speed
+            ):
                 return held._replace(edge=_edge(held, failed))
             if held and (failed.speed if failed else most) <= _PRECISION * held.speed:
                 return held
@@ -133,8 +139,8 @@ def capacity(
     >>> report.attainment(target) >= 0.9
     True
     """
-    trials = RateSearch(target, units.as_quantity("share", share, "", 0.01, 1))
+    search = RateSearch(target, units.as_quantity("share", share, "", 0.01, 1))
     if traffic.users or not 0 < traffic.rate < float("inf"):
         raise InputError("A search for the highest rate needs an open loop, with more than one time of arrival.")
-    held = trials.fastest(lambda speed: trials.play(service, traffic.faster(speed)), 1.0, 1e4 if faster else 1.0)
+    held = search.fastest(lambda speed: search.play(service, traffic.faster(speed)), 1.0, 1e4 if faster else 1.0)
     return held.report if held else None

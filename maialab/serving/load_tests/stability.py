@@ -22,25 +22,25 @@ from maialab.serving.traffic.warm_start import session_dispersion, surge_factor,
 
 # A run plays from the first to the second of these requests. It has more only to turn its batch over a few times,
 # and to hold enough sessions. Before it come a few lifetimes of sessions that are not simulated.
-FEWEST = 4000
-_USUAL = 8000
-_BATCHES = 2
-_FEWEST_SESSIONS = 200
+MIN_REQUESTS = 4000
+_USUAL_REQUESTS = 8000
+_BATCH_TURNOVERS = 2
+_MIN_SESSIONS = 200
 _LEAD_LIFETIMES = (4, 12)
 _LEAD_REQUESTS = 30_000
 # Standard errors by which a certified rate lies under the highest that one run held.
 _RATE_ERRORS = 2.5
 # A rate this many times what a demand needs is enough, whatever load its run happened to bring.
-_ENOUGH = 1.08
-_MOST_SAMPLED = 20_000
-_MOST_STEPS = 40_000
+_SUFFICIENT_HEADROOM = 1.08
+_MAX_SAMPLED_REQUESTS = 20_000
+_MAX_PREFILL_STEPS = 40_000
 
 
 # Makes so many requests, from sessions at a `rate`, with a `seed`.
-Draw = Callable[..., Traffic]
+TrafficMaker = Callable[..., Traffic]
 
 
-def _offered(report: Report) -> float:
+def _offered_load(report: Report) -> float:
     """The output tokens a second that the requests in a run's window asked for."""
     begin, end = report.window
     return float(report.traffic.output[(report.arrival > begin) & (report.arrival <= end)].sum() / (end - begin))
@@ -66,7 +66,7 @@ class ClosedFormLimit(NamedTuple):
 
 
 def stable_rate(
-    trials: RateSearch, service: Service, draw: Draw, limit: ClosedFormLimit, demand: float, least: float
+    search: RateSearch, service: Service, draw: TrafficMaker, limit: ClosedFormLimit, demand: float, least: float
 ) -> tuple[float, Report] | None:
     """Output tokens a second that a service holds for good, and a run at that rate.
 
@@ -76,11 +76,15 @@ def stable_rate(
     """
     rate = limit.tokens_per_s / limit.tokens
     filled = LIFETIMES * limit.sessions * limit.turns
-    affordable = max(_MOST_STEPS / max(limit.steps, 1), FEWEST / 4)
-    played = max(min(max(filled, FEWEST), _USUAL, affordable), _BATCHES * limit.batch, _FEWEST_SESSIONS * limit.turns)
-    uneven = session_dispersion(draw(round(min(played, _MOST_SAMPLED)), rate=rate, seed=0))
+    affordable = max(_MAX_PREFILL_STEPS / max(limit.steps, 1), MIN_REQUESTS / 4)
+    played = max(
+        min(max(filled, MIN_REQUESTS), _USUAL_REQUESTS, affordable),
+        _BATCH_TURNOVERS * limit.batch,
+        _MIN_SESSIONS * limit.turns,
+    )
+    uneven = session_dispersion(draw(round(min(played, _MAX_SAMPLED_REQUESTS)), rate=rate, seed=0))
     margin = 1 + _RATE_ERRORS * uneven / math.sqrt(played / limit.turns + limit.sessions)
-    trials = trials.beyond_chance(played / 2)
+    search = search.beyond_chance(played / 2)
 
     def runs(seed: int, surge: float) -> Callable[[float], Report | None]:
         """Runs of one draw, at any share of the limit, which start warm."""
@@ -95,7 +99,7 @@ def stable_rate(
         first = int(len(traffic.starts) * lead / count)
         times = traffic.arrival[traffic.starts[first:]]
         exact = rate * np.ptp(times) / (len(times) - 1)
-        return lambda speed: trials.play(
+        return lambda speed: search.play(
             service, *warm_started(traffic.faster(speed * exact), first, limit.tpot, surge)
         )
 
@@ -104,12 +108,12 @@ def stable_rate(
     # Nine requests in ten meet a batch that is within about one standard deviation of the mean.
     guess = max(1 / (1 + 1 / math.sqrt(limit.batch)), least)
     replicas = demand * margin / limit.tokens_per_s * service.pool.replicas
-    most = min(max(_ENOUGH * replicas / np.ceil(replicas), guess), 1.0)
+    most = min(max(_SUFFICIENT_HEADROOM * replicas / np.ceil(replicas), guess), 1.0)
     surge = surge_factor(limit.sessions, uneven)
-    if (held := trials.fastest(runs(0, surge), guess, most, least, interpolate=True)) is None:
+    if (held := search.fastest(runs(0, surge), guess, most, least, interpolate=True)) is None:
         return None
     # What counts is the load that the run happened to bring, and not the load that was asked of it.
-    happened = _offered(held.report) / (held.speed * limit.tokens_per_s)
+    happened = _offered_load(held.report) / (held.speed * limit.tokens_per_s)
     speed = min(max(held.speed, held.edge) * min(happened, margin), 1.0) / margin
-    held = trials.fastest(runs(1, 1.0), speed, speed, min(least / margin, speed))
+    held = search.fastest(runs(1, 1.0), speed, speed, min(least / margin, speed))
     return (held.speed * limit.tokens_per_s, held.report) if held else None

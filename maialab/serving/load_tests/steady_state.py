@@ -9,7 +9,7 @@ from maialab import units
 from maialab.serving.batch_search import BATCHES
 from maialab.serving.closed_form import Shape, steady
 from maialab.serving.load_tests.rate_search import RateSearch
-from maialab.serving.metrics import LONG_ENOUGH
+from maialab.serving.metrics import SETTLED_LIFETIMES
 from maialab.serving.report import Report
 from maialab.serving.service import Service
 from maialab.serving.simulation.simulator import Progress, play
@@ -90,7 +90,7 @@ def steady_state(
         if report.settled:
             return report if users or _recovers(report, workload, target, tables) else replace(report, unstable=True)
         span = report.arrival[report.traffic.starts].max()
-        short_by = LONG_ENOUGH * report.lifetime / span if span else 0.0
+        short_by = SETTLED_LIFETIMES * report.lifetime / span if span else 0.0
         doublings += not short_by > 1
         if count == MOST_REQUESTS or doublings > _DOUBLINGS:
             return report

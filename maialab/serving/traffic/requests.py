@@ -1,6 +1,6 @@
 """Requests as columns: when each comes, how long it is, and which conversation it belongs to."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ import numpy.typing as npt
 from maialab import units
 from maialab._support.arrays import Array, common_shape
 from maialab._support.errors import InputError
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.units import Count, Quantity
 
 MAX_REQUESTS = 10_000_000
@@ -63,7 +63,7 @@ class Traffic:
         prompt: npt.ArrayLike,
         output: npt.ArrayLike,
         *,
-        session: Sequence[object] | Array | None = None,
+        session: Sequence[Hashable] | Array | None = None,
         model: Sequence[str] | Array | None = None,
         prefix: npt.ArrayLike = np.nan,
         pause: npt.ArrayLike = np.nan,
@@ -182,19 +182,19 @@ def _seconds(name: str, value: npt.ArrayLike) -> Array:
     return np.asarray(seconds)
 
 
-def _optional(name: str, value: object, unit: str | None) -> Array:
+def _optional(name: str, value: npt.ArrayLike, unit: str | None) -> Array:
     """A column in which NaN stands for no value."""
-    with naming(name):
+    with error_context(name):
         column = np.asarray(units.as_real(value, unit))
         units.check_range(np.nan_to_num(column, posinf=np.inf), 0, MAX_SECONDS if unit else MAX_LENGTH, whole=not unit)
     return column
 
 
-def _numbered(labels: Sequence[object] | Array | None) -> tuple[Array, tuple[str, ...]]:
+def _numbered(labels: Sequence[Hashable] | Array | None) -> tuple[Array, tuple[str, ...]]:
     """A number for each label, in the order of first use and with -1 for None, and the labels as text."""
     if labels is None:
         return np.array(-1), ()
-    numbers: dict[object, int] = {}
+    numbers: dict[Hashable, int] = {}
     listed = [labels] if isinstance(labels, str) else labels.tolist() if isinstance(labels, np.ndarray) else labels
     found = [-1 if label is None else numbers.setdefault(label, len(numbers)) for label in listed]
     return np.array(found, np.intp), tuple(map(str, numbers))

@@ -8,7 +8,7 @@ import numpy as np
 from maialab import csv_cells, units
 from maialab._support.arrays import Array
 from maialab._support.errors import InputError, quoted
-from maialab._support.files import naming
+from maialab._support.files import error_context
 from maialab.csv_cells import Column
 from maialab.serving.traffic.requests import MAX_SECONDS
 
@@ -59,7 +59,7 @@ def seconds_from_start(column: Column, unit: str | None, time_format: str | None
         notes.append("its timestamps are all the same. A spreadsheet may have rounded them.")
     if not is_number and np.ptp(times) and not (times % 60).any():
         notes.append("its timestamps are whole minutes, so requests come in bursts. A spreadsheet may have cut them.")
-    with naming("the span of its timestamps"):
+    with error_context("the span of its timestamps"):
         units.check_range(float(np.ptp(times)), 0, MAX_SECONDS, unit="s")
     return times - times.min()
 

@@ -65,7 +65,7 @@ def load_trace(
         raise InputError("A time unit is for numbers, and a time format for dates. Give one, and not both.")
     if time_unit is not None:
         time_unit = names.choose("time unit", time_unit.replace("µ", "u"), timestamps.TIME_UNITS)
-    with files.naming(found):
+    with files.error_context(found):
         is_json = files.is_json(text := files.read_text(found, MAX_BYTES))
         known = _KNOWN | {name: name for name in _SECOND_CHOICES}
         sheet = _from_json(text, known) if is_json else csv_files.read_sheet(text, known, _LABELS, MAX_ROWS)

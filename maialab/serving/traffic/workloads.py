@@ -189,7 +189,7 @@ class Workload:
             context = prompts[-1] + output
         return np.array(prompts), np.array(opens)
 
-    def replace(self, **changes: object) -> "Workload":
+    def replace(self, **changes: Quantity | None) -> "Workload":
         """This workload with some figures changed. None leaves one as it is."""
         return replace(self, **{name: value for name, value in changes.items() if value is not None})  # type: ignore[arg-type]
 
