@@ -31,10 +31,7 @@ class Channel:
     def of(cls, values: Mapping[str, Any], path: str = "fabric", *, same_domain: bool = False) -> "Channel":
         """One of `PATHS` on the system with these `values`. Across a domain's edge, all chips send at once."""
         if path == "fabric":
-            links = Links.of(values)
-            if same_domain:
-                return cls(float(max(links.switched, links.per_peer)), float(links.switch_latency))
-            return cls(float(links.cross), float(links.cross_latency))
+            return cls(*Links.of(values).between(within=same_domain))
         legs = [values[key] for key in ("host.bandwidth", "host.card_bandwidth", "host.bandwidth")]
         if path == "card":
             return cls(min(legs), values["host.latency"] + values["fabric.cross_latency"])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -62,7 +62,7 @@ class Metrics:
     read: int
     busy: tuple[float, ...]
     occupancy: Occupancy
-    unstable: bool = field(default=False, kw_only=True)
+    unstable: bool = False
 
     @cached_property
     def conditions(self) -> Conditions:

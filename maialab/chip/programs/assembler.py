@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Protocol
 
 from maialab._support.errors import quoted
 from maialab.chip.architecture.machine import Machine
@@ -14,6 +15,12 @@ from maialab.chip.isa.semaphores import Semaphore, SignalCount, Signals
 from maialab.formats import Format, get_format
 
 MAX_INSTRUCTIONS = 1_000_000
+
+
+class HasQueues(Protocol):
+    """A tile, a cluster or a chip, with the queue of each of its engines."""
+
+    queues: dict[str, Queue]
 
 
 class Assembler:
@@ -55,5 +62,7 @@ class Assembler:
                 steps.append(step)
         return steps
 
-    def check_reach(self, queue: Queue, waits: Sequence[Semaphore], signals: Sequence[Semaphore]) -> None:
+    def check_reach(
+        self, unit: HasQueues, engine: str, waits: Sequence[Semaphore], signals: Sequence[Semaphore]
+    ) -> None:
         """Raise if an instruction cannot reach one of its semaphores. On a single chip it always can."""

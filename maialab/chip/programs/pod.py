@@ -30,6 +30,7 @@ from maialab.chip.errors import ProgramError
 from maialab.chip.isa.buffers import Buffer, View
 from maialab.chip.isa.instructions import Instruction, Queue
 from maialab.chip.isa.semaphores import Semaphore, Signals
+from maialab.chip.programs.assembler import HasQueues
 from maialab.chip.programs.program import Program, run_programs
 from maialab.chip.programs.tiles_and_clusters import Synchronization
 from maialab.chip.simulation.interpreter import InputData
@@ -170,8 +171,11 @@ class PodChip(Program):
         """Refused: a pod's chips run together."""
         raise ProgramError("This program is one chip of a pod. Call the pod's `run`.")
 
-    def check_reach(self, queue: Queue, waits: Sequence[Semaphore], signals: Sequence[Semaphore]) -> None:
+    def check_reach(
+        self, unit: HasQueues, engine: str, waits: Sequence[Semaphore], signals: Sequence[Semaphore]
+    ) -> None:
         """Raise unless an instruction waits only on this chip, and signals only this chip or the one it sends to."""
+        queue = unit.queues[engine]
         peer = queue.peer
         for semaphore in (*waits, *signals):
             if (home := self.pod.homes[semaphore]) is not self and (semaphore in waits or home.rank != peer):

@@ -90,7 +90,7 @@ class Unit:
         waits = [s for s in program.steps(wait) if not s.absolute or s.amount > queue.tallies.get(s.semaphore, 0)]
         signals = program.steps(signal)
         if program.machine.prefix:
-            program.check_reach(queue, [step[0] for step in waits], [step[0] for step in signals])
+            program.check_reach(self, engine, [step[0] for step in waits], [step[0] for step in signals])
         # What one instruction has no room for goes into extra ones on either side of it.
         slots = program.most_semaphores
         while len(waits) > slots:

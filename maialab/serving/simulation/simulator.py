@@ -210,4 +210,5 @@ def play(
         read=sum(engine.read for engine in engines),
         busy=tuple(engine.busy / (duration or 1.0) for engine in engines),
         occupancy=Occupancy(*np.array(simulation.samples).reshape(-1, 5).T),
+        unstable=False,
     )
