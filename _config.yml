@@ -27,6 +27,7 @@ launch_buttons:
   colab_url: ""
 
 sphinx:
+  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
   local_extensions:
     maialab_book: web
   recursive_update: true
@@ -38,3 +39,18 @@ sphinx:
       navbar_persistent: []
     # Explorers have an element of their own, so the widget manager is not loaded.
     nb_ipywidgets_js: {}
+    # The manual links to headings, as GitHub does.
+    myst_heading_anchors: 3
+
+    # The API reference. Docstrings put code between single backticks, and types are left to editors.
+    default_role: literal
+    autodoc_default_options:
+      members: true
+      undoc-members: true
+      inherited-members: object, tuple, BaseException
+    autodoc_typehints: none
+    autodoc_preserve_defaults: true
+    add_module_names: false
+    toc_object_entries_show_parents: hide
+    napoleon_use_param: false
+    napoleon_custom_sections: [[Attributes, params_style]]

@@ -38,3 +38,20 @@ parts:
       - file: chapters/api
       - file: chapters/bibliography
       - file: chapters/teaching
+  - caption: Manual
+    chapters:
+      - file: docs/cli
+      - file: docs/model
+      - file: docs/chip
+      - file: docs/compiler
+      - file: docs/fabric
+      - file: docs/serving
+      - file: docs/racks
+      - file: docs/formats
+      - file: docs/files
+      - file: docs/evidence
+      - file: docs/comparisons
+      - file: docs/accuracy
+      - file: docs/performance
+      - file: docs/architecture
+      - file: docs/writing

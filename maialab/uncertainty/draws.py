@@ -88,7 +88,7 @@ class Draws:
         slowdown: The model's own error: the true time over the predicted one.
         inputs: What was drawn, by name.
         left_out: Whose held-out error was used, "chip" or "vendor"; "" for the ideal profile, which is a limit.
-        spread: The |ln slowdown| that four draws in five are within.
+        spread: The `|ln slowdown|` that four draws in five are within.
 
     >>> samples = Draws.of("maia300", "typical", 1000)
     >>> samples.system["numa.remote_speed"].shape

@@ -7,16 +7,16 @@ import re
 
 import numpy as np
 import pytest
-from maialab_book import reference
 
 from tests import real_models, toys
 from tests.book.test_chapters import prose
 
 CHAPTERS = toys.ROOT / "chapters"
 TERMS = re.findall(r"^\| ([^|]+) \|.*\| (\d+) \|$", (CHAPTERS / "glossary.md").read_text(encoding="utf-8"), re.M)
+PACKAGES = re.findall(r"^\.\. automodule:: (\S+)$", (CHAPTERS / "api.md").read_text(encoding="utf-8"), re.M)
 PUBLIC = {
     f"{package.__name__}.{name}": getattr(package, name, None)
-    for package in (importlib.import_module(f"maialab{each}") for each in reference.PACKAGES)
+    for package in map(importlib.import_module, PACKAGES)
     for name in package.__all__
 }
 
@@ -26,11 +26,9 @@ def test_each_term_of_the_glossary_is_introduced_where_it_says():
     assert TERMS and [term for term, chapter in TERMS if f"**{term.lower()}" not in texts[int(chapter)]] == []
 
 
-@pytest.mark.parametrize("name", reference.PACKAGES)
-def test_the_reference_has_every_exported_function(name):
-    package, text = importlib.import_module(f"maialab{name}"), reference.api()
-    functions = [each for each in package.__all__ if inspect.isfunction(getattr(package, each))]
-    assert [each for each in functions if f"\n{each}(" not in text] == [] and f"## {package.__name__}\n" in text
+def test_the_contents_list_every_page_of_the_manual():
+    listed = re.findall(r"file: docs/(\S+)", (toys.ROOT / "_toc.yml").read_text(encoding="utf-8"))
+    assert sorted(listed) == sorted(path.stem for path in toys.ROOT.glob("docs/*.md"))
 
 
 def test_the_public_names_are_the_recorded_ones():

@@ -1,6 +1,7 @@
-"""What every notebook must be, as stored. nbval and tools/refresh.py check that it is also up to date."""
+"""What every notebook must be, as stored. nbval and freshness.py check that it is also up to date."""
 
 import re
+from functools import cache
 
 import nbformat
 import pytest
@@ -15,10 +16,15 @@ every_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: pat
 every_chapter = pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 
 
+@cache
+def notebook(path):
+    return nbformat.read(path, as_version=4)
+
+
 def cells(path, kind=None, tag=None):
     return [
         cell
-        for cell in nbformat.read(path, as_version=4).cells
+        for cell in notebook(path).cells
         if kind in (None, cell.cell_type) and (tag is None or tag in cell.metadata.get("tags", []))
     ]
 

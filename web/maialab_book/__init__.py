@@ -13,9 +13,9 @@ from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.util import logging
 
-from . import appendix, assets, mathml, notebooks, reference
+from . import appendix, assets, docstrings, mathml, notebooks
 
-STATIC = Path(__file__).parent.parent / "static"
+WEB = Path(__file__).parent.parent
 # What Jupyter Book puts in place of an address that _config.yml does not give.
 _NO_REPOSITORY = "https://github.com/executablebooks/jupyter-book"
 _LAUNCHERS = {"binderhub_url": "https://mybinder.org", "colab_url": "https://colab.research.google.com"}
@@ -27,17 +27,16 @@ class Book:
     """The extension's state for one build: which browser assets could be had."""
 
     def __init__(self, app: Sphinx) -> None:
-        self.cache = Path(app.srcdir) / ".cache" / "web"
         self.problem = ""
         try:
-            assets.fetch(self.cache)
+            self.fetched = assets.fetch(WEB, Path(app.srcdir) / ".cache" / "web")
         except assets.UnavailableError as error:
             self.problem = str(error)
         self.package = assets.package_archive()
 
     def configure(self, app: Sphinx, config: Config) -> None:
         """Point the site at local files only."""
-        config.html_static_path.append(str(STATIC))
+        config.html_static_path.append(str(WEB / "static"))
         app.add_css_file("book.css")
         if config.html_theme_options.get("repository_url") not in ("", None, _NO_REPOSITORY):
             config.html_theme_options["launch_buttons"] |= _LAUNCHERS
@@ -50,10 +49,8 @@ class Book:
         """Rewrite a page's source before it is parsed."""
         if str(app.env.doc2path(name)).endswith(".ipynb"):
             source[0] = json.dumps(notebooks.for_site(json.loads(source[0]), live=not self.problem))
-            return
-        made = {appendix.MARKER: appendix.hardware_tables, reference.MARKER: reference.api}
-        for marker in filter(source[0].__contains__, made):
-            source[0] = source[0].replace(marker, made[marker]())
+        elif appendix.MARKER in source[0]:
+            source[0] = source[0].replace(appendix.MARKER, appendix.hardware_tables())
 
     def page(self, app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: object) -> None:
         """Give a page the scripts that it needs, and no others."""
@@ -63,7 +60,8 @@ class Book:
         if "<maia-explorer" in context.get("body", ""):
             for script in ("live/d3/d3.min.js", "live/plot/plot.umd.min.js", "charts.js"):
                 app.add_js_file(script, loading_method="defer")
-            archives: dict[str, Any] = {"data-numpy": assets.NUMPY_FILE, "data-package": self.package.name}
+            numpy = assets.numpy_wheel(self.fetched)
+            archives: dict[str, Any] = {"data-numpy": numpy.name, "data-package": self.package.name}
             app.add_js_file("explorer.js", loading_method="defer", **archives)
 
     def finish(self, app: Sphinx, error: Exception | None) -> None:
@@ -76,12 +74,13 @@ class Book:
             # Not a warning: the book must build without npm, even with warnings as errors.
             logger.info(f"The explorers are still figures in this build: {self.problem}", color="yellow")
             return
-        assets.install(self.cache, vendor)
+        assets.install(self.fetched, vendor)
         (vendor / self.package.name).write_bytes(self.package.data)
 
 
 def setup(app: Sphinx) -> dict[str, Any]:
     """Connect the extension."""
+    docstrings.connect(app)
     book = Book(app)
     app.connect("config-inited", book.configure)
     # Pages depend on the package and the catalog, which Sphinx does not watch.

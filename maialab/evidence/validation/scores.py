@@ -46,9 +46,9 @@ class Errors(NamedTuple):
     """How far some predictions are off.
 
     Attributes:
-        median_error, p90_error: Of |predicted / measured − 1|.
+        median_error, p90_error: Of `|predicted / measured − 1|`.
         bias: The median of predicted / measured − 1.
-        spread: The |ln(predicted / measured)| that four rows in five are within.
+        spread: The `|ln(predicted / measured)|` that four rows in five are within.
     """
 
     rows: int
@@ -110,7 +110,7 @@ class Validation:
 
     @property
     def median_error(self) -> float:
-        """The median of |predicted / measured − 1|."""
+        """The median of `|predicted / measured − 1|`."""
         return self.errors.median_error
 
     @property
