@@ -1,16 +1,34 @@
 import itertools
 import json
+import math
+import re
 import subprocess
 import sys
 
 import pytest
 
-from maialab import InputError
+from maialab import InputError, units
 from maialab.course.explorer import Explorer, linear
 from maialab.course.explorers import EXPLORERS, respond
 from maialab.views import draw, explore
 
 PNG = b"\x89PNG"
+# As `maialab.units` shows a number that is not finite, and as Python's own formats do, perhaps with a unit attached.
+NOT_FINITE = re.compile(r"n/a|(?<![A-Za-z])(nan|inf)(?![a-z]{2})")
+
+
+def not_finite(view):
+    """The texts of a view, in its readout, its note or its chart, that show a number which is not finite."""
+    if isinstance(view, str):
+        return [view] if NOT_FINITE.search(view) else []
+    parts = [*view, *view.values()] if isinstance(view, dict) else view if isinstance(view, list) else []
+    return [text for part in parts for text in not_finite(part)]
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_a_result_that_is_not_finite_would_be_noticed(value):
+    texts = [units.show(value, "s"), units.number(value), f"{value:.2f}×", f"{value:.0%}", f"${value:.2f}", f"{value}x"]
+    assert not_finite({"readout": [["Inference", "5 nanoseconds"], texts]}) == texts
 
 
 @pytest.mark.parametrize("explorer", EXPLORERS.values(), ids=EXPLORERS)
@@ -18,7 +36,7 @@ def test_every_corner_of_the_controls_gives_a_view(explorer):
     ends = [range(len(c.values)) if c.kind == "choice" else (0, len(c.values) - 1) for c in explorer.controls]
     for positions in itertools.product(*ends):
         view = json.loads(respond(json.dumps({"name": explorer.name, "positions": positions})))
-        assert view["readout"] and "nan" not in str(view["readout"])
+        assert view["readout"] and not_finite(view) == [], positions
     assert draw(explorer.at(positions).chart).axes[0].get_xlabel() == view["chart"]["x"]["label"]
 
 

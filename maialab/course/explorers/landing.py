@@ -21,8 +21,8 @@ def decode_time(batch: int, context: int, bandwidth: float, chips: int, four_bit
     )
     needed, usable = (units.show(size, "B") for size in (typical.memory_per_chip, typical.memory_limit))
     readout = {
-        "At the hardware's limit†": units.show(ideal.time, "s"),
-        "With typical software†": units.show(typical.time, "s"),
+        "At the hardware's limit†": units.show(ideal.time, "s") if ideal.fits else "does not fit",
+        "With typical software†": units.show(typical.time, "s") if typical.fits else "does not fit",
         "Memory bandwidth": units.show(system["hbm.bandwidth"], "B/s"),
         "Memory per chip†": f"{needed} of {usable} usable",
     }
