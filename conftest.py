@@ -1,4 +1,4 @@
-"""What the docstrings' examples need as well as the tests. Other fixtures are in `tests/conftest.py`."""
+"""What the docstrings' examples and the notebooks need. Other fixtures are in `tests/conftest.py`."""
 
 import pytest
 
@@ -13,6 +13,11 @@ def receipts_in_scratch(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "_receipts", lambda: tmp_path_factory.getbasetemp() / "receipts")
         yield
+
+
+def pytest_configure(config):
+    if config.getoption("nbval"):
+        config.pluginmanager.import_plugin("tests.book.freshness")
 
 
 def pytest_runtest_setup(item):

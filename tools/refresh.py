@@ -2,7 +2,8 @@
 
     python tools/refresh.py [--check] [NOTEBOOK ...]
 
-With --check nothing is written, and the exit status is 1 if anything is stale.
+With --check nothing is written, and the exit status is 1 if anything is stale. `pytest --nbval` makes the same
+comparison from its own run of each notebook.
 """
 
 import argparse
@@ -31,7 +32,7 @@ METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python", "pygments_lexer": "ipython3"},
 }
-_DUMP_MARKS = "print(__import__('json').dumps(prose.marks if 'prose' in globals() else {}))"
+DUMP_MARKS = "print(__import__('json').dumps(prose.marks if 'prose' in globals() else {}))"
 # Never by its bare name: on PyPI that is not ours.
 _INSTALLER = """\
 import importlib.util
@@ -60,30 +61,47 @@ def repository(config: Path) -> str:
     return url
 
 
-def with_installer(stored: Any, url: str) -> Any:
-    """A copy of a notebook whose first code installs the package from a repository, if one is given."""
+def with_installer(stored: Any, path: Path) -> Any:
+    """A copy of the notebook at a path, whose first code installs the package if its book names a repository."""
     notebook = copy.deepcopy(stored)
     notebook.cells = [cell for cell in notebook.cells if "install" not in cell.metadata.get("tags", [])]
-    if url:
+    if url := repository(path.resolve().parent.parent / "_config.yml"):
         cell = nbformat.v4.new_code_cell(_INSTALLER.format(url=url), id="install", metadata={"tags": ["install"]})
         notebook.cells.insert(1, cell)
-    return notebook
+    return copy.deepcopy(stored) if same_installer(stored, notebook) else notebook
 
 
-def refreshed(stored: Any, folder: Path) -> Any:
-    """A copy of a notebook, run from the top, with its prose rewritten from the values that it declares."""
+def same_installer(a: Any, b: Any) -> bool:
+    """Whether two notebooks have the same cell to install the package, in the same place, or neither has one."""
+    first, second = (
+        {index: cell.source for index, cell in enumerate(notebook.cells) if "install" in cell.metadata.get("tags", [])}
+        for notebook in (a, b)
+    )
+    return first == second
+
+
+def execute(stored: Any, folder: Path) -> tuple[list[Any], dict[str, str]]:
+    """Run a notebook from the top, for the outputs of each code cell and the values that it declares."""
     notebook = copy.deepcopy(stored)
-    notebook.cells.append(nbformat.v4.new_code_cell(_DUMP_MARKS))
+    notebook.cells.append(nbformat.v4.new_code_cell(DUMP_MARKS))
     options = {"record_timing": False, "store_widget_state": False, "coalesce_streams": True}
     NotebookClient(notebook, timeout=300, kernel_name="python3", **options).execute(cwd=str(folder))  # type: ignore[arg-type]
-    marks = json.loads(notebook.cells.pop().outputs[0].text)
+    *outputs, dump = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
+    return outputs, json.loads(dump[0].text)
+
+
+def refreshed(stored: Any, outputs: list[Any], marks: dict[str, str]) -> Any:
+    """A copy of a notebook with the outputs of a run, and its prose rewritten from the values that the run declared."""
+    notebook = copy.deepcopy(stored)
     notebook.metadata = nbformat.from_dict(METADATA)
-    for cell, old in zip(notebook.cells, stored.cells, strict=True):
+    for cell in notebook.cells:
         tags = cell.metadata.get("tags", [])
         cell.metadata = nbformat.from_dict({"tags": tags} if tags else {})
-        if cell.cell_type == "code":
-            cell.metadata.update(next((_FOLDED[tag] for tag in tags if tag in _FOLDED), {}))
-            _settle_outputs(cell.outputs, old.outputs)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for count, (cell, new) in enumerate(zip(code, outputs, strict=True), 1):
+        cell.metadata.update(next((_FOLDED[tag] for tag in cell.metadata.get("tags", []) if tag in _FOLDED), {}))
+        cell.execution_count = count
+        cell.outputs = _settled(new, cell.outputs, count)
     rewrite_prose([cell for cell in notebook.cells if cell.cell_type == "markdown"], marks)
     return notebook
 
@@ -101,14 +119,18 @@ def rewrite_prose(cells: list[Any], marks: dict[str, str]) -> None:
         cell.source = MARK.sub(lambda match: marks[match[1]], cell.source)
 
 
-def _settle_outputs(outputs: list[Any], before: list[Any]) -> None:
-    """Drop what differs on every run, and keep the stored bytes of an image that looks the same."""
+def _settled(new: list[Any], before: list[Any], count: int) -> list[Any]:
+    """A cell's outputs, less what differs on every run, and with the stored bytes of an image that looks the same."""
+    outputs = [nbformat.from_dict(output) for output in new]
     for output in outputs:
         output.get("data", {}).pop(WIDGET_MIME, None)
+        if "execution_count" in output:
+            output.execution_count = count
     for output, old in zip(outputs, before, strict=False):
         new_image, old_image = (entry.get("data", {}).get("image/png") for entry in (output, old))
         if new_image and old_image and look_alike(new_image, old_image):
             output.data["image/png"] = old_image
+    return outputs
 
 
 def look_alike(a: str, b: str) -> bool:
@@ -119,6 +141,8 @@ def look_alike(a: str, b: str) -> bool:
 
 def differences(stored: Any, fresh: Any) -> list[str]:
     """What is stale, in words."""
+    if not same_installer(stored, fresh):
+        return ["the cell that installs the package"]
     found = ["the notebook's metadata"] if stored.metadata != fresh.metadata else []
     for index, (old, new) in enumerate(zip(stored.cells, fresh.cells, strict=True), 1):
         if old.source != new.source:
@@ -139,16 +163,14 @@ def main() -> int:
     failed = False
     for path in arguments.notebooks or sorted(CHAPTERS.glob("*.ipynb")):
         stored = nbformat.reads(files.read_text(path), as_version=4)
-        wanted = with_installer(stored, repository(path.resolve().parent.parent / "_config.yml"))
-        if [cell.source for cell in wanted.cells] == [cell.source for cell in stored.cells]:
-            wanted = stored
+        wanted = with_installer(stored, path)
         try:
-            fresh = refreshed(wanted, path.parent)
+            fresh = refreshed(wanted, *execute(wanted, path.parent))
         except (CellExecutionError, ProseError) as error:
             print(f"{path.name}: {error}")
             failed = True
             continue
-        stale = differences(stored, fresh) if wanted is stored else ["the cell that installs the package"]
+        stale = differences(stored, fresh)
         if stale and arguments.check:
             print(f"{path.name} is stale; run `make refresh`.", *stale, sep="\n  ")
             failed = True

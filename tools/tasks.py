@@ -104,22 +104,25 @@ def _check_code() -> None:
     run("lint-imports")
 
 
+def _pytest(*arguments: str) -> None:
+    """Run pytest on every core. Files go out in order, so that the run ends on small ones."""
+    parallel = ["--numprocesses=logical", "--maxprocesses=8", "--no-loadscope-reorder"]
+    # The site is built anew, and the many kernels and subprocesses share the package's bytecode.
+    run("pytest", "-q", *parallel, *arguments, MAIALAB_SITE="", PYTHONDONTWRITEBYTECODE="")
+
+
 def quick() -> None:
     """Run the linters, type checks, import rules, doctests and fast unit tests."""
     _check_code()
-    run("pytest", "-q", "-m", "not browser and not slow")
+    _pytest("-m", "not browser and not slow")
 
 
 def test() -> None:
-    """Run everything: those, the notebooks, the stale-number check, the build and the browser tests."""
+    """Run everything: those, the slow tests, the notebooks, the build and the browser tests."""
     _check_code()
     if os.environ.get("MAIALAB_REAL_MODELS"):
         install("requirements-models.txt")
-    run("pytest", "-q", "-m", "not browser")
-    run("pytest", "-q", "--nbval", "--nbval-current-env", "--nbval-cell-timeout=300", "chapters")
-    run("python", "tools/refresh.py", "--check")
-    run("jupyter-book", "build", "--all", "--warningiserror", "--keep-going", ".")
-    run("pytest", "-q", "-m", "browser", MAIALAB_SITE=str(SITE))
+    _pytest("--nbval", "--nbval-current-env", "--nbval-cell-timeout=300", "chapters", "tests", "maialab")
 
 
 def main() -> None:

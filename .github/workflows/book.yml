@@ -16,7 +16,7 @@ jobs:
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 45
+    timeout-minutes: 20
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -26,7 +26,7 @@ jobs:
 
   book:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -36,6 +36,7 @@ jobs:
         env:
           MAIALAB_REQUIRE_BROWSER: "1"
           MAIALAB_CHROMIUM: /usr/bin/google-chrome
+      # The tests built the site, and drove a browser over it.
       - uses: actions/upload-pages-artifact@v4
         with:
           path: _build/html

@@ -1,4 +1,5 @@
 import base64
+import re
 import subprocess
 import sys
 
@@ -40,6 +41,30 @@ def test_a_stale_number_fails_the_check_until_it_is_refreshed(write):
     status, report = run(path)
     assert (status, path.read_bytes()) == (1, untrue)
     assert "The text says that it is big" in report
+
+
+@pytest.mark.slow
+def test_one_run_under_nbval_fails_whatever_is_stale(tmp_path):
+    cells = [
+        new_markdown_cell("It is {{answer}}."),
+        new_code_cell(
+            "from IPython.display import display\nfrom PIL import Image\ndisplay(Image.new('L', (9, 9), 10))"
+        ),
+        new_code_cell("print(100 + 1)"),
+        new_code_cell("from maialab.course import Prose\nprose = Prose()\nprose.set(answer=6 * 7)\n1"),
+    ]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "fresh.ipynb")
+    assert run(tmp_path / "fresh.ipynb")[0] == 0
+    text = (tmp_path / "fresh.ipynb").read_text(encoding="utf-8")
+    edits = {"number": ("6 * 7", "6 * 8"), "figure": ("9), 10)", "9), 200)"), "text": ("100 + 1", "100 + 2")}
+    for name, edit in edits.items():
+        (tmp_path / f"{name}.ipynb").write_text(text.replace(*edit), encoding="utf-8")
+
+    command = [sys.executable, "-m", "pytest", "-p", "conftest", "--nbval", "--nbval-current-env", tmp_path]
+    done = subprocess.run([*command, "--rootdir", tmp_path], cwd=toys.ROOT, capture_output=True, encoding="utf-8")
+    failed = set(re.findall(r"(?m)^FAILED .*?(\w+)\.ipynb::(up to date|Cell \d)", done.stdout))
+    assert failed == {*((name, "up to date") for name in edits), ("text", "Cell 1")}, done.stdout
+    assert "4 failed, 12 passed" in done.stdout and '42</span> should be <span data-value="answer">48' in done.stdout
 
 
 def test_marks_and_values_must_match():

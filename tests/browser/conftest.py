@@ -23,7 +23,8 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("MAIALAB_REQUIRE_BROWSER") else pytest.skip)(reason)
 
 
-@pytest.fixture(scope="session")
+# Playwright keeps an event loop running, which the worker's other tests must not find.
+@pytest.fixture(scope="module")
 def browser():
     found = os.environ.get("MAIALAB_CHROMIUM") or next(filter(None, map(shutil.which, _BROWSERS)), None)
     if not found:
@@ -33,16 +34,20 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def site_folder(browser, tmp_path_factory):
-    """The site that MAIALAB_SITE names, or else a new build."""
-    if not (folder := os.environ.get("MAIALAB_SITE")):
-        target = tmp_path_factory.mktemp("book")
-        program = shutil.which("jupyter-book", path=sysconfig.get_path("scripts"))
-        subprocess.run([program, "build", "-W", "--path-output", target, toys.ROOT], check=True)
-        folder = target / "_build/html"
-    if not Path(folder, "_static/live").is_dir():
+def built():
+    """The site that MAIALAB_SITE names, or else a new build in _build/html, with warnings as errors."""
+    if folder := os.environ.get("MAIALAB_SITE"):
+        return Path(folder)
+    program = shutil.which("jupyter-book", path=sysconfig.get_path("scripts"))
+    subprocess.run([program, "build", "--all", "--warningiserror", "--keep-going", toys.ROOT], check=True)
+    return tasks.SITE
+
+
+@pytest.fixture(scope="session")
+def site_folder(built):
+    if not (built / "_static/live").is_dir():
         unavailable("the site was built without its live explorers, for want of npm or a network")
-    return Path(folder)
+    return built
 
 
 @pytest.fixture(scope="session")

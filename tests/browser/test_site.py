@@ -1,14 +1,16 @@
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
 from maialab.course.explorers import EXPLORERS
 from tests import toys
+from tests.book.test_appendices import PUBLIC
 
 pytestmark = pytest.mark.browser
 
-PAGES = sorted(path.stem for path in (toys.ROOT / "chapters").iterdir() if path.suffix in (".ipynb", ".md"))
+PAGES = re.findall(r"(?:root|file): (\S+)", (toys.ROOT / "_toc.yml").read_text(encoding="utf-8"))
 CHAPTER = "chapters/01-what-a-token-costs.html"
 
 
@@ -49,13 +51,23 @@ def exercise(element):
     expect(element.locator("svg")).to_contain_text(view.chart.to_dict()["x"]["label"])
 
 
+def test_the_book_builds_without_warnings(built):
+    assert [name for name in PAGES if not (built / f"{name}.html").is_file()] == []
+
+
+def test_the_reference_has_every_public_function_and_class(built):
+    html = (built / "chapters/api.html").read_text(encoding="utf-8")
+    assert [name for name, item in PUBLIC.items() if callable(item) and f'id="{name}"' not in html] == []
+    assert ">Type<" not in html, "napoleon took the start of a sentence for a type"
+
+
 @pytest.mark.parametrize("name", PAGES)
 def test_a_page_loads_cleanly_and_its_explorers_agree_with_cpython(page, site, name):
     problems = []
     page.on("pageerror", lambda error: problems.append(error.message))
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
     page.context.on("response", lambda response: response.ok or problems.append(response.url))
-    page.goto(f"{site}chapters/{name}.html")
+    page.goto(f"{site}{name}.html")
     for element in page.locator("maia-explorer").all():
         exercise(element)
     expect(page.locator(".math:not(:has(mjx-container)), mjx-merror, article img:not([alt])")).to_have_count(0)
