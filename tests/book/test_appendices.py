@@ -43,6 +43,7 @@ def test_every_public_function_has_an_example():
     assert [name for name, item in shown.items() if ">>>" not in item.__doc__] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [n for n, item in PUBLIC.items() if callable(item) and ">>>" in item.__doc__])
 def test_an_example_needs_only_numpy_and_the_name_that_it_shows(name):
     if name.endswith("from_torch"):

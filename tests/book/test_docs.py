@@ -24,6 +24,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", "".join(PAGES.values()), re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", re.findall(r"^maialab (.*)", "".join(blocks("bash")), re.MULTILINE))
 def test_commands(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -32,6 +33,7 @@ def test_commands(command, tmp_path, monkeypatch, capsys):
     assert exit.value.code == 0 and "Does not fit" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code[:25])
 def test_python(code):
     exec(code, names := {})

@@ -20,6 +20,7 @@ def tensor_work(program):
     return np.array([sum(i.useful_ops for i in tile.queues["tensor"].instructions) for tile in program.tiles])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "kv", "requests", "context", "heads", "kv_heads", "size"),
     [
@@ -65,6 +66,7 @@ def test_even_deals_and_short_contexts_are_not_cut(caches, context):
     assert not (work % (2 * 2 * context * 128)).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["maia200", "maia300"])
 @pytest.mark.parametrize("cut", [None, "tile.dma_width", "tile.sram"])
 @pytest.mark.parametrize(("caches", "context", "group"), [(1, 131_072, 8), (5, 32_768, 32), (50, 4096, 1)])
@@ -76,6 +78,7 @@ def test_the_time_is_close_to_that_of_an_even_deal(system, cut, caches, context,
     assert bound < patterns.attention(maia, caches, context, group, 1, kv="fp8").run().time < 1.1 * bound + 2e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("caches", [1, 3, 6, 13])
 @pytest.mark.parametrize(("placement", "remote"), [("local", 0), ("remote", 1), (2, 0.75)])
 def test_the_share_of_the_cache_that_is_read_from_another_region(caches, placement, remote):
@@ -130,6 +133,7 @@ def test_without_multicast_each_target_has_its_own_read_and_its_own_way(multicas
         assert_array_equal(run[f"x{n}"], given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("placement", ["local", "remote", "replicated", 3])
 def test_without_placement_every_buffer_is_interleaved(placement):
     blind = changed("maia300", {"numa.placement": False})

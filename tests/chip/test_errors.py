@@ -76,6 +76,7 @@ def test_a_count_that_a_fast_tile_can_reach_alone_orders_nothing(program):
     assert program.run()["y"].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [lambda s: patterns.gemm(s, 20, 40, 200, block=8), lambda s: patterns.attention(s, 3, 400, 2, 1, 16)]
 )
@@ -118,6 +119,7 @@ def every_outcome(program):
     return "deadlock" if stuck else "race" if clash else "fine"
 
 
+@pytest.mark.slow
 def test_the_checks_agree_with_trying_every_order():
     verdicts = []
     for seed in range(1500):

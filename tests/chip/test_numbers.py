@@ -19,6 +19,7 @@ def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 1, 1), (37, 1001, 333), (700, 45, 1300), (130, 130, 33)])
 @pytest.mark.parametrize(
     ("system", "weights", "activations"),
@@ -39,6 +40,7 @@ def test_a_product_is_numpys(system, weights, activations, shape):
     assert run.ops["useful"] == 2 * m * n * k <= run.ops["tensor"]
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     st.tuples(*[st.integers(1, 150)] * 3),

@@ -173,6 +173,7 @@ def run(request):
     return PROGRAMS[request.param]().run()
 
 
+@pytest.mark.slow
 def test_no_engine_or_link_beats_its_rate_in_any_stretch_of_time(run):
     for queue, spans in run.queues.items():
         assert all(a.end <= b.start * (1 + 1e-12) for a, b in pairwise(spans))
@@ -191,6 +192,7 @@ def test_no_engine_or_link_beats_its_rate_in_any_stretch_of_time(run):
                 assert (carried := carried + seconds) <= (end - begin) * (1 + 1e-9), link.name
 
 
+@pytest.mark.slow
 def test_bytes_are_conserved(run):
     touched = defaultdict(float)
     for copy in (instruction for instruction in run.instructions if instruction.legs):
@@ -223,6 +225,7 @@ def test_energy_by_hand():
     assert program.run().energy == approx(wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["maia100", "maia200", "maia300"])
 @pytest.mark.parametrize(
     ("shape", "narrow", "bound"),
@@ -241,6 +244,7 @@ def test_large_products_agree_with_the_closed_form(system, shape, narrow, bound)
     assert max(closed.busy.values()) <= run.time
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "kv"), [("maia100", "mx9"), ("maia200", "fp8"), ("maia300", "bf16"), ("maia300", "fp8")]
 )
@@ -250,6 +254,7 @@ def test_attention_agrees_with_the_closed_form(system, kv):
     assert closed.time == approx(run.time, rel=0.06) and max(closed.busy.values()) <= run.time
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("speed", [0.25, 0.5, 0.7])
 @pytest.mark.parametrize(("placement", "share"), [("local", 1), ("interleaved", 0.25), ("remote", 0)])
 def test_the_numa_factor_of_a_decode_step_agrees(placement, share, speed):
@@ -259,6 +264,7 @@ def test_the_numa_factor_of_a_decode_step_agrees(placement, share, speed):
     assert run.time == approx(step.operations["attention"].time / 32, rel=0.1)
 
 
+@pytest.mark.slow
 def test_with_fast_remote_reads_the_closed_form_misses_collisions_at_the_stacks():
     maia = maialab.load_system("maia300").replace({"numa.remote_speed": 0.9, "numa.local_share": 0.25})
     reading = attention_time(maia, IDEAL, get_format("bf16"), 32, 8192, 32, 8, 128).busy["memory"]

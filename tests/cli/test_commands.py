@@ -43,6 +43,7 @@ def test_a_point_that_does_not_fit_says_what_would(run):
     assert json.loads(run(*arguments, "--tp", "2", "--json"))["fits"] is True
 
 
+@pytest.mark.slow
 def test_prefill(run):
     data = json.loads(run("prefill", *LLAMA, "--prompt", "1k", "--json"))
     assert data["time"] == maialab.prefill("llama-3.1-70b", "maia300", 1, 1024, context=8192).time
@@ -116,6 +117,7 @@ def test_names_from_files_stay_text(run, write, tmp_path):
     assert next(csv.DictReader(io.StringIO(plotted)))["system"].startswith("'=1+1")
 
 
+@pytest.mark.slow
 def test_the_catalogs(run):
     assert all(name in run("systems") for name in maialab.system_names())
     assert all(name in run("models") for name in maialab.model_names())
@@ -130,6 +132,7 @@ def test_the_catalogs(run):
     assert "hbm.bandwidth" in run("systems", "--keys")
 
 
+@pytest.mark.slow
 def test_output_survives_a_narrow_code_page():
     command = [sys.executable, "-m", "maialab", "systems"]
     done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
@@ -153,6 +156,7 @@ def command(name, *changes, system="maia300"):
     return [*(word.format(system=system) for word in STEPS[name].split()), *(f"{flag}={each}" for each in changes)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STEPS)
 def test_every_report_says_how_it_was_run_and_which_override_changed_nothing(run, name):
     changes = ("control.execution=kernel-by-kernel", "noc.multicast=false", "chip.transistors=1e9", "price.host=9")
@@ -235,6 +239,7 @@ rack.power = "80 kW"
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STEPS)
 def test_a_chip_with_no_hbm_works_or_says_why_not(run, write, name):
     roomy, small = (write(f"{size}.toml", NO_HBM.format(size)) for size in ("44GB", "230MB"))

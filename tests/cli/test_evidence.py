@@ -22,6 +22,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_validate_with_no_file_uses_the_shipped_runs(run):
     report, expected = json.loads(run("validate", "--json", "--plot", "p.png")), evidence.validate()
     assert [report[key] for key in ("rows", "median_error", "p90_error")] == list(expected.errors[:3])
@@ -29,6 +30,7 @@ def test_validate_with_no_file_uses_the_shipped_runs(run):
     assert "AIConfigurator" in report["notes"][0] and Image.open("p.png").width > 800
 
 
+@pytest.mark.slow
 def test_each_shipped_table_credits_its_own_sources(run):
     notes = " ".join(json.loads(run("validate", "gpu-runs", "--json"))["notes"])
     assert all(name in notes for name in ("SemiAnalysis", "TensorRT-LLM", "AMD", "Argonne"))
@@ -57,6 +59,7 @@ def test_calibrate_writes_a_profile_that_its_own_command_makes_again(run, write,
     assert maialab.load_software(report["file"]) == profile
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -95,6 +98,7 @@ def test_an_interval_is_the_same_in_decode_and_in_a_sweep(run):
     assert {end: float(near[f"time.{end}"]) for end in time} == approx(time) and far["validated"] == "False"
 
 
+@pytest.mark.slow
 def test_reports_show_intervals_and_say_when_they_leave_the_validated_range(run):
     assert "Outside the validated range: context" in run("decode", *LLAMA, "64k")
     out = run("prefill", *LLAMA, "0", "--prompt", "2k", "--interval", "--draws", "2000")

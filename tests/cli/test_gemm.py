@@ -30,6 +30,7 @@ def test_gemm_reports_the_simulators_time_and_writes_its_files(run, tmp_path):
     assert json.loads(trace.read_bytes())["traceEvents"] and Image.open(plot).width > 800
 
 
+@pytest.mark.slow
 def test_each_option_of_gemm_has_its_cost(run):
     def report(*options):
         return json.loads(run("gemm", 256, "8k", "8k", "--system", "maia300", "--json", *options))
@@ -39,6 +40,7 @@ def test_each_option_of_gemm_has_its_cost(run):
     assert report("--no-multicast")["bytes"]["hbm"] - usual["bytes"]["hbm"] == pytest.approx(3 * 2 * 256 * 8192)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("placement", ["remote", "interleaved"])
 def test_the_closed_form_beside_it_has_the_same_placement(run, placement):
     report = json.loads(run("gemm", 1, "16k", "16k", "--system", "maia300", "--placement", placement, "--json"))

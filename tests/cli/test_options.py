@@ -47,6 +47,7 @@ def speed(run, name, *options):
     return found.get(name, lambda: data["tokens_per_s"])(), data["notes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["decode", "sweep", "plan", "serve", "compare"])
 def test_draft_tokens_reach_the_answer_and_are_named_as_an_assumption(run, name):
     plain, _ = speed(run, name, "--draft", "0")
@@ -89,6 +90,7 @@ IN_PYTHON = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", IN_PYTHON)
 def test_python_gets_the_commands_json_and_its_caveats(run, name):
     arguments = command(name) if name in STEPS else name.split()
@@ -98,6 +100,7 @@ def test_python_gets_the_commands_json_and_its_caveats(run, name):
     assert result.notes and all(note in printed and note in repr(result.summary()) for note in result.notes)
 
 
+@pytest.mark.slow
 def test_a_plot_needs_neither_the_course_nor_widgets(tmp_path):
     arguments = [*command("sweep"), "--plot", str(tmp_path / "sweep.png")]
     script = f"import sys, maialab.cli\ntry: maialab.cli.main({arguments!r})\nfinally: print(*sys.modules)"

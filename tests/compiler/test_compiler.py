@@ -55,6 +55,7 @@ def softmax(x):
     return np.exp(x - x.max(-1, keepdims=True)) / np.exp(x - x.max(-1, keepdims=True)).sum(-1, keepdims=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     systems,
@@ -175,6 +176,7 @@ def mixture(tokens, count, k, width=48, inner=70):
     return module
 
 
+@pytest.mark.slow
 @some
 @given(systems, switches, st.integers(1, 5), st.integers(3, 9), st.integers(1, 3))
 def test_experts_are_chosen_as_the_program_runs(system, off, tokens, count, k):
@@ -196,6 +198,7 @@ def layer():
     return module, compile(module, "maia300")
 
 
+@pytest.mark.slow
 def test_a_compiled_layer_is_within_15_percent_of_the_schedule_by_hand_and_of_the_closed_form(layer):
     step = maialab.decode_step("llama-3.1-70b", "maia300", 32, "8k", tp=8, weights="fp8", kv="fp8", software="ideal")
     time = layer[1].run().time
@@ -203,6 +206,7 @@ def test_a_compiled_layer_is_within_15_percent_of_the_schedule_by_hand_and_of_th
     assert time == pytest.approx(step.time / 80, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pinning", "tiling", "numa", "double_buffering"])
 def test_each_optimisation_buys_time(layer, name):
     assert compile(layer[0], "maia300", off=name).run().time > 1.03 * layer[1].run().time
@@ -233,6 +237,7 @@ def test_multicast_reads_the_shared_operand_once():
     assert without - with_it == pytest.approx(3 * 512 * 2048 * 2, rel=0.01)
 
 
+@pytest.mark.slow
 def test_pruning_saves_waits_and_reuse_saves_memory(layer):
     def waits(compiled):
         return sum(len(instruction.waits) for instruction in compiled.program.instructions)
@@ -279,6 +284,7 @@ def test_every_pass_prints_what_it_decided():
     assert sum(line.count(" reaches ") for line in lines["semaphores"]) == waits > 0
 
 
+@pytest.mark.slow
 def test_the_autotuner_is_never_worse_than_the_cost_model():
     trials = compiler.autotune(biased(), "maia300", trials=6)
     assert len({tuple(trial.blocks.values()) for trial in trials}) == 6

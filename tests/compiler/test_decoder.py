@@ -28,6 +28,7 @@ def lively(**changes):
     return network
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["maia200", "maia300"])
 @pytest.mark.parametrize(
     "changes",
@@ -69,6 +70,7 @@ def distance(ours, theirs):
     return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "rule"),
     [*((name, "floor") for name in FORMATS), ("mxfp4", "ceil"), ("mxfp8", "rceil"), ("mx6", "even"), ("nvfp4", "ceil")],
@@ -133,6 +135,7 @@ def test_bad_input_leaves_the_sequence_as_it_was():
     assert decoder.length == 0
 
 
+@pytest.mark.slow
 def test_run_prints_the_references_text_and_writes_a_trace(run, folder, tmp_path):  # noqa: F811
     command = ("run", folder, "--system", "maia300", "--prompt", "w1 w2 w3", "--tokens", 5)
     record = json.loads(run(*command, "--activations", "fp32", "--save-trace", tmp_path / "token.json", "--json"))

@@ -386,6 +386,7 @@ WRONG = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exercise", CHECKERS)
 def test_right_answers_pass_and_no_answer_is_neither(exercise):
     assert check(exercise, RIGHT[exercise]).right is True
@@ -393,6 +394,7 @@ def test_right_answers_pass_and_no_answer_is_neither(exercise):
     assert sum(wrong[0] == exercise for wrong in WRONG) >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("exercise", "answer", "hint"), WRONG)
 def test_wrong_answers_are_told_why(exercise, answer, hint):
     verdict = check(exercise, answer)

@@ -31,6 +31,7 @@ def test_a_result_that_is_not_finite_would_be_noticed(value):
     assert not_finite({"readout": [["Inference", "5 nanoseconds"], texts]}) == texts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("explorer", EXPLORERS.values(), ids=EXPLORERS)
 def test_every_corner_of_the_controls_gives_a_view(explorer):
     ends = [range(len(c.values)) if c.kind == "choice" else (0, len(c.values) - 1) for c in explorer.controls]
@@ -40,6 +41,7 @@ def test_every_corner_of_the_controls_gives_a_view(explorer):
     assert draw(explorer.at(positions).chart).axes[0].get_xlabel() == view["chart"]["x"]["label"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("explorer", EXPLORERS.values(), ids=EXPLORERS)
 def test_every_widget_changes_the_picture(explorer):
     widget = explore(explorer.name)

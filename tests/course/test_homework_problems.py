@@ -84,6 +84,7 @@ def roundings(value):
 EVERY_PROBLEM = [f"{week}{label}" for week in WEEKS for label in "abc"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY_PROBLEM)
 def test_an_answer_passes_to_three_digits_and_a_slip_or_a_guess_does_not(name):
     for posed in draws(name):
@@ -95,6 +96,7 @@ def test_an_answer_passes_to_three_digits_and_a_slip_or_a_guess_does_not(name):
 
 
 # From the numbers in each problem's text, in the order that it gives them.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method"),
     [
@@ -137,6 +139,7 @@ def test_a_count_of_the_gaps_between_tokens_is_right_too():
 
 
 # Their slips do not steer the draw, so their ranges must do.
+@pytest.mark.slow
 def test_an_option_left_out_fails_in_the_retired_problems_that_call_the_model():
     def passes(name, value, **values):
         keys = (model_answer(name, values), RETIRED[name].solve(**values))

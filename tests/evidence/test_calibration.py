@@ -94,6 +94,7 @@ def test_kernel_times_pin_a_constant_against_the_serving_rows():
     assert fit.how["bulk_latency"] != "pinned"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("group", "value"), [("chip", "h100"), ("vendor", "NVIDIA")])
 def test_what_is_left_out_has_no_say_in_its_own_prediction(group, value, monkeypatch):
     others = list(rows(TRUTH, "mi300x"))

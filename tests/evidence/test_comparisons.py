@@ -24,6 +24,7 @@ def bench(request):
     return Bench("llama-3.1-70b", **request.param, **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["maia300", "h200", "tpu-v7"])
 def test_a_system_against_itself_is_exactly_one(bench, name):
     comparison = bench.compare(name, name)
@@ -32,6 +33,7 @@ def test_a_system_against_itself_is_exactly_one(bench, name):
     assert comparison.break_even_price() == pytest.approx(25_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", ["gb300-nvl72", "maia200", "mi355x"])
 def test_a_swap_inverts_the_ratio_and_its_interval(bench, other):
     forth, back = bench.compare(MAIA, other), bench.compare(other, MAIA)
@@ -105,6 +107,7 @@ def test_formats_and_measured_profiles_follow_the_data():
     assert "differ in width" in evidence.compare(MAIA, "h200", "llama-3.1-8b", context=1, chips=1).notes[0]
 
 
+@pytest.mark.slow
 def test_a_side_that_misses_the_target_is_an_answer_and_two_are_an_error(run, tmp_path):
     tight = ("--context", "8k", "--html", tmp_path / "page.html", "--tpot")
     record = json.loads(run(*COMPARE, "vera-rubin-nvl72", "a100", *tight, "12ms", "--json"))
@@ -140,6 +143,7 @@ def audited():
     return {claim.name: claim for claim in audit(bench=claims.reference_bench("llama-3.1-70b", **SMALL))}
 
 
+@pytest.mark.slow
 def test_the_verdicts(audited):
     verdicts = {name: claim.verdict for name, claim in audited.items() if claim.verdict != FOLLOWS}
     conditional = dict.fromkeys(("arithmetic-200", "rack-throughput", "per-watt", "per-megawatt"), CONDITIONAL)
@@ -152,6 +156,7 @@ def test_the_verdicts(audited):
     assert math.isnan(audited["per-dollar"].value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "claimed"), [("bandwidth", 2), ("rack-throughput", 500), ("per-megawatt", 500), ("qwen", 200)]
 )
@@ -169,6 +174,7 @@ def test_claims_on_the_command_line(run):
         Bench("llama-3.1-8b", target=Target())
 
 
+@pytest.mark.slow
 def test_draws_in_which_the_target_is_missed_count():
     bench = evidence.Bench("llama-3.1-70b", context="8k", target=Target(tpot="6 ms"), chips=8, draws=400)
     found, swapped = bench.compare("maia300", "gb300-nvl72"), bench.compare("gb300-nvl72", "maia300")
@@ -198,6 +204,7 @@ def test_run_alike_is_the_comparison_with_the_execution_overridden(quick):
     assert "reach 54% and 82%" in found.executions and "reaches 82% of its own" in found.findings()[-1]
 
 
+@pytest.mark.slow
 def test_reports_show_both_ratios_or_say_that_they_are_one(run, tmp_path):
     page = tmp_path / "page.html"
     for other, titles in (("h200", ["As the machines run", "Run alike"]), ("tpu-v7", ["Equal software"])):
@@ -238,6 +245,7 @@ def test_a_comparison_takes_parts_and_a_share_of_the_memory():
     assert tight["a"]["batch"] < 54 < found["a"]["batch"]
 
 
+@pytest.mark.slow
 def test_claims_give_both_ratios_and_say_how_they_were_run(audited):
     rivals, generation = (json.loads(json.dumps(audited[name].to_dict())) for name in ("per-megawatt", "per-watt"))
     assert rivals["alike"]["low"] < rivals["alike"]["value"] != rivals["value"] and not rivals["alike"]["already"]

@@ -23,17 +23,20 @@ def scheduled(extra_data):
     return scheduled_chips.runs(extra_data / "measured/other-chips")
 
 
+@pytest.mark.slow
 def test_the_shipped_runs_are_the_published_ones(runs, extra_data):
     published = evidence.validate(extra_data / "measured/serving.csv")
     assert evidence.validate(runs).predicted == approx(published.predicted, rel=1e-9)
     assert evidence.validate(runs).measured.tolist() == published.measured.tolist()
 
 
+@pytest.mark.slow
 def test_every_run_is_scored_and_none_beats_the_ideal(runs):
     ideal = evidence.validate(runs, software="ideal")
     assert (ideal.rows, ideal.unscored) == (504, ()) and (ideal.predicted < ideal.measured).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["typical", "nvidia", "amd"])
 def test_a_profiles_evidence_is_that_of_todays_model(runs, name):
     profile = maialab.load_software(name)
@@ -87,6 +90,7 @@ def test_the_default_for_a_schedule_is_the_middle_one_of_three_makers():
         assert getattr(typical.when("scheduled ahead"), name) == approx(np.median(accounts), rel=0.005), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["typical", "nvidia", "amd"])
 def test_a_profile_of_the_last_release_still_predicts_its_runs(runs, name):
     profile = maialab.load_software(toys.ROOT / f"tests/released/{name}.toml")
@@ -113,5 +117,6 @@ def test_long_attention_kernels_follow_the_model_at_every_context(extra_data):
     assert "131072" in by_context and all(abs(errors.bias) < 0.1 for errors in by_context.values())
 
 
+@pytest.mark.slow
 def test_the_manual_quotes_todays_errors_on_the_shipped_tables():
     assert [line for line in accuracy.shipped() if line not in MANUAL] == []

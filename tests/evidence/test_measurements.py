@@ -138,6 +138,7 @@ def test_rows_from_python_keep_their_decimals_and_loaded_objects():
     assert loaded.times == {"tpot": approx(1.024e-3)} and loaded.setup.model is row["model"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", TABLES)
 def test_every_shipped_row_is_scored(table):
     result = validate(table)

@@ -15,6 +15,7 @@ HEADERS = 1 + 120 / 4096
 chips = np.arange
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("topology", "sources", "targets", "size", "routing"),
     [
@@ -50,6 +51,7 @@ def idle_pairs():
 AT_LINE_RATE = [Transport(*on) for on in product((True, False), repeat=4) if on[3] or not on[0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("topology", "target"), list(idle_pairs()))
 def test_one_flow_on_an_idle_fabric_takes_the_time_of_the_flow_level(topology, target):
     cases = [*product(AT_LINE_RATE, [1, 4096, 4097, 9 * 4096, 1e5, 2e6]), (Transport(), 16e6)]
@@ -60,6 +62,7 @@ def test_one_flow_on_an_idle_fabric_takes_the_time_of_the_flow_level(topology, t
         assert outcome.paused == outcome.resent == 0, (transport, size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["b200", "gb300-nvl72", "vera-rubin-nvl72", "trainium3"])
 def test_a_cable_may_carry_more_than_a_switch_can_buffer(system):
     topology = Topology(system, 8)
@@ -81,6 +84,7 @@ def incast(**features):
     return simulate(MAIA100, [*range(4, 12), 4], [0] * 8 + [20], 4e6, Transport(**features))
 
 
+@pytest.mark.slow
 def test_lossless_switches_drop_nothing_but_hold_up_a_bystander():
     paused, dropping, both = incast(window=False), incast(window=False, lossless=False), incast()
     assert paused.dropped == both.dropped == dropping.paused == 0
@@ -89,6 +93,7 @@ def test_lossless_switches_drop_nothing_but_hold_up_a_bystander():
     assert dropping.queue[1].max() <= 256 * 1024 + 4216
 
 
+@pytest.mark.slow
 def test_a_window_drains_the_queue_and_cuts_the_losses():
     assert np.median(incast().queue[1]) < np.median(incast(window=False).queue[1]) / 3
     assert incast(lossless=False).dropped < incast(window=False, lossless=False).dropped / 3

@@ -33,6 +33,7 @@ scattered = st.lists(
 regular = st.sampled_from([[*range(8)], [*range(16)], [*range(8), *range(48, 56)], [0, 48, 1, 49, 4, 52, 5, 53]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 @settings(max_examples=60)
 @given(scattered | regular, st.integers(1, 4), st.integers(1, 5))
@@ -70,6 +71,7 @@ def test_microsofts_eight_chip_results_are_within_a_tenth(op, published):
     assert published < choose(timings(op, MAIA200, range(8)), "1 GB").bus_bandwidth(1e9) < 1.1 * published
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "chips"),
     [

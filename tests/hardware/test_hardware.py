@@ -110,6 +110,7 @@ def test_draws_keep_an_overridden_total():
     assert drawn["chip.clock"].std() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["maia100", "maia300", "h100", "mi300x", "tpu-v7"])
 def test_every_numeric_input_can_be_an_array(name):
     system = load_system(name)

@@ -32,6 +32,7 @@ OPTIONS = st.fixed_dictionaries(
 SMALL = 0.002
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(MODELS, WHOLE, st.sampled_from(["kernel by kernel", "scheduled ahead"]), st.booleans(), OPTIONS)
 def test_a_chip_taken_whole_gets_the_plain_steps_time_and_energy(model, system, execution, in_dma, options):

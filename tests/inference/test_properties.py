@@ -38,6 +38,7 @@ def cases(draw):
 FUNCTIONS = st.sampled_from([maialab.decode_step, maialab.prefill])
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(cases(), BATCHES, CONTEXTS)
 def test_never_faster_than_the_roofline(case, batch, context):
@@ -52,6 +53,7 @@ def test_never_faster_than_the_roofline(case, batch, context):
     assert step.energy >= moved * system["energy.hbm"]
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(FUNCTIONS, cases(), BATCHES, st.integers(1, 50_000))
 def test_the_parts_add_up_and_power_stays_under_the_tdp(function, case, batch, tokens):
@@ -66,6 +68,7 @@ def test_the_parts_add_up_and_power_stays_under_the_tdp(function, case, batch, t
     assert tdp * system["power.idle_share"] < step.power_per_chip <= tdp * (1 + SLACK)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(FUNCTIONS, cases(), BATCHES, st.integers(1, 20_000))
 def test_more_work_never_takes_less_time(function, case, batch, tokens):
@@ -77,6 +80,7 @@ def test_more_work_never_takes_less_time(function, case, batch, tokens):
         assert (field[:, 1:] >= field[:, :-1] * (1 - SLACK)).all()
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(cases(), BATCHES, CONTEXTS, st.data())
 def test_better_hardware_is_never_slower(case, batch, context, data):
@@ -118,6 +122,7 @@ def assert_same(together, index, alone):
     np.testing.assert_allclose(parts, list(alone.breakdown.values()), rtol=SLACK, atol=1e-12)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(FUNCTIONS, MODELS, st.sampled_from(maialab.system_names()), st.integers(0, 2**32 - 1))
 def test_arrays_equal_scalars(function, model, name, seed):
@@ -139,6 +144,7 @@ def test_arrays_equal_scalars(function, model, name, seed):
         assert_same(together, i, alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("degrees", [["tp"], ["tp", "pp", "attention_dp"]])
 @pytest.mark.parametrize("shape", [(40_000,), (200, 200)])
 def test_gathering_by_layout_and_by_batch_changes_nothing(degrees, shape):

@@ -193,6 +193,7 @@ def _outcome(step):
     return np.array([step.time, step.energy, step.tokens_per_s_per_mw, step.max_batch])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "key", [key for key in MAIA.figures if key not in rules.rules_for(MAIA.figures) or MAIA.figure(key).sets]
 )
@@ -219,6 +220,7 @@ def test_an_override_that_this_step_does_not_use_says_so():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(16, 8192, 8192), (1024, 12_288, 4096), (6144, 2048, 4096)])
 @pytest.mark.parametrize("system", ["maia200", "maia300"])
 def test_the_simulator_moves_the_same_bytes_at_each_level(system, shape):

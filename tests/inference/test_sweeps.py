@@ -27,6 +27,7 @@ def both_ways(run):
     return traced, run()
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.sampled_from([maialab.decode_step, maialab.prefill]),

@@ -68,6 +68,7 @@ def test_less_sram_costs_less_and_makes_fewer_tokens_from_as_many_chips():
         assert (np.diff(scoring.rates(racks, kind)) > 0).all()
 
 
+@pytest.mark.slow
 def test_the_best_design_has_neither_the_least_sram_nor_the_most():
     some = {"stacks": [8], "tiles": [12, 20], "ports": [32], "direct_eighths": [2], "chips": np.arange(64, 101)}
     best = scoring.search({**scoring.GRID, **some}).best()
@@ -99,6 +100,7 @@ def test_in_a_mix_the_times_add():
     assert scoring.score(Blueprint(), {"chat": 3, "agents": 1})[0] == pytest.approx(4 / (3 / chat + 1 / agents))
 
 
+@pytest.mark.slow
 def test_the_search_returns_the_best_design_that_can_be_built():
     grid = {"stacks": [6, 8, 14], "tiles": [12, 16], "sram": [60 * 2**20], "ports": [32], "direct_eighths": [4]}
     field = scoring.search({k: np.array(v) for k, v in (grid | {"chips": [48, 96, 112, 160]}).items()}, unspent=1)
@@ -108,6 +110,7 @@ def test_the_search_returns_the_best_design_that_can_be_built():
     assert scoring.rates(field.best({"agents": 1}), "agents")[0] == pytest.approx(max(scores))
 
 
+@pytest.mark.slow
 def test_maia_300_draws_level_with_itself():
     found = judge("maia300", {"chat": 1}, draws=100)
     assert (found.ratio, found.low, found.high, found.wins) == (1, 1, 1, 0)
@@ -123,6 +126,7 @@ def test_the_command_scores_a_file(tmp_path):
     assert found["formats"]["llama-3.1-70b"]["activations"] == ["mxfp4"]
 
 
+@pytest.mark.slow
 def test_the_report_names_its_software_and_the_formats_of_a_design_without_four_bits(tmp_path):
     formats = [name for name in load_system("maia300")["compute.formats"] if name != "mxfp4"]
     path = saved(tmp_path, f'base = "maia300"\ncompute.formats = {json.dumps(formats)}\n')

@@ -19,6 +19,7 @@ def network(placement, model="llama-3.1-70b", batch=256, **options):
     return decode_step(model, "maia300", batch, "8k", placement=placement, **FP8 | options).breakdown["network"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("software", ["ideal", "typical"])
 @pytest.mark.parametrize("name", ["maia200", "maia300", "h200"])
 @pytest.mark.parametrize(
@@ -118,6 +119,7 @@ def test_an_impossible_layout_on_a_placement_has_a_reason():
     assert step.reason == "degrees"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "system", "tpot", "software"),
     [

@@ -67,6 +67,7 @@ def test_only_memory_and_the_target_limit_a_fleets_batch():
 RUSH = [(300, 5), (100, 60), (800, 5)]
 
 
+@pytest.mark.slow
 def test_a_trace_is_sized_for_its_busiest_stretch():
     work = Workload(1000, 200, spread=0)
     found = planning.fleet(*SMALL, bursty(0, RUSH, work), chips=1)
@@ -91,6 +92,7 @@ def test_bursts_are_served_with_other_seeds_and_many_times_over(phases):
     assert serve(whole(found), bursty(1, phases * repeats, work)).keeps_up(Target(), 0.9)
 
 
+@pytest.mark.slow
 def test_a_trace_is_scaled_to_a_rate_or_a_demand():
     trace = bursty(0, [(200, 5), (50, 20)], Workload(1000, 100))
     own = planning.fleet(*SMALL, trace, chips=1)
@@ -105,6 +107,7 @@ def test_a_trace_is_scaled_to_a_rate_or_a_demand():
         planning.fleet(*SMALL, untimed)
 
 
+@pytest.mark.slow
 def test_a_warm_start_finds_what_a_long_run_from_empty_does():
     service, work = Service(*SMALL, **FP8), WORKLOADS["chat"]
     long = serve(service, work.traffic(30_000, rate=8, seed=1))
@@ -135,6 +138,7 @@ def test_a_cell_hands_its_caches_over_the_link_that_its_fleet_will_have():
     assert alone < part == fleet
 
 
+@pytest.mark.slow
 def test_a_fleets_interval_holds_four_in_five_of_all_its_draws(run):
     target = Target(tpot=0.008)
     found = planning.fleet("llama-3.1-70b", "maia300", Workload(600, 100), "1M", target, chips=2, **FP8)
@@ -154,6 +158,7 @@ def test_a_fleets_interval_holds_four_in_five_of_all_its_draws(run):
     assert "unbounded" in text and f"{1 - doubt.meets:.0%} of the draws" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -185,6 +190,7 @@ def test_bursts_far_from_the_busiest_stretch_are_served_too():
     assert serve(whole(planning.fleet(*SMALL, trace, chips=1)), trace).keeps_up(Target(), 0.9)
 
 
+@pytest.mark.slow
 def test_a_log_cut_from_a_running_service_is_sized_by_its_requests():
     """Forty agents are all first seen within four seconds, and then work for ten minutes."""
     session, turn = np.divmod(np.arange(40 * 60), 60)
@@ -194,6 +200,7 @@ def test_a_log_cut_from_a_running_service_is_sized_by_its_requests():
     assert found.working_chips <= 3 and serve(whole(found), trace).keeps_up(Target(), 0.9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prompt", "output"), [(5e6, 100), (1000, 1e6)])
 def test_one_giant_request_does_not_size_a_fleet(prompt, output):
     usual = bursty(0, [(200, 5)], Workload(1000, 200))
@@ -207,6 +214,7 @@ def test_a_handful_of_requests_needs_one_replica():
     assert planning.fleet(*SMALL, Traffic.of([0, 0.001], 1000, [200, 0]), chips=1).working_chips == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", [1, 5])
 def test_a_prefill_pool_is_no_larger_than_the_demand_needs(output):
     work = Workload(8000, output)
@@ -216,6 +224,7 @@ def test_a_prefill_pool_is_no_larger_than_the_demand_needs(output):
     assert report.sustained == pytest.approx(found.demand, rel=0.06)
 
 
+@pytest.mark.slow
 def test_a_share_near_all_can_be_met():
     found = planning.fleet(*SMALL, "summarisation", rate=20, share=0.995, chips=1)
     assert serve(whole(found), found.workload.traffic(20_000, rate=20, seed=3)).keeps_up(Target(), 0.995)

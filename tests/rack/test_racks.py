@@ -149,6 +149,7 @@ def test_a_hall_with_room_serves_everything_at_the_full_clock():
     assert abs(day.time[day.power.argmax()] / 3600 - 14) < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", ["power", "cooling"])
 def test_steering_keeps_within_a_budget_by_slowing_and_deferring(budget):
     peak = Hall([Row(MAIA, 4)] * 2).day(traffic(0.9)).power.max()
@@ -163,6 +164,7 @@ def test_steering_keeps_within_a_budget_by_slowing_and_deferring(budget):
     assert steered.waiting[-1, 1] == pytest.approx(unserved, abs=1)
 
 
+@pytest.mark.slow
 def test_a_lost_feed_moves_work_to_the_other_row():
     hall, loss = Hall([Row(MAIA, 4)] * 2), FeedLoss(0, "12 h", "3 h", share=0.5)
     usual, day = hall.day(traffic(0.7)), hall.day(traffic(0.7), [loss])
@@ -197,6 +199,7 @@ def sized():
     return planning.fleet("llama-3.1-8b", "h100", WORK, "20k", GOAL, chips=2)
 
 
+@pytest.mark.slow
 def test_the_whole_fleet_keeps_up_and_a_third_less_does_not(sized):
     def played(share):
         pools = {name: type(pool)(round(share * count), **pool.degrees) for name, (count, pool) in sized.pools.items()}
@@ -234,6 +237,7 @@ def test_a_fleet_counts_every_chip(sized):
     )
 
 
+@pytest.mark.slow
 def test_fleet_takes_the_users_prices(run):
     command = ("fleet", "--model", "llama-3.1-8b", "--system", "h100", "--prompt", 2000, "--output", 50, "--rate", 400)
     flags = ("--chips", 1, "--draws", 200)

@@ -33,6 +33,7 @@ TIGHT = SMALL.replace(system=maialab.load_system("h100").replace({"hbm.capacity"
 TALK = Workload(prompt=1500, output=120, turns=4, added=400, pause=1, shared=500, spread=0.7)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     chunk=st.sampled_from([0, 256, 2048]),
@@ -69,6 +70,7 @@ def test_littles_law():
     assert present == pytest.approx(report.completed / report.duration * report.latency.mean(), rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("load", "spread"), [(0.5, 0), (0.7, 0), (0.6, 0.6)])
 def test_one_request_at_a_time_follows_pollaczek_and_khinchine(load, spread):
     service, work = SMALL.replace(max_batch=1), Workload(200, 6, spread=spread)
@@ -303,6 +305,7 @@ def test_workloads_are_seeded_and_have_their_means(name):
     )
 
 
+@pytest.mark.slow
 def test_memory_grows_only_with_the_results():
     def peak(count):
         traffic = Workload(100, 8).traffic(count, users=16)

@@ -17,6 +17,7 @@ SMALL = Service("llama-3.1-8b", "h100")
 SERVE = ("serve", "--model", "llama-3.1-8b", "--system", "h100")
 
 
+@pytest.mark.slow
 def test_a_closed_loop_plays_enough_for_its_users(run):
     load = (*SERVE, "--prompt", "1k", "--output", 200, "--replicas", 8, "--users", 1024, "--json")
     usual, long = (json.loads(run(*load, *flags)) for flags in ((), ("--requests", 30_000, "--seed", 1)))
@@ -29,6 +30,7 @@ def test_a_closed_loop_plays_enough_for_its_users(run):
     assert json.loads(run(*load, "--requests", 1000))["notes"][0].startswith(("Short run", "Overloaded"))
 
 
+@pytest.mark.slow
 def test_an_open_loop_plays_until_its_sessions_have_filled_the_service():
     work = Workload(300, 20, turns=6, added=20, pause=30)
     report = steady_state(SMALL, work, rate=3)
@@ -148,12 +150,14 @@ def test_progress_is_logged_even_by_work_that_cannot_count(monkeypatch, capsys):
             advance(3, 4)
 
 
+@pytest.mark.slow
 def test_a_load_just_over_the_limit_is_played_until_that_shows():
     work = Workload(1000, 200)
     most = serve(SMALL, work.traffic(8000, users=700)).sustained / 200
     assert steady_state(SMALL, work, Target(tpot=0.1), rate=1.03 * most).overloaded
 
 
+@pytest.mark.slow
 def test_a_service_that_a_surge_would_topple_is_called_unstable():
     service = Service("llama-3.1-70b", "maia300", Pool(tp=2), weights="fp8", kv="fp8")
     safe, near = (steady_state(service, "agents", rate=rate, seed=1) for rate in (0.15, 0.27))

@@ -59,6 +59,7 @@ def test_one_accent_at_the_end_of_a_long_file_is_read():
     assert files.decode(text.encode("cp1252")).endswith("Zoë\n")
 
 
+@pytest.mark.slow
 def test_the_packages_own_files_need_none_of_the_libraries_for_files():
     code = """
 import sys
@@ -125,6 +126,7 @@ def test_a_replaced_file_keeps_its_permissions_and_its_links(write):
 SMALL = "--model llama-3.1-8b --system h100"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "name"),
     [

@@ -84,6 +84,7 @@ def test_in_a_notebook(own):
         assert SHOWN in repr(shown) and "\x1b" not in repr(shown)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [NAME, "_hidden"])
 @pytest.mark.parametrize(
     ("chart", "places"),

@@ -222,6 +222,7 @@ def used_or_refused(use, path):
         assert path.name in str(error), error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 @EXAMPLES
 @given(st.data())
@@ -230,6 +231,7 @@ def test_damaged_bytes_are_used_or_refused(save, name, data):
     used_or_refused(use, save(name, data.draw(damaged(write(document).encode()))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 @EXAMPLES
 @given(st.data())
@@ -238,6 +240,7 @@ def test_a_mutated_document_is_used_or_refused(save, name, data):
     used_or_refused(use, save(name, write(data.draw(mutated(document)))))
 
 
+@pytest.mark.slow
 @EXAMPLES
 @given(st.sampled_from(list(FAMILIES)), st.data())
 def test_a_mutated_config_of_any_family_is_used_or_refused(save, family, data):
@@ -289,6 +292,7 @@ def from_a_spreadsheet(draw, records):
     return draw(encoded(as_csv(rows, delimiter=draw(st.sampled_from(",;\t|")), quoting=quoting)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 @settings(max_examples=30)
 @given(st.data())
@@ -436,6 +440,7 @@ def test_only_filled_rows_count_against_the_limit(row):
         read(4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["config.json", "chip.toml", "software.toml", "vllm.json", "trace.jsonl", "answers.json"]
 )

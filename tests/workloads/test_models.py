@@ -262,6 +262,7 @@ JUNK = st.recursive(
 KEYS = [*toys.CONFIG, *MLA, "layer_types", "sliding_window", "head_dim", "quantization_config", "text_config"]
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.sampled_from(list(FAMILIES)), st.dictionaries(st.sampled_from(KEYS), JUNK, max_size=2))
 def test_a_damaged_config_gives_a_usable_model_or_an_input_error(family, damage):

@@ -8,6 +8,7 @@ from maialab.inference import experts_touched
 from maialab.workloads.routing import ExpertLoad, Routing, popularity
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("experts", "chosen", "groups"), [(256, 8, 32), (256, 8, 8), (128, 4, 8), (8, 2, 2), (256, 8, 72)]
 )
