@@ -48,6 +48,7 @@ sphinx:
       members: true
       undoc-members: true
       inherited-members: object, tuple, BaseException
+    autodoc_member_order: bysource
     autodoc_typehints: none
     autodoc_preserve_defaults: true
     add_module_names: false
