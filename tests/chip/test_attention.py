@@ -52,6 +52,7 @@ def test_merged_parts_are_numpys_attention(system, kv, requests, context, heads,
     assert_allclose(program.run(queries=q, keys=k, values=v)["out"], wanted.reshape(requests, -1), atol=rounding)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["maia200", "maia300"])
 @pytest.mark.parametrize(("caches", "context"), [(1, 36_864), (2, 36_864), (5, 36_864), (8, 9216), (50, 9216)])
 def test_every_token_is_read_once_and_no_tile_has_much_more_than_the_mean(system, caches, context):

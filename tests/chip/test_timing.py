@@ -201,6 +201,7 @@ def test_bytes_are_conserved(run):
     assert {level: run.bytes[level] for level in touched} == approx(touched)
 
 
+@pytest.mark.slow
 def test_the_profile_accounts_for_all_of_the_time(run):
     assert all(sum(shares.values()) == approx(1) and min(shares.values()) > -1e-9 for shares in run.stalls.values())
     assert all(0 <= share <= 1 for share in run.utilisation.values())
@@ -209,6 +210,7 @@ def test_the_profile_accounts_for_all_of_the_time(run):
     assert path[0].start == approx(path[0].instruction.issued) and min(run.critical_times.values()) >= 0
 
 
+@pytest.mark.slow
 def test_a_trace_has_a_slice_for_each_instruction_and_none_overlap(run, tmp_path):
     run.save_trace(tmp_path / "t.json")
     events = json.loads((tmp_path / "t.json").read_bytes())["traceEvents"]

@@ -76,6 +76,7 @@ def test_a_product_equals_numpy_on_the_same_rounded_operands(system, off, m, n, 
     close(run["out"], fake_quantize(run["x"], activations) @ widened.T)
 
 
+@pytest.mark.slow
 @some
 @given(systems, switches, st.integers(1, 20), st.integers(1, 130), st.integers(1, 200))
 def test_a_normed_gated_network_with_a_residual(system, off, m, width, inner):
@@ -94,6 +95,7 @@ def test_a_normed_gated_network_with_a_residual(system, off, m, width, inner):
     close(run["out"], silu(h @ run["gate"].T) * (h @ run["up"].T) @ run["down"].T + run["x"] * run["gains"])
 
 
+@pytest.mark.slow
 @some
 @given(systems, switches, *[st.integers(1, 3)] * 4, st.integers(3, 300), st.sampled_from([8, 20]))
 def test_attention_and_its_cache(system, off, requests, new, kv_heads, group, context, size):

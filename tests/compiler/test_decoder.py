@@ -90,6 +90,7 @@ def test_kv_narrows_the_cache_and_not_the_queries():
     assert distance(decoder.feed(prompt), rounded) < distance(forward(lively(), prompt)[-1], rounded) / 20
 
 
+@pytest.mark.slow
 def test_the_scale_rule_covers_the_activations():
     decoder, tokens = Decoder(lively(), "maia300", 16, activations="mxfp4", scale_rule="ceil"), np.arange(16)
     rounders = {rule: partial(fake_quantize, format="mxfp4", scale_rule=rule) for rule in ("floor", "ceil")}

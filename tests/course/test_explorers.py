@@ -53,6 +53,7 @@ def test_every_widget_changes_the_picture(explorer):
     assert all(text in widget.readout.value for text in explorer.view(**settings).readout.values())
 
 
+@pytest.mark.slow
 def test_a_failure_is_shown_in_the_widget():
     def fragile(size):
         return EXPLORERS["roofline"].view(batch=size)

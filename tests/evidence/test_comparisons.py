@@ -64,6 +64,7 @@ def test_prompts_and_their_chips_count():
     assert shares and all(0 < share < 1 for share in shares)
 
 
+@pytest.mark.slow
 def test_pairing_leaves_only_what_differs_and_a_small_difference_is_unresolved():
     comparison = Bench("llama-3.1-70b", context="8k", **SMALL).compare(MAIA.replace({"rack.power": 167e3 / 1.1}), MAIA)
     assert (comparison.ratio, comparison.low, comparison.high) == pytest.approx((1.1, 1.1, 1.1))
@@ -79,6 +80,7 @@ def test_a_wide_range_is_found_to_decide(write):
     assert comparison.equal.deciding.at_low > 3 * comparison.equal.deciding.at_high
 
 
+@pytest.mark.slow
 def test_the_break_evens_break_even(bench):
     comparison = bench.compare(MAIA, GPU)
     assert comparison.equal.a.cost_per_million(comparison.break_even_price()) == pytest.approx(
@@ -121,6 +123,7 @@ def test_a_narrow_miss_is_unresolved():
     assert (comparison.ratio, comparison.equal.verdict) == (math.inf, "unresolved")
 
 
+@pytest.mark.slow
 def test_compare_takes_a_trace_and_writes_a_page_in_which_names_stay_text(run, write, tmp_path):
     own = write("own.toml", 'base = "maia300"\ntitle = "<script>alert(1)</script>"')
     trace, page = write("trace.csv", "prompt,output\n900,80\n1500,200\n"), tmp_path / "page.html"
@@ -193,6 +196,7 @@ def quick():
     return Bench("llama-3.1-8b", context="8k", chips=2, draws=400)
 
 
+@pytest.mark.slow
 def test_run_alike_is_the_comparison_with_the_execution_overridden(quick):
     found = quick.compare(MAIA, GPU)
     by_hand = quick.compare(MAIA.replace({"control.execution": "kernel by kernel"}), GPU)

@@ -116,6 +116,7 @@ def test_maia_300_draws_level_with_itself():
     assert (found.ratio, found.low, found.high, found.wins) == (1, 1, 1, 0)
 
 
+@pytest.mark.slow
 def test_the_command_scores_a_file(tmp_path):
     ran = CliRunner().invoke(app, ["judge", str(saved(tmp_path, MINE)), "--mix", "chat", "--draws", "100", "--json"])
     found, ours = json.loads(ran.output), Blueprint(stacks=6, tiles=16, sram="30 MiB", chips=112)
@@ -134,6 +135,7 @@ def test_the_report_names_its_software_and_the_formats_of_a_design_without_four_
     assert "typical software, scheduled ahead" in said and "activations mxfp8, KV cache fp8" in said
 
 
+@pytest.mark.slow
 def test_draws_in_which_both_racks_miss_the_target_are_counted_apart():
     found = judge(Blueprint(tiles=16).filled(), {"reasoning": 1}, draws=100)
     assert 0 < found.neither <= found.misses and 0 < found.low < found.high < np.inf
@@ -170,6 +172,7 @@ def test_a_bad_mix_is_refused(mix, cause):
         judge(Blueprint(), mix)
 
 
+@pytest.mark.slow
 def test_the_saved_system_is_the_machine_that_was_scored(tmp_path):
     design, built = saved(tmp_path, MINE), tmp_path / "built.toml"
     judging = ["judge", str(design), "--mix", "chat", "--draws", "100", "--save-system"]

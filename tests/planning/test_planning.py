@@ -163,6 +163,7 @@ def test_a_readers_own_chip_and_a_torus_can_be_searched():
     assert plan("llama-3.1-70b", "tpu-v7", "8k", "30 ms").best.time <= 0.03
 
 
+@pytest.mark.slow
 def test_the_plan_command(run, tmp_path):
     arguments = ["plan", "--model", "llama-3.1-70b", "--system", "Maia 300", "--context", "8k", "--weights", "fp8"]
     record = json.loads(run(*arguments, "--tpot", "20ms", "--interval", "--draws", "200", "--json"))

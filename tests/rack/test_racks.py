@@ -75,6 +75,7 @@ def test_cooling_by_hand():
     assert water.pue < Cooling.of("h100").pue < exchanger.pue
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spares", [0, 2, 5])
 def test_availability_agrees_with_trays_that_fail_one_by_one(spares):
     life, repair, trays, own = 400.0, 20.0, 40, 4
@@ -223,6 +224,7 @@ def test_a_row_is_rated_at_its_own_operating_point():
     assert capped.tokens < 0.9 * full.tokens
 
 
+@pytest.mark.slow
 def test_a_fleet_counts_every_chip(sized):
     assert sized.chips == 8 * sized.racks >= sized.working_chips + 8 * sized.spare_trays
     assert sized.tokens_per_s_per_mw == pytest.approx(20e3 / (sized.racks * 10.2e-3))

@@ -198,6 +198,7 @@ def test_tables_are_within_a_percent_of_direct_calls(model, system, degrees):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("load", "overloaded"), [(0.5, False), (0.85, False), (1.3, True), (4, True)])
 def test_overload_is_reported(load, overloaded):
     work = Workload(1000, 100, spread=0.3)
@@ -267,6 +268,7 @@ def test_the_search_for_a_split_tries_every_division():
     assert ways[0].goodput == max(way.report.goodput(target) for way in ways)
 
 
+@pytest.mark.slow
 def test_capacity_is_the_edge_of_the_target():
     target = Target(0.5, 0.02)
     found = capacity(SMALL, Workload(1000, 100, spread=0.3).traffic(800, rate=1), target)
@@ -334,6 +336,7 @@ def assert_same(reports):
         assert theirs.to_dict() == ours.to_dict()
 
 
+@pytest.mark.slow
 def test_processes_give_identical_results():
     with ProcessPoolExecutor(2) as pool:
         assert_same(study(RUNS, pool))

@@ -38,6 +38,7 @@ def test_an_open_loop_plays_until_its_sessions_have_filled_the_service():
     assert report.sustained == pytest.approx(3 * 6 * 20, rel=0.06)
 
 
+@pytest.mark.slow
 def test_a_traces_throughput_covers_the_trace_and_its_peak_overloads():
     trace = bursty(0, RUSH, Workload(1000, 200, spread=0))
     one, four = (serve(SMALL.replace(pool=Pool(count)), trace) for count in (1, 4))

@@ -105,6 +105,7 @@ def test_serve_makes_traffic_from_figures(run):
     assert fast["tpot"]["p50"] < kept["tpot"]["p50"] < slow["tpot"]["p50"]
 
 
+@pytest.mark.slow
 def test_serve_finds_a_split_and_says_when_it_is_overloaded(run):
     load = ("--traffic", "summarization", "--requests", 400)
     assert "Overloaded" in run(*SERVE, *load, "--rate", 60)

@@ -45,6 +45,7 @@ def own(write):
 MACHINE = "--model {model} --system {system} --software {software}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [

@@ -384,6 +384,7 @@ def test_sizes_are_read_as_written(save, tiles, layers, vocabulary, kind):
 NAMES = st.from_regex(r"[A-Zé0-9][bzü0-9 ,;|\"'.@-]{0,8}[bz0-9]", fullmatch=True) | st.sampled_from(["Na", "Nan"])
 
 
+@pytest.mark.slow
 @EXAMPLES
 @given(st.lists(NAMES, min_size=1, max_size=4, unique_by=lambda name: "".join(name.lower().split())), st.data())
 def test_students_are_read_as_written(save, students, data):
