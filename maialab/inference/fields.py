@@ -225,7 +225,7 @@ class StepFields:
 
     @property
     def memory_per_chip(self) -> Any:
-        """Those three and the tokens in flight: what must fit in `memory_limit`."""
+        """Weights, cache, workspace and the tokens in flight: what must fit in `memory_limit`."""
         return self._memory["total"]
 
     @property
