@@ -163,12 +163,13 @@ def uncertainty(step: Step, *, draws: Count = DRAWS, seed: int = 0) -> Uncertain
     """
     if not isinstance(step, Step):
         raise InputError("Expected the result of decode_step or prefill.")
-    samples = Draws.of(step.system, step.profile, draws, seed, axes=len(step.shape)).beyond(step.further_spread)
+    samples = Draws.of(step.system, step.profile, draws, seed, axes=len(step.shape))
     if (evaluations := len(samples) * math.prod(step.shape)) > MAX_EVALUATIONS:
         raise InputError(
             f"{len(samples):,} draws at each point make {evaluations:,} steps, and the limit is {MAX_EVALUATIONS:,}. "
             "Use fewer points or fewer draws."
         )
+    samples = samples.beyond(step.further_spread)
     # A figure that is an array in every draw gives the step its new axis, even if nothing else is doubtful.
     system = samples.system
     if not any(name in system for name in samples.inputs):

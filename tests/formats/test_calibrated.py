@@ -5,6 +5,7 @@ import pytest
 
 from maialab import InputError
 from maialab.formats import FORMATS, EncodedMatrix, Recipe, encode_matrix, fake_quantize
+from maialab.formats.calibrated.feedback import inverse_factor
 
 NARROW = [name for name, format in FORMATS.items() if format.bits_per_value < 9 and format.codec]
 
@@ -105,3 +106,10 @@ def test_bad_matrices(layer):
             encode_matrix(*arguments, Recipe.of(bits=3))
     with pytest.raises(InputError, match="do not fit"):
         encode_matrix(w[:1, :4], hessian[:4, :4], Recipe.of(bits=2))
+
+
+@pytest.mark.parametrize("width", [1, 64, 65, 301])
+def test_the_factor_is_the_upper_triangle_of_the_inverse_hessian(width):
+    x = np.random.default_rng(0).normal(size=(1000, width))
+    hessian = x.T @ x / len(x)
+    np.testing.assert_allclose(inverse_factor(hessian), np.linalg.cholesky(np.linalg.inv(hessian)).T, atol=1e-6)

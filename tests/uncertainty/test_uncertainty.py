@@ -1,6 +1,7 @@
 """Intervals and rankings, against cases whose distribution is known."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -155,6 +156,17 @@ def test_every_system_has_an_interval_around_its_prediction(name):
     # The slowest scheduled software that was measured is AWS's.
     slowest = step.under(step.system, maialab.load_software("aws")).time if step.execution == "scheduled ahead" else 0
     assert step.time / 2 < low < step.time < high < max(3 * step.time, 1.5 * slowest)
+
+
+def test_too_many_draws_are_refused_before_any_is_made_for_each_point():
+    step = llama(batch=np.arange(1, 10_002))
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="100,010,000 steps"):
+            uncertainty(step, draws=10_000)
+        assert tracemalloc.get_traced_memory()[1] < 80e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_limits_and_names():

@@ -27,7 +27,16 @@ def inverse_factor(hessian: Array) -> Array:
     >>> inverse_factor(np.diag([4.0, 16.0])).tolist()
     [[0.5, 0.0], [0.0, 0.25]]
     """
-    return np.triu(np.linalg.inv(np.linalg.cholesky(hessian[::-1, ::-1])[::-1, ::-1])).astype(np.float32)
+    return _upper_inverse(np.linalg.cholesky(hessian[::-1, ::-1])[::-1, ::-1].copy()).astype(np.float32)
+
+
+def _upper_inverse(upper: Array) -> Array:
+    """By halves, which is a quarter of the arithmetic of a general inverse."""
+    if len(upper) <= 64:
+        return np.triu(np.linalg.inv(upper))
+    half = len(upper) // 2
+    first, second = _upper_inverse(upper[:half, :half]), _upper_inverse(upper[half:, half:])
+    return np.block([[first, -first @ upper[:half, half:] @ second], [np.zeros((len(second), half)), second]])
 
 
 def error_feedback(
