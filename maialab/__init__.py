@@ -18,7 +18,7 @@ from maialab.inference import Step, decode_step, prefill, request_times
 from maialab.inference.kernels import gemm_time
 from maialab.workloads import Model, load_model, model_names
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "InputError",
