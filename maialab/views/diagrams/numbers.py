@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from maialab.formats import Minifloat, Quantized
+import numpy as np
+
+from maialab.formats import Minifloat, Quantized, quantize
+from maialab.formats.candidates import hadamard
 from maialab.formats.scales import scale_values
 from maialab.units import number
 from maialab.views.drawing.canvas import NARROW, Animation, Diagram
@@ -11,22 +14,21 @@ from maialab.views.drawing.canvas import NARROW, Animation, Diagram
 
 def bit_fields(elements: Mapping[str, Minifloat]) -> Diagram:
     """The sign, exponent and fraction bits of some element types, with each one's largest value."""
-    diagram = Diagram(8 + 6.5 * len(elements))
+    diagram = Diagram(7 + 5 * len(elements), NARROW)
     parts = (("pink", "sign"), ("blue", "exponent"), ("orange", "fraction"))
-    for index, (color, name) in enumerate(parts):
-        diagram.box(10 + 16 * index, 1.5, 3, 3, color, 0.6)
-        diagram.text(14 + 16 * index, 3, name, "left")
-    diagram.text(99, 3, "Largest value", "right", weight="bold")
+    for x, (color, name) in zip((8, 17.5, 33), parts, strict=True):
+        diagram.box(x, 1.3, 2.2, 3.4, color, 0.6)
+        diagram.text(x + 3, 3, name, "left", size=9)
+    diagram.text(59.5, 3, "Largest\nvalue", "right", weight="bold", size=9)
     for row, (name, element) in enumerate(elements.items()):
-        y = 8 + 6.5 * row
+        y = 7.5 + 5 * row
         widths = (1, element.exponent_bits, element.mantissa_bits)
-        diagram.text(1, y + 2.2, name, "left", weight="bold")
+        diagram.text(0.5, y + 1.7, name, "left", weight="bold")
         colors = [color for (color, _), width in zip(parts, widths, strict=True) for _ in range(width)]
         for bit, color in enumerate(colors):
-            diagram.box(10 + 4.4 * bit, y, 4.1, 4.4, color, 0.6)
-        diagram.text(
-            99, y + 2.2, number(element.largest) if element.largest < 1e6 else f"{element.largest:.1e}", "right"
-        )
+            diagram.box(8 + 2.6 * bit, y, 2.2, 3.4, color, 0.6)
+        largest = number(element.largest) if element.largest < 1e6 else f"{element.largest:.1e}"
+        diagram.text(59.5, y + 1.7, largest, "right")
     return diagram
 
 
@@ -42,15 +44,16 @@ def mx_block(values: list[float], q: Quantized) -> Diagram:
         "Store these bits": ("blue", [f"{code:0{element.bits}b}" for code in q.codes()]),
         "Read back": ("green", [number(value, 4) for value in q.dequantize()]),
     }
-    diagram = Diagram(47)
-    width = 75 / len(values)
+    diagram = Diagram(49, NARROW)
+    width = 59.5 / len(values)
     for row, (label, (color, texts)) in enumerate(rows.items()):
-        y = 1.5 + 7.5 * row + 7 * (row == 4)
-        diagram.text(22.5, y + 2.7, label, "right")
+        y = 4 + 8.8 * row + 4.8 * (row == 4)
+        diagram.text(0.5, y - 1.8, label, "left", weight="bold", size=9)
         for column, text in enumerate(texts):
-            diagram.box(24 + width * column, y, width - 0.6, 5.4, color, text=text)
-    diagram.text(22.5, 33.2, "and one scale", "right")
-    diagram.box(24, 30.5, 74.4, 5.4, "orange", text=f"{q.codes('scales')[0]:08b}, which stands for {number(scale, 6)}")
+            diagram.box(0.5 + width * column, y, width - 0.5, 4.2, color)
+            diagram.text(0.25 + width * (column + 0.5), y + 2.1, text, size=9)
+    diagram.box(0.5, 35.2, 59, 4.2, "orange")
+    diagram.text(30, 37.3, f"and one scale: {q.codes('scales')[0]:08b}, which stands for {number(scale, 6)}", size=9)
     return diagram
 
 
@@ -181,4 +184,38 @@ def cache_blocks() -> Diagram:
     d.box(30, 52.7, 5, 2.6, "blue", 0.1)
     d.text(36, 54, "block, with one scale", "left", size=9)
     d.text(1, 58, "A block is spoilt if an outlier sets its scale.", "left", size=9)
+    return d
+
+
+def rotated_block() -> Diagram:
+    """A block with one outlier on its MXFP4 grid, before and after a Hadamard rotation, to one scale."""
+    block = np.random.default_rng(0).normal(0, 0.8, 32)
+    block[11] = 17
+    levels = Minifloat(2, 1).decode(np.arange(16))
+    unit, pitch = 1.5, 1.8
+    # Each panel's title and values, the height of its zero, and the least and greatest values that it has room for.
+    panels = (
+        ("As it is: the outlier sets a coarse grid", block, 34, -2, 17),
+        ("Rotated: no outlier, and a finer grid", hadamard(block.size) @ block, 57, -6, 6),
+    )
+    d = Diagram(73, NARROW)
+    for title, values, zero, least, greatest in panels:
+        q = quantize(values, "mxfp4")
+        stored, grid = q.dequantize(), np.unique(levels) * float(scale_values(q.codes("scales"))[0])
+        error = np.linalg.norm(stored - values) / np.linalg.norm(values)
+        top = zero - unit * greatest
+        d.text(1, top - 6.2, title, "left", weight="bold")
+        d.text(1, top - 2.8, f"{np.sum(stored == 0)} of {block.size} round to zero; error {error:.0%}", "left", size=9)
+        for level in grid[(least <= grid) & (grid <= greatest)]:
+            d.link((1, zero - unit * level), (59, zero - unit * level), "grey", 0.3 if level else 1)
+        for place, (value, kept) in enumerate(zip(values, stored, strict=True)):
+            x = 2.1 + pitch * place
+            d.box(x - 0.6, zero - unit * max(value, 0), 1.2, unit * abs(value), "orange", 0.4)
+            d.dot(x, zero - unit * kept, 0.45, "blue")
+    d.box(1, 69, 1.2, 3, "orange", 0.4)
+    d.text(3.5, 70.5, "value", "left", size=9)
+    d.dot(15, 70.5, 0.45, "blue")
+    d.text(16.7, 70.5, "as stored", "left", size=9)
+    d.link((31, 70.5), (36, 70.5), "grey", 0.3)
+    d.text(37, 70.5, "a level of the grid", "left", size=9)
     return d
