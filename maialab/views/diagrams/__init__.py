@@ -16,7 +16,7 @@ from maialab.views.diagrams.compiling import addresses, lowering, tile_assignmen
 from maialab.views.diagrams.fabrics import ecmp_and_spraying, incast_queue, job_placement, tiers, topologies, trays
 from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
-from maialab.views.diagrams.numbers import bit_fields, cache_blocks, error_feedback, mx_block
+from maialab.views.diagrams.numbers import bit_fields, cache_blocks, error_feedback, mx_block, rotated_block
 from maialab.views.diagrams.parallelism import chunked_pipeline, expert_exchange, ring_attention, two_microbatches
 from maialab.views.diagrams.racks import elevations, power_flow, telemetry
 from maialab.views.diagrams.requests import closed_loop, pages, prefix_tree, scheduler
@@ -73,6 +73,7 @@ __all__ = [
     "ratio_map",
     "ring_attention",
     "ripple_adder",
+    "rotated_block",
     "routing",
     "scheduler",
     "split_decoding",
