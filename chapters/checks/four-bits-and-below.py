@@ -1,5 +1,7 @@
 """The numbers and claims in the text of *Four bits and below*."""
 
+import re
+
 import numpy as np
 
 from maialab import formats, units
@@ -54,6 +56,12 @@ prose.claim(
 )
 
 # Better formats.
+drawn = re.findall(r"(\d+) of 32 \D+(\d+)%", diagrams.rotated_block().summary())
+(lost, error), (lost_after, error_after) = np.array(drawn, int)
+prose.claim(
+    lost > 16 and lost_after == 0 and error_after < error / 2,
+    "in the picture, rotation saves the outlier's neighbours",
+)
 keys = sample("keys")
 gain, turned = (
     sqnr(keys, name) - sqnr(keys, "mxfp4") for name in ("nvfp4", "mxfp4_hadamard")

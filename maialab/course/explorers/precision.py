@@ -88,10 +88,10 @@ def block(size: int, outlier: int, rule: str) -> ExplorerView:
     readout = {
         "Bits per value": units.number(format.bits_per_value, 4),
         "SQNR of the ordinary values": f"{10 * np.log10(signal / noise):.1f} dB",
-        "Rounded to zero": f"{np.mean(stored == 0):.0%} of all, {beside}",
+        "Rounded to zero": f"{np.mean(stored == 0):.0%} of all" + (f", {beside}" if outlier > 1 else ""),
     }
     chart = Lines(Axis("Position"), Axis("Value", limits=(-4, 4)), series)
-    note = f"The first 64 of 16,384 values. The outlier is at position {OUTLIER_AT}, and may be off the chart."
+    note = f"The first 64 of 16,384 values. Any outlier is at position {OUTLIER_AT}, and may be off the chart."
     return ExplorerView(chart, readout, note)
 
 
