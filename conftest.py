@@ -1,5 +1,7 @@
 """What the docstrings' examples and the notebooks need. Other fixtures are in `tests/conftest.py`."""
 
+import gc
+
 import pytest
 
 from maialab._support import files
@@ -20,6 +22,12 @@ def receipts_in_scratch(tmp_path_factory):
 def pytest_configure(config):
     if config.getoption("nbval"):
         config.pluginmanager.import_plugin("tests.book.freshness")
+
+
+def pytest_collection_finish():
+    """The simulators make millions of objects. Spare the collector from walking every test and library as they do."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

@@ -31,7 +31,8 @@ def run(program: str, *arguments: str, **variables: str) -> None:
     """Run one of the environment's programs, and stop if it fails."""
     print(f"\n$ {' '.join([program, *arguments])}", flush=True)
     path = os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", "")])
-    settings = os.environ | {"PATH": path, "PYTHONUTF8": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    python = {"PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": ""}
+    settings = os.environ | python | {"PATH": path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     if status := subprocess.run([PROGRAMS / program, *arguments], cwd=ROOT, env=settings | variables).returncode:
         sys.exit(status)
 
@@ -48,7 +49,8 @@ def install(requirements: str = "requirements.txt") -> None:
     if not any(PROGRAMS.glob("pip*")):
         print("Making the environment in .venv. The first time takes a few minutes.", flush=True)
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    run("python", "-m", "pip", "install", "--quiet", "--requirement", requirements)
+    # Most of these modules are never imported, and the rest are compiled when they first are.
+    run("python", "-m", "pip", "install", "--quiet", "--no-compile", "--requirement", requirements)
     stamp.write_text(digest, encoding="utf-8")
 
 
@@ -142,8 +144,7 @@ def _check_code() -> None:
 def _pytest(*arguments: str) -> None:
     """Run pytest on every core. Files go out in order, so that the run ends on small ones."""
     parallel = ["--numprocesses=logical", "--maxprocesses=8", "--no-loadscope-reorder"]
-    # The site is built anew, and the many kernels and subprocesses share the package's bytecode.
-    run("pytest", "-q", *parallel, *arguments, MAIALAB_SITE="", PYTHONDONTWRITEBYTECODE="")
+    run("pytest", "-q", *parallel, *arguments, MAIALAB_SITE="")  # The site is built anew.
 
 
 def quick() -> None:

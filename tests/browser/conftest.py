@@ -18,6 +18,7 @@ expect.set_options(timeout=PATIENCE)
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 def unavailable(reason):
@@ -31,7 +32,7 @@ def browser():
     if not found:
         unavailable("Chromium was not found on PATH, and MAIALAB_CHROMIUM is not set")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=_QUIET)
+        yield playwright.chromium.launch(executable_path=found, args=_QUIET + _OFFLINE)
 
 
 def pytest_collection_modifyitems(items):
@@ -75,17 +76,24 @@ def site(site_folder):
 
 
 @pytest.fixture
+def without_explorers(page):
+    """The first Python of each page, which is its explorers', never starts. Starting it takes most of a short test."""
+    page.context.add_init_script("""{
+        const real = Worker;
+        window.Worker = function () {
+            window.Worker = real;
+            return { postMessage() {}, terminate() {} };
+        };
+    }""")
+
+
+@pytest.fixture
 def page(browser):
-    """A page on which a request to any other host is stopped, and fails the test."""
+    """A page on which a request to any other host, which the browser cannot reach, fails the test."""
     context = browser.new_context(viewport={"width": 1280, "height": 720})
     context.set_default_timeout(PATIENCE)
-    outside = []
-
-    def stop(route):
-        outside.append(route.request.url)
-        route.abort()
-
-    context.route(lambda url: urlsplit(url).hostname not in (None, "127.0.0.1"), stop)
+    asked = []
+    context.on("request", lambda request: asked.append(request.url))
     yield context.new_page()
     context.close()
-    assert not outside
+    assert [url for url in asked if urlsplit(url).hostname not in (None, "127.0.0.1")] == []

@@ -21,6 +21,7 @@ NUMBER = "read-a-byte"  # 0 1001 101 in E4M3 is 6.5.
 FUNCTION = "scale-exponent"
 DESIGN = "design-a-format"
 WIDTHS = pytest.mark.parametrize("width", [1280, 390], ids=["desktop", "phone"])
+ALONE = pytest.mark.usefixtures("without_explorers")
 
 
 def starters(notebook):
@@ -166,6 +167,7 @@ def test_python_starts_at_the_first_touch_and_a_failure_to_start_can_be_retried(
     expect(number.verdict).to_contain_text("Right.")
 
 
+@ALONE
 def test_code_that_ends_badly_leaves_the_page_usable(page, site):
     page.goto(site + CHAPTER)
     function = Exercise(page, FUNCTION)
@@ -185,6 +187,7 @@ def test_code_that_ends_badly_leaves_the_page_usable(page, site):
     expect(progress(page)).to_have_text(f"0/{len(STARTERS)}")
 
 
+@ALONE
 def test_the_editor_indents_grows_undoes_and_lets_the_keyboard_leave(page, site):
     page.goto(site + CHAPTER)
     field = Exercise(page, FUNCTION).field
@@ -221,6 +224,7 @@ def test_a_touch_screen_has_keys_to_indent_and_undo(browser, site):
         expect(function.field).to_have_css("font-size", "16px")
 
 
+@ALONE
 def test_a_number_can_be_worked_out_in_python_and_the_solution_is_kept_apart(page, site):
     page.goto(site + CHAPTER)
     number = Exercise(page, NUMBER)
@@ -241,6 +245,7 @@ def test_a_number_can_be_worked_out_in_python_and_the_solution_is_kept_apart(pag
     expect(number.field).to_have_value("7")
 
 
+@ALONE
 def test_going_back_to_the_starter_keeps_every_version_of_the_readers_code(page, site):
     page.goto(site + CHAPTER)
     function = Exercise(page, FUNCTION)
@@ -255,6 +260,7 @@ def test_going_back_to_the_starter_keeps_every_version_of_the_readers_code(page,
         expect(function.field).to_have_value(code)
 
 
+@ALONE
 def test_two_tabs_keep_each_others_answers(page, site):
     other = page.context.new_page()
     for tab in (page, other):
@@ -271,6 +277,7 @@ def test_two_tabs_keep_each_others_answers(page, site):
     expect(Exercise(page, DESIGN).field).to_have_value("# the other")
 
 
+@ALONE
 def test_the_contents_count_only_this_books_present_exercises(page, site):
     solved = json.dumps({"solved": True})
     page.goto(f"{site}chapters/index.html")
@@ -297,6 +304,7 @@ def test_blocked_storage_gives_a_note_and_answers_are_still_marked(browser, site
         expect(progress(page)).to_have_text(f"1/{len(STARTERS)}")
 
 
+@ALONE
 def test_full_storage_gives_a_note_and_the_draft_is_saved_once_there_is_room(page, site):
     page.goto(site + CHAPTER)
     function = Exercise(page, FUNCTION)
@@ -314,6 +322,7 @@ def test_full_storage_gives_a_note_and_the_draft_is_saved_once_there_is_room(pag
     expect(function.field).to_have_value("x = 10")
 
 
+@ALONE
 def test_a_damaged_answer_gives_a_note_and_what_is_left_of_it_can_be_had(page, site):
     page.goto(f"{site}chapters/index.html")
     damaged = dict(zip(STARTERS, ["null", "[]", '{"code": 1}', '{"solved": "yes"}'], strict=False))
@@ -328,6 +337,7 @@ def test_a_damaged_answer_gives_a_note_and_what_is_left_of_it_can_be_had(page, s
     expect(function.field).to_have_value(damaged[FUNCTION])
 
 
+@ALONE
 def test_an_exercise_shows_the_data_that_it_refers_to_before_anything_is_run(page, site):
     page.goto(site + chapter_page("Chiplets and NUMA"))
     expect(page.locator(".maia-given pre", has_text="MB, read by cluster")).to_be_visible()
@@ -342,6 +352,7 @@ def test_a_page_opened_as_a_file_shows_the_starter_as_plain_code(page, site_fold
     expect(function.field).to_have_count(0)
 
 
+@ALONE
 def test_in_the_browsers_python_every_solution_is_right_and_no_starter_is(page, site):
     every = {name: code for path in toys.ROOT.glob("chapters/*.ipynb") for name, code in starters(path).items()}
     assert every.keys() == all_solutions().keys()

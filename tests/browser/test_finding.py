@@ -10,19 +10,13 @@ from playwright.sync_api import expect
 from tests import toys
 from tests.contents import chapter_page
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("without_explorers")]
 
 PHONE = {"width": 390, "height": 800}
 COST = chapter_page("What a token costs")
 FORMATS = chapter_page("Precision formats")
 TILES = chapter_page("Tiles and the memory hierarchy")
 SERVING = chapter_page("Serving")
-
-
-@pytest.fixture(autouse=True)
-def without_python(page):
-    """Nothing here needs the browser's Python, and starting it would be most of each test's time."""
-    page.context.route("**/_static/worker.js*", lambda route: route.fulfill(body="", content_type="text/javascript"))
 
 
 @pytest.fixture(params=[{"width": 1280, "height": 720}, PHONE], ids=["desktop", "phone"])

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from maialab.views import diagrams
 from tests import contents, toys
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("without_explorers")]
 
 CHAPTERS = [f"chapters/{path.stem}.html" for path in sorted(toys.ROOT.glob("chapters/[0-9]*.ipynb"))]
 WIDTHS = {"desktop": 1280, "phone": 390}
@@ -25,13 +25,6 @@ FILL = """(node) => {
     const channels = pen.getImageData(0, 0, 1, 1).data.slice(0, 3);
     return [Math.min(...channels), Math.max(...channels)];
 }"""
-
-
-@pytest.fixture
-def page(page):
-    """Pictures need no Python, and starting it would slow every page."""
-    page.context.route("**/worker.js", lambda route: route.abort())
-    return page
 
 
 def open_at(page, address, width):
