@@ -73,7 +73,7 @@ prose.claim(
     "half the ports are switched",
 )
 prose.claim(
-    (radix, chips_per_rack * radix, planes * up)
+    (radix, chips_per_rack * radix, networks * up)
     == (parts2.radix, parts2.chips, parts2.top_switches),
     "our sum is maialab's",
 )
@@ -137,10 +137,10 @@ flying = (
     2 * slow.values["fabric.cross_latency"] * port / slow.values["fabric.packet"]
 )
 prose.assumed(in_flight=f"{units.rounded(flying, 1):.0f}")
-going_back = np.array(goodput["Go-back-N"]) * 1e9 / port
+going_back = np.array(goodput["Going back to the gap"]) * 1e9 / port
 prose.claim(
     np.allclose(going_back, 1 / (1 + losses * flying), rtol=0.4),
-    "go-back-N follows the formula",
+    "going back follows the formula",
 )
 most = 1 + m3["fabric.buffer"] // (port * 2 * m3["fabric.switch_latency"])
 prose.figures(m3, buffer="fabric.buffer")
@@ -172,7 +172,7 @@ prose.assumed(
 prose.figures(m3, switched_rate="fabric.switched_bandwidth")
 prose.claim(
     windowed.finish[-1] < min(lossy.finish[-1], both.finish[-1]),
-    "a window alone suits the bystander",
+    "ECN alone suits the bystander",
 )
 prose.claim(
     m3["fabric.oversubscription"] == m2["fabric.oversubscription"] == 3,

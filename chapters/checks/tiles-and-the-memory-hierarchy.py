@@ -136,6 +136,8 @@ prose.claim(
 )
 for case in usual:
     prose.claim(double[case].time > 0.97 * usual[case].time, "doubling buys little")
+    gain = double[case].tokens_per_s_per_mw / usual[case].tokens_per_s_per_mw
+    prose.claim(1 < gain < 1.15, "doubling adds a little to the rates")
     prose.claim(
         small_cluster[case].time > 1.1 * usual[case].time, "less CSRAM hurts"
     )

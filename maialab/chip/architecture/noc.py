@@ -140,7 +140,7 @@ class Noc:
         for stack in m.stacks_in(end):
             links = [self._link(f"stack {stack}", "hbm", m.values["hbm.bandwidth"] / m.stacks, self.stack_energy)]
             if m.memory_dies:
-                links.append(self._die_link(f"memory die {stack * m.memory_dies // m.stacks} {way}"))
+                links.append(self._die_link(f"controller die {stack * m.memory_dies // m.stacks} {way}"))
             parts.append((m.clusters[m.router_of(stack)], links))
         return parts
 

@@ -60,7 +60,7 @@ def example(**blocks: int) -> Module:
     return module
 
 
-def _view(compiled: Compiled) -> ExplorerView:
+def _view(compiled: Compiled, subject: str) -> ExplorerView:
     run = compiled.run()
     readout = {
         "Time†": units.show(run.time, "s"),
@@ -68,22 +68,21 @@ def _view(compiled: Compiled) -> ExplorerView:
         "Programs": f"{next(iter(compiled.tilings.values()))[0].programs:,}",
         "Instructions": f"{len(run.instructions):,}",
     }
-    return ExplorerView(
-        timeline(run, _PLACES), readout, "The chapter's kernel on Maia 300: its first cluster and tile."
-    )
+    return ExplorerView(timeline(run, _PLACES), readout, f"{subject}, on Maia 300's first cluster and tile.")
 
 
 def blocks(n: int, k: int) -> ExplorerView:
     """The example with blocks of the reader's choice."""
     try:
-        return _view(launched(n, k))
+        return _view(launched(n, k), "The Triton kernel linear_silu")
     except CompileError as error:
         return ExplorerView(no_bars("Time (µs)", "These blocks", "refused"), {"Time†": "refused"}, problem=str(error))
 
 
 def switches(**on: bool) -> ExplorerView:
     """The example without some optimisations."""
-    return _view(compile(example(n=128, k=1024), "maia300", off=[name for name, used in on.items() if not used]))
+    off = [name for name, used in on.items() if not used]
+    return _view(compile(example(n=128, k=1024), "maia300", off=off), "The module of a product in MXFP8 and its SiLU")
 
 
 EXPLORERS = [

@@ -82,8 +82,8 @@ EXPLORERS = [
         "The longest queue in a switch over time, while several chips send to one.",
         [
             choice("senders", "Senders", {2: "2", 4: "4", 8: "8"}, default=8),
-            toggle("lossless", "Lossless switches", default=False),
-            toggle("window", "Senders keep a window", default=False),
+            toggle("lossless", "PFC: switches pause", default=False),
+            toggle("window", "ECN: senders slow down", default=False),
         ],
         incast,
     ),

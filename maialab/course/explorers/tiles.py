@@ -87,7 +87,7 @@ EXPLORERS = [
         "block-size",
         "Stacked bars of the energy of one product: in HBM, on wires, in SRAM, in arithmetic and idle.",
         [
-            slider("block", "Side of a block", BLOCKS, 64),
+            slider("block", "Side of a block", BLOCKS, BLOCKS[0]),
             choice("batch", "Batch", {1: "1", 32: "32", 128: "128", 512: "512"}, default=512),
         ],
         block_size,

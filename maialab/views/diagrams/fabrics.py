@@ -119,7 +119,7 @@ def topologies() -> Diagram:
     diagram = Diagram(32, NARROW)
     for x, title, note, draw in (
         (9, "Full mesh", "a link for\nevery pair", _mesh),
-        (30, "Two-tier Clos", "every leaf to\nevery spine", _clos),
+        (30, "Two-tier Clos", "every rack to\nall of tier 2", _clos),
         (51, "2-D torus", "four neighbours;\nthe edges wrap", _torus),
     ):
         diagram.text(x, 2, title, weight="bold")
@@ -146,10 +146,10 @@ def _clos(diagram: Diagram, middle: float) -> None:
     spines = (middle - 5.2, middle + 5.2)
     for spine in spines:
         diagram.box(spine - 3.6, 5, 7.2, 3, "orange", 0.45)
-        diagram.text(spine, 6.5, "spine", size=9)
+        diagram.text(spine, 6.5, "tier 2", size=9)
     for leaf in middle + 5.4 * (np.arange(4) - 1.5):
         diagram.box(leaf - 2.4, 13.5, 4.8, 3, "orange", 0.45)
-        diagram.text(leaf, 15, "leaf", size=9)
+        diagram.text(leaf, 15, "rack", size=9)
         for spine in spines:
             diagram.link((spine, 8), (leaf, 13.5), "grey", 0.8)
         for chip in (leaf - 1.2, leaf + 1.2):
@@ -232,7 +232,7 @@ def incast_queue(senders: int = 4) -> Animation:
             "The buffer fills first. To lose nothing, PFC pauses the links into the switch. That stalls the bystander "
             "too, which shares a link with a sender, though its own receiver is idle.",
         ),
-        (10, "paused", "heard", "The marks arrive and the senders shrink their windows, while the queue drains."),
+        (10, "paused", "heard", "The marks arrive and the senders slow down, while the queue drains."),
         (
             2,
             "shared",
@@ -301,7 +301,7 @@ def _incast_switch(diagram: Diagram, senders: int, moment: _IncastMoment) -> Non
             diagram.arrow((6.7, 3.4), (6.7, 7), color="orange")
         else:
             diagram.arrow((54.3, 3.4), (20 if moment.links == "paused" else 38, 3.4), color="orange")
-        diagram.text(54.3, 1.6, "marks arrive: windows shrink" if heard else "marks on the way back", "right", size=9)
+        diagram.text(54.3, 1.6, "marks arrive: senders slow" if heard else "marks on the way back", "right", size=9)
 
 
 def _incast_history(diagram: Diagram, floor: float, senders: int, moments: Sequence[_IncastMoment], seen: int) -> None:
