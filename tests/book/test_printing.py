@@ -1,5 +1,6 @@
 """The decks and the printed book have all that the notebooks have. tests/browser measures and prints them."""
 
+import base64
 import json
 import re
 from html import escape
@@ -7,10 +8,12 @@ from html import escape
 import pytest
 
 from tests import contents, toys
-from tools.printing import PrintingError, book, chapters, deck, markup, meanings, pdf, timing
+from tools.printing import PrintingError, book, chapters, deck, excerpts, markup, meanings, pdf, timing
 from tools.printing.__main__ import main, write_slides
+from tools.printing.chapters import Block, Chapter, Frame
 from tools.printing.lecture import lecture
 
+GAP = '<span class="gap"></span>'  # Where a slide starts a new line within a paragraph.
 every_chapter = pytest.mark.parametrize("path", chapters.numbered(), ids=lambda path: path.stem[3:])
 
 
@@ -35,7 +38,7 @@ def expected(path):
 
 
 def missing(path, page):
-    wanted, page = list(expected(path)), re.sub(r"</?a\b[^>]*>", "", page)
+    wanted, page = list(expected(path)), re.sub(r"</?a\b[^>]*>", "", page.replace(GAP, ""))
     assert len(wanted) > 20
     return [part[:200] for part in wanted if re.sub(r"</?a\b[^>]*>", "", part) not in page]
 
@@ -103,9 +106,116 @@ def test_symbols(latex, names):
     assert [name for name, _ in meanings.symbols(latex)] == names
 
 
-def test_a_sentence_does_not_end_inside_a_number_a_formula_or_bold_text():
-    sentences = [r"It is \$1.5.", "**Why? Who?**", "Take $a. B$ here.", "So"]
+def test_a_sentence_does_not_end_inside_a_number_a_formula_brackets_or_bold_text():
+    sentences = [r"It is \$1.5.", "**Why? Who?**", "Take $a. B$ here.", "(One. Two.)", "So"]
     assert markup.sentences(" ".join(sentences)) == sentences
+
+
+def test_a_formula_keeps_its_punctuation():
+    assert re.fullmatch(r'.*</span> <span class="unbroken"><math.*y.*</math>,</span> z', markup.inline("$x$ $y$, z"))
+
+
+def test_meanings_leave_out_other_uses_and_say_that_a_number_is_a_chapter():
+    assert "$" not in meanings.symbols("J")[0][1]
+    assert "([chapter 3]" in meanings.terms("**block**")[0][1]
+
+
+def said(*names):
+    """A paragraph with a statement of some 80 letters for each name."""
+    return Block("paragraph", " ".join(f"{name} is {'very ' * 14}long." for name in names))
+
+
+def cell(code, output=""):
+    return Block("code", code=code, frames=[Frame(f'<pre class="output">{output}</pre>')] if output else [])
+
+
+FIGURE = Block("figure", "A caption.", frames=[Frame("<img>", 2.0)])
+EQUATION = Block("equation", "T = 1")
+
+
+def taught(*blocks, title="Topic"):
+    """The kinds of a section's slides, and the text of the steps of each."""
+    opening = [Block("paragraph", "**Why?**"), cell("def set_up(): ...", "ready"), Block("heading", f"## {title}")]
+    first, section = lecture(Chapter("01-toy", "Toy", [*opening, *blocks]), "Book")
+    assert [slide.kind for slide in first.slides] == ["opening", "setting"]
+    steps = [[re.sub(r"<[^>]*>", "", step.replace(GAP, "\n")) for step in slide.steps] for slide in section.slides]
+    return [slide.kind for slide in section.slides], steps
+
+
+@pytest.mark.parametrize(
+    ("blocks", "kinds"),
+    [
+        ([cell("print(1)", "1")], ["listing"]),
+        ([cell("def f(): ...")], ["listing"]),
+        ([Block("other", "```python\nf()\n```")], ["listing"]),
+        ([cell("x = 1"), Block("other", "```bash\nls\n```"), cell("def f(): ..."), FIGURE], ["figure"]),
+        ([said("A"), cell("print(1)", "1"), said("B")], ["listing", "points"]),
+        ([said("A"), said("B"), EQUATION, said("C")], ["points", "derivation"]),
+        ([said("A"), FIGURE], ["points", "figure"]),
+        ([Block("other", "```bash\nls\n```"), said("A"), FIGURE], ["figure"]),
+        ([said("**Tiling**", "**GEMM**"), FIGURE], ["section", "figure"]),
+        ([said("**Tiling**"), FIGURE], ["section", "figure"]),
+        ([said("**GEMM**"), FIGURE], ["points", "figure"]),
+        ([said(name) for name in "ABCDEF"], ["points", "points"]),
+    ],
+)
+def test_which_slides_a_section_makes(blocks, kinds):
+    assert taught(*blocks, title="Tiling")[0] == kinds
+
+
+def test_where_a_model_fails_is_told_in_order_around_its_figure():
+    assert taught(said("A"), FIGURE, said("B"), title="Where it fails")[0] == ["points", "figure", "points"]
+
+
+@pytest.mark.parametrize(("lines", "shown"), [(2, [[1, 1, 1]]), (15, [[1, 0, 0], [0, 1, 1]]), (30, [[1, 0, 1]])])
+def test_a_long_cell_shows_its_functions_first_and_its_rest_only_if_that_fits(lines, shown):
+    function = "@jit\ndef f():" + "\n    pass" * 8
+    _, [steps] = taught(cell("x = 1\n" * lines + function, "printed"))
+    assert [[part in step for part in (function, "x = 1", "printed")] for step in steps] == shown
+
+
+def test_code_has_its_equation_above_it_and_does_not_repeat_its_words():
+    _, [[derived], [listed]] = taught(EQUATION, Block("paragraph", "That is all. Try it."), cell("f()", "1"))
+    assert "That is all." in derived and re.fullmatch(r"T.*1Try it.\nf\(\)1", listed)
+
+
+def test_a_long_argument_is_a_step_before_its_equation():
+    _, [[start, end]] = taught(said(*"ABCDEF"), EQUATION)
+    assert re.findall(r"(\w) is", start) == list("ABC") and re.findall(r"(\w) is", end) == list("DEF")
+
+
+def test_a_prediction_is_asked_before_the_explorer_is_seen():
+    question = Block("paragraph", "**Predict, then try.** Up? Or down?")
+    explorer = Block("explorer", "toy", frames=[Frame("The still", 2.0)])
+    _, [[asked, tried], [answer]] = taught(question, explorer, Block("notice", said("A", "B").text))
+    assert asked == "Up?\nOr down?\n" and "The still" in tried
+    assert [line[:4] for line in answer.splitlines()] == ["Up? ", "A is", "B is"]
+
+
+def test_a_wordy_table_has_its_slide_to_itself():
+    for cells, shares in (("a", True), ("a" * 600, False)):
+        _, steps = taught(FIGURE, said("A"), Block("table", f"| Head |\n|---|\n| {cells} |"))
+        assert ("A is" in steps[-1][0]) == shares
+
+
+def test_an_excerpt_stands_alone():
+    assert excerpts.lead("Cut this. It leans. (An aside.) Keep this. And this:", 30) == "Keep this. And this:"
+    assert excerpts.lead("That loop is slow.", 100, "Take a loop.") == "Take a loop. That loop is slow."
+    first, last = excerpts.statements(said("A", "B").text)
+    assert excerpts.points([f"{first} {last}", "This fits."], 2, 0) == [first, last, "This fits."]
+    assert [excerpts.points([f"{first} {last}"], 1, letters) for letters in (0, 200)] == [[first], [first, last]]
+    assert excerpts.lead("(Call it $x$.) So", 100) == "(Call it $x$.) So"
+    assert excerpts.statements(f"{first} Give three digits.") == [f"{first} Give three digits."]
+
+
+def test_a_chart_is_drawn_again_as_a_vector(write):
+    notebook = json.loads(contents.chapter("Serving").read_bytes())
+    chart = next(cell for cell in notebook["cells"] if r"\"kind\":\"lines\"" in json.dumps(cell))
+    path = write("one.ipynb", json.dumps({"cells": [notebook["cells"][0], chart]}))
+    [stored], [sharp] = (chapters.read(path, sharp=sharp).blocks[-1].frames for sharp in (False, True))
+    svg = base64.b64decode(re.findall(r'svg\+xml;base64,(.*?)"', sharp.html)[0]).decode()
+    label = json.loads(chart["outputs"][-1]["data"][chapters.BOOK_MIME]["picture"])["x"]["label"]
+    assert label in svg and sharp.aspect == stored.aspect
 
 
 def test_clock():

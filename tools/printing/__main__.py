@@ -10,10 +10,10 @@ from . import ROOT, PrintingError, book, chapters, deck, pdf
 LOCAL_SITE = "http://localhost:8000/"  # Where `make read` serves it.
 
 
-def write_slides(folder: Path, site: str) -> None:
+def write_slides(folder: Path, site: str, *, sharp: bool = False) -> None:
     """Write a deck for each chapter, and a list of them."""
     title = book.settings()["title"]
-    every = [chapters.read(path) for path in chapters.numbered()]
+    every = [chapters.read(path, sharp=sharp) for path in chapters.numbered()]
     folder.mkdir(parents=True, exist_ok=True)
     for renumbered in folder.glob("[0-9][0-9]-*.html"):
         renumbered.unlink()
@@ -37,7 +37,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("what", choices=["slides", "pdf"])
     try:
         if parser.parse_args(arguments).what == "slides":
-            write_slides(ROOT / "_build" / "slides", os.environ.get("BOOK_URL") or LOCAL_SITE)
+            write_slides(ROOT / "_build" / "slides", os.environ.get("BOOK_URL") or LOCAL_SITE, sharp=True)
         else:
             write_pdf(ROOT / "_build" / "book.pdf")
     except PrintingError as error:

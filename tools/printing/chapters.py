@@ -8,7 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
+
+from maialab.charts import plots
+from maialab.charts.data import Chart
 
 from . import ROOT, PrintingError, markup
 
@@ -64,14 +68,14 @@ def numbered() -> list[Path]:
     return sorted(ROOT.glob("chapters/[0-9][0-9]-*.ipynb"))
 
 
-def read(path: Path) -> Chapter:
-    """A notebook, or a page of Markdown."""
+def read(path: Path, *, sharp: bool = False) -> Chapter:
+    """A notebook, or a page of Markdown. If `sharp`, its charts are drawn again as vectors, which takes a second."""
     text = path.read_text(encoding="utf-8")
-    title, *blocks = _blocks(json.loads(text)["cells"], path.name) if path.suffix == ".ipynb" else _prose(text)
+    title, *blocks = _blocks(json.loads(text)["cells"], path.name, sharp) if path.suffix == ".ipynb" else _prose(text)
     return Chapter(path.stem, title.text.lstrip("# "), blocks)
 
 
-def _blocks(cells: list[dict[str, Any]], name: str) -> list[Block]:
+def _blocks(cells: list[dict[str, Any]], name: str, sharp: bool) -> list[Block]:
     blocks: list[Block] = []
     for cell in cells:
         tag, source = next(iter(cell["metadata"].get("tags", [])), ""), "".join(cell["source"])
@@ -88,7 +92,7 @@ def _blocks(cells: list[dict[str, Any]], name: str) -> list[Block]:
         elif tag == "exercise":
             blocks[-1].code = source
         else:
-            frames = [frame for output in cell["outputs"] for frame in _frames(output)]
+            frames = [frame for output in cell["outputs"] for frame in _frames(output, sharp)]
             kind = tag if tag in ("figure", "explorer") else "code"
             if kind != "code" and not frames:
                 raise PrintingError(f"{name} has a cell tagged {kind} with no stored output. Run `make refresh`.")
@@ -107,7 +111,7 @@ def _prose(markdown: str) -> Iterator[Block]:
         )
 
 
-def _frames(output: dict[str, Any]) -> list[Frame]:
+def _frames(output: dict[str, Any], sharp: bool) -> list[Frame]:
     data = output.get("data", {})
     if "text/html" in data and BOOK_MIME not in data:
         return [Frame("".join(data["text/html"]))]
@@ -115,14 +119,19 @@ def _frames(output: dict[str, Any]) -> list[Frame]:
         text = "".join(output.get("text") or data.get("text/plain", "")).rstrip()
         return [Frame(f'<pre class="output">{escape(text)}</pre>')] if text else []
     alt = escape(data[BOOK_MIME]["alt"])
-    match json.loads(data[BOOK_MIME].get("picture", "{}")):
+    match picture := json.loads(data[BOOK_MIME].get("picture", "{}")):
         case {"kind": "diagram", "svg": svg}:
             return [_drawing(svg, alt)]
         case {"kind": "animation", "frames": frames}:
             return [_drawing(svg, alt, said) for svg, said in frames]
     image = "".join(data["image/png"]).strip()
     width, height = struct.unpack(">II", base64.b64decode(image[:32])[16:24])
-    return [Frame(f'<div class="picture"><img alt="{alt}" src="data:image/png;base64,{image}"></div>', width / height)]
+    source = f"png;base64,{image}"
+    if sharp and picture:
+        # What is stored is the chart's `to_dict()`, which is all that drawing it asks for.
+        svg = plots.svg(cast(Chart, SimpleNamespace(to_dict=lambda: picture)))
+        source = f"svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    return [Frame(f'<div class="picture"><img alt="{alt}" src="data:image/{source}"></div>', width / height)]
 
 
 def _drawing(svg: str, alt: str, said: str = "") -> Frame:

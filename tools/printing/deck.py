@@ -11,7 +11,7 @@ from .slides import Slide
 
 _KEYS = "→ and ← step. N shows the notes, S opens them in a window of their own, and F fills the screen."
 _CUES = {
-    "prediction": "Have everyone write a prediction down. Take a few aloud, and only then open the explorer.",
+    "prediction": "Have everyone write a prediction down. Take a few aloud, and only then step on to the explorer.",
     "exercise": "Let pairs work on paper. The solution, which is on the next slide:",
 }
 
@@ -47,7 +47,7 @@ def _page(slide: Slide, step: int, chapter: str, number: int, notes: str) -> str
     header = "" if slide.kind in ("opening", "section") else f"<h2>{markup.inline(slide.title)}</h2>"
     body = slide.steps[step]
     dagger = "† rests on an assumption" * ("†" in body)
-    place = f"{number}.{step + 1}" if len(slide.steps) > 1 else number
+    place = f"{number} ({step + 1}/{len(slide.steps)})" if len(slide.steps) > 1 else number
     footer = f"<footer><span>{markup.inline(chapter)}</span><span>{dagger}</span><span>{place}</span></footer>"
     aside = notes and f'<aside class="notes">{notes}</aside>'
     return f'<section class="slide {slide.kind}">{header}<div class="body">{body}</div>{footer}</section>{aside}'

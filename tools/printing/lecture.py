@@ -3,19 +3,16 @@
 import math
 import re
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
-from . import markup, meanings, slides
+from . import excerpts, markup, meanings, slides
 from .chapters import Block, Chapter
 from .slides import Slide
 
-_LEAD, _POINT = 130, 110  # Whole sentences are taken until they have this many letters.
-_WHOLE = 330  # A paragraph that is no longer than this leads to its equation whole.
-_POINTS_LETTERS = 820  # The most on one slide of points.
-_SHORT_TABLE = 7  # The most lines of a table that leave room for a few sentences.
+_POINTS, _POINTS_LETTERS = 5, 640  # The most on one slide of points.
+_LEAD, _DERIVATION = 330, 800  # The most letters that lead to a table or to code, and to an equation.
+_SHORT_TABLE, _TABLE_LETTERS = 7, 520  # The most lines and letters of a table that leave room for a few sentences.
 _PREDICT = "**Predict, then try.**"
-# A sentence that starts like this leans on the one before it.
-_LEANS = re.compile(r"(So|That|This|These|Those|It|Its|They|Then|But|And|Both|Each|Their|Here|The rest|Call)\b")
 _SOLUTION_CODE = re.compile(r"In a notebook, `solution.*?```python.*?```", re.DOTALL)
 
 
@@ -64,109 +61,124 @@ def _opening(chapter: Chapter, book: str, blocks: list[Block]) -> list[Slide]:
 
 def _section(title: str, blocks: list[Block], page: str) -> list[Slide]:
     terms = meanings.terms(" ".join(block.text for block in blocks if block.kind in ("paragraph", "list")))
-    heading = slides.section(title, terms)
-    made = _walk([heading], title, blocks, page)
-    if {slide.kind for slide in made} <= {"section", "takeaway"}:
-        # With nothing to draw, the section's own statements are shown.
-        stated = _points(title, blocks) or [heading]
-        stated[0].notes = heading.notes
-        return stated + made[1:]
-    brief = len(made) == 2
-    if re.match(r"Where .* fails?$", title):
-        # A figure does not say where a model fails.
-        made += _points(title, [block for block in blocks if block.kind == "paragraph"])
-    if brief and not terms:
-        # The next slide's header is title enough.
-        made[1].notes[:0] = [block for block in heading.notes if block not in made[1].notes]
-        return made[1:]
+    if len(terms) == 1 and terms[0][0][:5].lower() not in title.lower():
+        terms = []  # Alone under the title, a term that the section only mentions would look like its subject.
+    heading, *made = _walk([slides.section(title, terms)], title, blocks, page)
+    if not made or (terms and any(slide.kind not in ("points", "takeaway") for slide in made)):
+        return [heading, *made]
+    # The next slide's header is title enough.
+    made[0].notes[:0] = heading.notes
     return made
 
 
 def _walk(made: list[Slide], title: str, blocks: list[Block], page: str) -> list[Slide]:
     """Add the blocks' slides. The paragraph that leads to one goes into its notes, and other text into the last's."""
-    chain: list[str] = []  # The equations so far of the derivation under way.
-    question = used = ""
+    in_section = made[0].kind == "section"
+    # With nothing to draw, a section's own statements are shown. And a figure does not say where a model fails.
+    stated = in_section and (not _is_drawn(blocks) or bool(re.match(r"Where .* fails?$", title)))
+    passed: list[Block] = []  # What has had no slide since the last one.
     for n, block in enumerate(blocks):
-        before = blocks[n - 1].text if n and blocks[n - 1].kind == "paragraph" else ""
-        after = blocks[n + 1].text if n + 1 < len(blocks) and blocks[n + 1].kind == "paragraph" else ""
         if block.kind == "heading":
-            title = block.text.lstrip("# ")
-        if block.kind == "equation":
-            chain = chain if n > 1 and blocks[n - 2].kind == "equation" else []
-            lead = _lead(before.removeprefix(used).strip() if chain else before)
-            used = _sequel(after)
-            slide = slides.derivation(title, chain[-2:], lead, block.text, used)
-            chain.append(block.text)
-        elif block.kind == "explorer":
-            question = before.removeprefix(_PREDICT)
-            slide = slides.prediction("Predict, then try", question, block, page)
-        elif block.kind == "notice":
-            slide = slides.answer("What to notice", question, block.text)
-        elif block.kind == "figure":
-            slide = slides.figure(title, block)
-        elif block.kind == "takeaway":
-            slide = slides.text("takeaway", title, block.text)
-        elif block.kind == "table":
-            said = (_lead(before), "") if before else ("", "".join(_statements(after)[:1]))
-            slide = slides.table(title, block.html(), *(said if block.text.count("\n") < _SHORT_TABLE else ()))
-        elif block.kind == "code" and block.frames and block.frames[-1].html.startswith("<table"):
-            slide = slides.table(title, block.frames[-1].html, _lead(before))
-        elif block.kind == "list" and any(each.kind in ("figure", "equation") for each in blocks):
-            slide = slides.text("points", title, f"{_lead(before)}\n\n{block.text}")
-        else:
-            made[-1].notes.append(block)
+            _pass(made, passed, _points(title, passed, made[-1:]) if stated else [])
+            title, passed = block.text.lstrip("# "), []
+        slide = _slide(title, blocks, n, page)
+        if not slide or (slide.kind == "listing" and not in_section):
+            passed.append(block)
             continue
-        if before and made[-1].notes:
-            # A section's first paragraph is also what the speaker says over its title.
-            alone = made[-1].kind == "section" and len(made[-1].notes) == 1
-            slide.notes.append(made[-1].notes[-1] if alone else made[-1].notes.pop())
-        if block.kind in ("equation", "notice", "takeaway", "figure"):
+        # A section may open with its terms and a figure. Anything else needs the text before it.
+        unheard = made[-1].kind == "section" and not (slide.kind == "figure" and "<dl" in made[-1].steps[0])
+        points = _points(title, passed, [made[-1], slide]) if stated or unheard else []
+        if _paragraph(blocks, n - 1):
+            slide.notes.append(passed[-1] if points else passed.pop())
+        if block.kind in ("equation", "notice", "takeaway", "figure", "code"):
             slide.notes.append(block)
+        _pass(made, passed, points)
         made.append(slide)
+        passed = []
+    _pass(made, passed, _points(title, passed, made[-1:]) if stated else [])
     return made
 
 
-def _lead(paragraph: str) -> str:
-    """The end of a paragraph, from far enough back to stand alone."""
-    earlier, taken = markup.sentences(paragraph), ""
-    while earlier and (len(paragraph) <= _WHOLE or len(taken) < (_WHOLE if _LEANS.match(taken) else _LEAD)):
-        taken = f"{earlier.pop()} {taken}"
-    return taken.strip()
+def _slide(title: str, blocks: list[Block], n: int, page: str) -> Slide | None:
+    """The slide of a block, if it has one of its own, with what it needs of its neighbours."""
+    block = blocks[n]
+    previous, before, after = (_paragraph(blocks, each) for each in (n - 2, n - 1, n + 1))
+    earlier = _earlier(blocks, n)
+    # What the last equation's slide has said after it is not said again.
+    unsaid = before.removeprefix(excerpts.sequel(before)).strip() if earlier else before
+    lead = excerpts.lead(unsaid, _DERIVATION if block.kind == "equation" else _LEAD, previous)
+    match block.kind:
+        case "equation":
+            return slides.derivation(title, earlier[-2:], lead, block.text, excerpts.sequel(after))
+        case "explorer":
+            return slides.prediction(f"Predict: {title}", before.removeprefix(_PREDICT), block, page)
+        case "notice":
+            return slides.answer(f"What to notice: {title}", previous.removeprefix(_PREDICT), block.text)
+        case "figure":
+            return slides.figure(title, block)
+        case "takeaway":
+            return slides.text("takeaway", title, block.text)
+        case "table" if block.text.count("\n") >= _SHORT_TABLE or len(block.text) >= _TABLE_LETTERS:
+            return slides.table(title, block.html())
+        case "table":
+            return slides.table(title, block.html(), lead, "" if before else " ".join(excerpts.opening(after)[:2]))
+        case "code" if _is_table(block):
+            return slides.table(title, block.frames[-1].html, lead)
+        case "list" if _is_drawn(blocks):
+            return slides.text("points", title, f"{lead}\n\n{block.text}")
+    return slides.listing(title, earlier[-1:], lead, block) if _is_taught(block, blocks[n + 1 : n + 2]) else None
 
 
-def _sequel(paragraph: str) -> str:
-    """The first sentence after an equation, if it finishes the equation's own or draws its conclusion."""
-    first = markup.sentences(paragraph)[0]
-    return first if re.match(r"(That|This|So|It|[a-z]+)[ .,]", first) and first.endswith((".", ".**")) else ""
+def _earlier(blocks: list[Block], n: int) -> list[str]:
+    """The equations of the derivation that leads to a block, with at most a paragraph after each."""
+    n -= 2 if _paragraph(blocks, n - 1) else 1
+    return [*_earlier(blocks, n), blocks[n].text] if n >= 0 and blocks[n].kind == "equation" else []
 
 
-def _points(title: str, blocks: list[Block]) -> list[Slide]:
-    """The opening of each paragraph and list item."""
+def _pass(made: list[Slide], passed: list[Block], points: list[Slide]) -> None:
+    """Add the slides that state some text. It goes into the notes of the first, or else of the slide before."""
+    (points or made[-1:])[0].notes += passed
+    made += points
+
+
+def _paragraph(blocks: list[Block], n: int) -> str:
+    return blocks[n].text if 0 <= n < len(blocks) and blocks[n].kind == "paragraph" else ""
+
+
+def _is_drawn(blocks: list[Block]) -> bool:
+    return any(block.kind in ("figure", "equation", "table", "explorer") or _is_table(block) for block in blocks)
+
+
+def _is_table(block: Block) -> bool:
+    return block.kind == "code" and any(frame.html.startswith("<table") for frame in block.frames[-1:])
+
+
+def _is_taught(block: Block, following: list[Block]) -> bool:
+    """Whether a block is code that prints its result, or defines a function for more than the next figure."""
+    defines = re.search(r"^def ", block.code, re.MULTILINE) and not any(each.kind == "figure" for each in following)
+    return block.text.startswith("```python") or (block.kind == "code" and bool(block.frames or defines))
+
+
+def _points(title: str, blocks: list[Block], neighbours: list[Slide]) -> list[Slide]:
+    """The opening of each paragraph and list item, less what the neighbouring slides show."""
     items = []
-    for block in blocks:
+    for last, block in pairwise([Block(""), *blocks]):
+        if last.text.startswith("```bash"):
+            continue  # It is about a command that no slide shows.
         if block.kind == "list":
             items += re.split(r"^(?:[-*]|\d+\.) ", block.text, flags=re.MULTILINE)[1:]
-        elif block.kind == "paragraph":
+        elif block.kind == "paragraph" and not block.text.startswith(_PREDICT):
             items.append(block.text)
-    # One or two paragraphs have room to be shown whole, a statement at a time.
-    points = [point for item in items for point in _statements(item.strip())[: None if len(items) <= 2 else 1]]
-    if not points:
-        return []
-    size = math.ceil(len(points) / math.ceil(sum(map(len, points)) / _POINTS_LETTERS))
-    return [slides.points(title, points[n : n + size]) for n in range(0, len(points), size)]
+    shown = "".join(step for slide in neighbours for step in slide.steps)
 
+    def is_new(text: str) -> bool:
+        return markup.inline(markup.sentences(text)[0]) not in shown
 
-def _statements(paragraph: str) -> list[str]:
-    """A paragraph in runs of sentences that can stand alone."""
-    runs: list[str] = []
-    for sentence in markup.sentences(paragraph):
-        if not sentence or sentence.startswith(("Here is", "Here are")) or sentence.endswith(":"):
-            break  # The rest is about code or a figure that the slide does not have.
-        if runs and len(runs[-1]) < (2 * _POINT if _LEANS.match(sentence) else _POINT):
-            runs[-1] += f" {sentence}"
-        else:
-            runs.append(sentence)
-    return runs
+    stated = excerpts.points([item.strip() for item in items if is_new(item.strip())], _POINTS, _POINTS_LETTERS)
+    points = [point for point in stated if all(map(is_new, markup.sentences(point)))]
+    count = math.ceil(max(len(points) / _POINTS, sum(map(len, points)) / _POINTS_LETTERS))
+    ends = [n * len(points) // count for n in range(1, count + 1)]
+    return [slides.points(title, points[start:end]) for start, end in pairwise([0, *ends])]
 
 
 def _exercise(blocks: list[Block]) -> list[Slide]:

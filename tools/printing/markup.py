@@ -17,6 +17,7 @@ from . import asset
 
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?:\*\*|[)”])?\s+(?=[A-Z0-9$*`“(\[]|[a-z][A-Z])")
 _LINK = re.compile(r'<a href="([^"]*)"[^>]*>(.*?)</a>', re.DOTALL)
+_UNBROKEN = r'<span class="unbroken">\1\2</span>'
 _OPENS, _CLOSES = ("{", r"\left", r"\begin"), ("}", r"\right", r"\end")
 
 
@@ -64,14 +65,19 @@ _PARSER = MarkdownIt("commonmark", {"highlight": lambda source, language, _: cod
 _PARSER.use(dollarmath_plugin, renderer=_formula)
 
 
+def _unbroken(page: str) -> str:
+    """HTML in which no line can end between a formula and its punctuation."""
+    return re.sub(r'<span class="math inline">((?:(?!</span>).)*)</span>([.,:;?]+)', _UNBROKEN, page)
+
+
 def html(text: str) -> str:
     """Markdown as HTML."""
-    return _PARSER.render(text)
+    return _unbroken(_PARSER.render(text))
 
 
 def inline(text: str) -> str:
     """One paragraph of Markdown as HTML, with no element around it."""
-    return _PARSER.renderInline(text)
+    return _unbroken(_PARSER.renderInline(text))
 
 
 def pieces(text: str) -> list[tuple[str, str]]:
@@ -85,12 +91,13 @@ def pieces(text: str) -> list[tuple[str, str]]:
 
 
 def sentences(text: str) -> list[str]:
-    """A paragraph's sentences. None ends inside a formula, a link, code or bold text."""
+    """A paragraph's sentences. None ends inside a formula, brackets, code or bold text."""
     found, start = [], 0
     for end in _SENTENCE_END.finditer(text):
         sentence = text[start : end.end()]
         bare = sentence.replace(r"\$", "")
-        if not any(bare.count(mark) % 2 for mark in ("**", "$", "`")) and bare.count("[") <= bare.count("]"):
+        is_open = any(bare.count(left) > bare.count(right) for left, right in ("[]", "()"))
+        if not is_open and not any(bare.count(mark) % 2 for mark in ("**", "$", "`")):
             found.append(sentence.strip())
             start = end.end()
     return [*found, text[start:].strip()]

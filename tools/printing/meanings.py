@@ -26,7 +26,8 @@ def _spellings(latex: str) -> list[list[str]]:
 def _symbols() -> dict[str, tuple[str, str]]:
     return {
         spelling[0]: (names, meaning + (f" ({unit})" if unit and unit not in meaning.lower() else ""))
-        for names, meaning, unit, _ in _rows("symbols.md")
+        for names, entry, unit, _ in _rows("symbols.md")
+        for meaning in entry.split(". ")[:1]  # The rest is about other uses.
         for spelling in _spellings(names)
     }
 
@@ -45,7 +46,8 @@ def _key(term: str) -> str:
 @cache
 def _glossary() -> dict[str, tuple[str, str]]:
     return {
-        _key(term): (term, meaning.partition(" See also")[0].rstrip(".")) for term, meaning, _ in _rows("glossary.md")
+        _key(term): (term, re.sub(r"\(\[(?=\d)", "([chapter ", meaning.partition(" See also")[0].rstrip(".")))
+        for term, meaning, _ in _rows("glossary.md")
     }
 
 
