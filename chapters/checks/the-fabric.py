@@ -111,7 +111,7 @@ any_order = packets.simulate(small, [4, 5], 0, "1 MB")
 prose.claim(any_order.time < 1.06 * fluid, "packets agree with flows")
 prose.claim(
     outcome.dropped == 0 and outcome.time > 5 * fluid,
-    "going back is a disaster with no loss",
+    "go-back-N is a disaster with no loss",
 )
 prose.claim(
     np.all(np.greater(*goodput.values())), "selective retransmission is faster"
@@ -137,10 +137,10 @@ flying = (
     2 * slow.values["fabric.cross_latency"] * port / slow.values["fabric.packet"]
 )
 prose.assumed(in_flight=f"{units.rounded(flying, 1):.0f}")
-going_back = np.array(goodput["Going back to the gap"]) * 1e9 / port
+going_back = np.array(goodput["Go-back-N"]) * 1e9 / port
 prose.claim(
     np.allclose(going_back, 1 / (1 + losses * flying), rtol=0.4),
-    "going back follows the formula",
+    "go-back-N follows the formula",
 )
 most = 1 + m3["fabric.buffer"] // (port * 2 * m3["fabric.switch_latency"])
 prose.figures(m3, buffer="fabric.buffer")

@@ -37,7 +37,7 @@ def ablation_table(changes: Mapping[str, Mapping[str, Any]]) -> Table:
     >>> ablation_table({"No placement": {"numa.placement": False}}).rows[1][0]
     'No placement'
     """
-    header = ["Maia 300", *(f"{case}: {what}" for case in CASES for what in ("step (ms)", "M tokens/s/MW"))]
+    header = ["Maia 300", *(f"{case}: {what}" for case in CASES for what in ("step (ms)", "M tokens/s per MW"))]
     rows = []
     for name, change in {"As it is": {}, **changes}.items():
         row = [name]
