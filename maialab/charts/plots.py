@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +54,9 @@ _LINE_STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def draw(chart: Chart) -> Figure:
-    """A chart as a matplotlib figure."""
-    data = _printable(chart.to_dict())
+def draw(chart: Chart | Mapping[str, Any]) -> Figure:
+    """A chart, or what its `to_dict()` gave, as a matplotlib figure."""
+    data = _printable(chart if isinstance(chart, Mapping) else chart.to_dict())
     with mpl.rc_context(STYLE):
         height = 4.1 if data["kind"] == "lines" else 1.3 + _ROW_HEIGHTS[data["kind"]] * len(data["rows"])
         figure = Figure((WIDTH, height), layout="constrained")
@@ -180,7 +180,7 @@ def png(figure: Figure) -> bytes:
     return small.getvalue()
 
 
-def svg(chart: Chart) -> str:
+def svg(chart: Chart | Mapping[str, Any]) -> str:
     """A chart as an `<svg>` element, for a web page."""
     text = io.StringIO()
     with mpl.rc_context({**STYLE, "svg.fonttype": "none", "svg.hashsalt": "maialab"}):

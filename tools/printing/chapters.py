@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from maialab.charts import plots
-from maialab.charts.data import Chart
 
 from . import ROOT, PrintingError, markup
 
@@ -128,9 +126,7 @@ def _frames(output: dict[str, Any], sharp: bool) -> list[Frame]:
     width, height = struct.unpack(">II", base64.b64decode(image[:32])[16:24])
     source = f"png;base64,{image}"
     if sharp and picture:
-        # What is stored is the chart's `to_dict()`, which is all that drawing it asks for.
-        svg = plots.svg(cast(Chart, SimpleNamespace(to_dict=lambda: picture)))
-        source = f"svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+        source = f"svg+xml;base64,{base64.b64encode(plots.svg(picture).encode()).decode()}"
     return [Frame(f'<div class="picture"><img alt="{alt}" src="data:image/{source}"></div>', width / height)]
 
 
