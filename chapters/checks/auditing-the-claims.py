@@ -112,9 +112,10 @@ dots = np.log([[r.ratio for r in each.ratios.values()] for each in gpus])
 prose.claim(
     np.ptp(dots, axis=0).min() > np.ptp(dots, axis=1).max(), "the GPU matters more"
 )
-needs = [
-    explored(32768, 30).compare(new, r).break_even_efficiency for r in RIVALS[:2]
-]
+needs = [explored(32768, 30).compare(new, r).break_even_efficiency for r in RIVALS]
+prose.claim(RIVALS[2:] == ("tpu-v7", "trainium3"), "the notice names every rival")
+prose.claim(max(needs) == needs[1] < measured, "it beats all, Vera Rubin least")
+prose.assumed(level_tpu=f"{needs[2]:.0%}", level_trainium=f"{needs[3]:.0%}")
 prose.assumed(level_gb300=f"{needs[0]:.0%}", level_rubin=f"{needs[1]:.0%}")
 slow = bench.side(new, maialab.load_software("aws")).tokens_per_s_per_mw
 ratios = [slow / each.equal.b.tokens_per_s_per_mw for each in gpus[1:]]

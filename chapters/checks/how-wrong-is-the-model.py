@@ -211,12 +211,14 @@ unfitted, refitted = (
 prose.set(requests=len(real.ttft), seen=100, queue_fitted="3%")
 prose.set(queue_tpot=f"{unfitted[0]:.0%}", queue_ttft=f"{unfitted[1]:.0%}")
 prose.claim(np.abs(refitted).max() < 0.03, "the fitted queue is within 3%")
+efficiencies = f"| {tuned.memory_efficiency:.0%}, {tuned.compute_efficiency:.0%} |"
+prose.claim(efficiencies in manual, "the efficiencies are the benchmark's")
 prose.claim(unfitted[1] > 1.5 * unfitted[0] > 0, "the wait magnifies the error")
 prose.claim(
     real.ttft[:128].max() < 1 < real.ttft[140:].min(),
     "the jump comes when the batch is full, after the fitted requests",
 )
-prose.claim("| -2%, -6%, +14% |" in manual, "only the experts' tail is far off")
+prose.claim("| -2%, -9%, +14% |" in manual, "the experts' first tokens are off")
 prose.claim("wrongly called overloaded" in manual, "slow steps made false queues")
 
 # Intervals.

@@ -83,7 +83,7 @@ prose.claim(
     "long prompts cost SRAM most",
 )
 
-tuned = next(r for r in evidence.published_speeds().rows if r[0].startswith("B200"))
+tuned = next(r for r in published.rows if r[0].startswith("B200"))
 prose.claim(8 < int(tuned[5]) / int(tuned[6]) < 10, "over eight times our figure")
 
 # Exercises.

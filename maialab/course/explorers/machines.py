@@ -64,7 +64,7 @@ EXPLORERS = [
         "The cost of a token on SRAM alone over that with HBM. It falls in a straight line as users get faster.",
         [
             slider("sram", "SRAM on a chip", [250, 500, 1000, 2000, 4000], default=500, unit=" MB"),
-            slider("price", "Its chip's cost, of the other's", [5, 10, 25, 50, 100], default=25, unit="%"),
+            slider("price", "Its price, over an HBM chip's", [5, 10, 25, 50, 100], default=25, unit="%"),
             slider("hbm_batch", "Batch on HBM", [1, 4, 16, 64, 256], default=64),
             slider("context", "Context", [500, 2000, 8000, 32_000, 128_000], default=8000),
         ],

@@ -18,7 +18,7 @@ from maialab.views.diagrams.layouts import layouts
 from maialab.views.diagrams.machines import chips, streaming
 from maialab.views.diagrams.numbers import bit_fields, cache_blocks, error_feedback, mx_block, rotated_block
 from maialab.views.diagrams.parallelism import chunked_pipeline, expert_exchange, ring_attention, two_microbatches
-from maialab.views.diagrams.racks import elevations, power_flow, telemetry
+from maialab.views.diagrams.racks import budgets, elevations, power_flow, telemetry
 from maialab.views.diagrams.requests import closed_loop, pages, prefix_tree, scheduler
 from maialab.views.diagrams.transformer import attention_kinds, layer, phases, routing
 from maialab.views.drawing.canvas import NARROW, Animation, Diagram
@@ -35,6 +35,7 @@ __all__ = [
     "attention_kinds",
     "banks",
     "bit_fields",
+    "budgets",
     "cache_blocks",
     "cache_reads",
     "chips",

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from maialab._support.arrays import Array
-from maialab.views.drawing.canvas import Diagram
+from maialab.views.drawing.canvas import NARROW, Diagram
 
 _COLORS = ("blue", "orange", "green", "pink")
 
@@ -35,16 +35,17 @@ def factors(chains: Mapping[str, Mapping[str, float]]) -> Diagram:
 def intervals(
     groups: Mapping[str, Mapping[str, tuple[float, float, float]]],
     marks: Mapping[str, float],
-    ticks: Sequence[float] = (0.25, 0.5, 1, 2, 4, 8, 16),
+    ticks: Sequence[float] = (0.25, 0.5, 1, 2, 4, 8),
     label: str = "Tokens per megawatt, Maia 300 over the other",
 ) -> Diagram:
     """Each ratio as a dot on its interval, given as (low, ratio, high), with a line at each mark."""
     height = sum(3.6 * len(rows) + 4.5 for rows in groups.values())
-    diagram = Diagram(height + 14)
+    diagram = Diagram(height + 14, NARROW)
     y = 4.0
 
     def at(ratio: float) -> float:
-        return 30 + 67 * math.log2(min(max(ratio, ticks[0]), ticks[-1]) / ticks[0]) / math.log2(ticks[-1] / ticks[0])
+        within = min(max(ratio, ticks[0]), ticks[-1])
+        return 22.5 + 34.5 * math.log2(within / ticks[0]) / math.log2(ticks[-1] / ticks[0])
 
     places = 1 if ticks[-1] > 2 else 2
     for tick in ticks:
@@ -58,22 +59,22 @@ def intervals(
         for number, (name, (low, ratio, high)) in enumerate(rows.items()):
             y += 3.6
             color = _COLORS[number % len(_COLORS)]
-            diagram.text(28, y - 1, f"{name}: {ratio:.{places}f}×", "right")
+            diagram.text(21, y - 1, f"{name}: {ratio:.{places}f}×", "right")
             diagram.link((at(low), y - 1), (at(high), y - 1), color, 3)
             diagram.dot(at(ratio), y - 1, 0.9, color)
-    diagram.text(63, height + 12, label)
+    diagram.text(NARROW / 2, height + 12, label)
     return diagram
 
 
 def ratio_map(grids: Mapping[str, Array], contexts: Sequence[int], tpots: Sequence[float], claimed: float) -> Diagram:
-    """Grids of ratios by context and time per token, two abreast, with those that reach a claim filled in."""
-    pitch = 4.4 * len(contexts) + 13
-    width = 37 / len(tpots)
-    diagram = Diagram(pitch * math.ceil(len(grids) / 2) + 4)
+    """Grids of ratios by context and time per token, one under another, with those that reach a claim filled in."""
+    pitch = 4.4 * len(contexts) + 10
+    width = 42 / len(tpots)
+    diagram = Diagram(pitch * len(grids) + 8, NARROW)
+    left = 12
     for index, (title, grid) in enumerate(grids.items()):
-        left = 12 + 49 * (index % 2)
-        top = 6 + pitch * (index // 2)
-        diagram.text(left + 18.5, top - 2.6, title)
+        top = 6 + pitch * index
+        diagram.text(left + 21, top - 2.6, title, weight="bold")
         for (row, column), ratio in np.ndenumerate(grid):
             holds = claimed <= ratio < math.inf
             text = f"{ratio:.{3 if claimed - 0.05 < ratio < claimed else 2}g}" if math.isfinite(ratio) else "–"
@@ -87,8 +88,8 @@ def ratio_map(grids: Mapping[str, Array], contexts: Sequence[int], tpots: Sequen
                 text,
             )
         for row, context in enumerate(contexts):
-            diagram.text(left - 1, top + 4.4 * row + 2.2, f"{context:,}", "right", size=9)
+            diagram.text(left - 1, top + 4.4 * row + 2.2, f"{context:,}", "right")
         for column, tpot in enumerate(tpots):
-            diagram.text(left + (column + 0.5) * width, top + 4.4 * len(contexts) + 2.2, f"{tpot * 1e3:g}", size=9)
-    diagram.text(52, top + pitch - 6, "Rows: context in tokens. Columns: limit on the time per token (ms).")
+            diagram.text(left + (column + 0.5) * width, top + 4.4 * len(contexts) + 2.2, f"{tpot * 1e3:g}")
+    diagram.text(left + 21, top + pitch - 2.5, "Rows: context in tokens.\nColumns: limit on the time per token (ms).")
     return diagram

@@ -1,15 +1,24 @@
 """Diagrams of racks and halls."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from maialab._support.arrays import refuse_arrays
+from maialab.planning import Blueprint, score
 from maialab.rack import Cooling, Day, Power
 from maialab.rack.power import PARTS
-from maialab.units import number, show
-from maialab.views.drawing.canvas import Diagram
+from maialab.units import number, rounded, show
+from maialab.views.drawing.canvas import NARROW, Diagram
 
 _PITCH = 1.75
+# The two budgets stand side by side, as boxes of one size.
+_COLUMN = 26
+_LEFT = 1
+_RIGHT = NARROW - _LEFT - _COLUMN
+_TOP = 22
+_DEPTH = 18
 
 
 def elevations(racks: Sequence[Power]) -> Diagram:
@@ -124,3 +133,61 @@ def telemetry(day: Day, titles: Sequence[str], racks: Sequence[int]) -> Diagram:
     diagram.text(39, y + 7, f"A rack draws {show(least, 'W', 2)}", "right")
     diagram.text(71, y + 7, show(most, "W", 2), "left")
     return diagram
+
+
+def budgets(design: Blueprint) -> Diagram:
+    """One design's rack: the silicon budget cut into packages, and the power that those chips are left to share."""
+    refuse_arrays(design.choices, "A diagram shows one design")
+    supply = float(design.system()["rack.power"])
+    chips = int(design.chips)
+    package = float(sum(design.costs.values()))
+    money = chips * package / float(design.silicon)
+    overhead = supply - chips * float(design.tdp)
+    left, right = _LEFT + _COLUMN / 2, _RIGHT + _COLUMN / 2
+    bottom = _TOP + _DEPTH
+    diagram = Diagram(bottom + 28, NARROW)
+
+    parts = f"{design.stacks:.0f} stacks, {design.tiles:.0f} tiles in a cluster, {design.ports:.0f} ports, …"
+    diagram.box(_LEFT, 1, NARROW - 2 * _LEFT, 7, "grey", 0.15, f"Blueprint\n{parts}")
+    for x, text in (
+        (_LEFT, f"Its parts cost\n${package:,.0f}† a package"),
+        (_RIGHT, "Each chip needs a\nhost and switches"),
+    ):
+        diagram.arrow((x + 3, 8), (x + 3, _TOP - 5))
+        diagram.text(x + 5, 12.3, text, "left")
+
+    diagram.text(_LEFT, _TOP - 2.5, f"Silicon: ${rounded(money, 3):,.0f}†", "left", weight="bold")
+    diagram.text(_RIGHT, _TOP - 2.5, f"Power: {show(supply, 'W')}", "left", weight="bold")
+    taken = _DEPTH * overhead / supply
+    diagram.box(
+        _RIGHT, _TOP, _COLUMN, taken, "grey", 0.15, f"Hosts, network, losses\nand margin: {show(overhead, 'W')}"
+    )
+    _cells(diagram, _LEFT, _TOP, _DEPTH * min(float(design.silicon), 1), chips, "blue")
+    _cells(diagram, _RIGHT, _TOP + taken, _DEPTH - taken, chips, "orange")
+
+    shares = (
+        (_LEFT, "blue", f"It buys {chips} chips"),
+        (_RIGHT, "orange", f"{show(float(design.tdp), 'W')} are left for each"),
+    )
+    for x, color, text in shares:
+        diagram.frame(x, _TOP, _COLUMN, _DEPTH, solid=True)
+        diagram.box(x, bottom + 4, _COLUMN, 5, color, text=text)
+    for middle in (left, right):
+        diagram.arrow((middle, bottom), (middle, bottom + 4))
+        diagram.arrow((middle, bottom + 9), (middle, bottom + 13))
+    diagram.arrow((_LEFT + _COLUMN, bottom + 6.5), (_RIGHT, bottom + 6.5))
+
+    plan = "The best batch and layout for each kind of traffic"
+    diagram.box(_LEFT, bottom + 13, NARROW - 2 * _LEFT, 5, "grey", 0.15, plan)
+    diagram.arrow((NARROW / 2, bottom + 18), (NARROW / 2, bottom + 22))
+    tokens = rounded(float(score(design)[0]), 3)
+    diagram.box(12, bottom + 22, NARROW - 24, 5, "green", text=f"Score: {tokens:,.0f} tokens a second†")
+    return diagram
+
+
+def _cells(diagram: Diagram, x: float, y: float, depth: float, chips: int, color: str) -> None:
+    across = math.ceil(math.sqrt(1.5 * chips))
+    width, height = _COLUMN / across, depth / math.ceil(chips / across)
+    for chip in range(chips):
+        row, column = divmod(chip, across)
+        diagram.patch(x + column * width, y + row * height, width, height, color, 0.7)
