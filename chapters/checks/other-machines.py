@@ -88,6 +88,7 @@ prose.claim(8 < int(tuned[5]) / int(tuned[6]) < 10, "over eight times our figure
 
 # Exercises.
 prose.set(ex_weights=text(brief.WEIGHTS, "B"), ex_cache=text(brief.CACHE, "B"))
+prose.set(ex_chips_to_hold=(brief.WEIGHTS + brief.USERS * brief.CACHE) / brief.SRAM)
 prose.set(ex_sram=text(brief.SRAM, "B"), ex_sram_again=text(brief.SRAM, "B"))
 prose.set(
     ex_users=brief.USERS, ex_kernels=brief.KERNELS, ex_gap=text(brief.GAP, "s")

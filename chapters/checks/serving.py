@@ -131,6 +131,8 @@ less, allowed = (
 )
 prose.set(ex_load=allowed, ex_work=text(less, "s"), ex_with_cache=allowed / less)
 prose.set(ex_cache_gain=whole / less, ex_share=f"{brief.SHARE:.0%}")
+prose.set(ex_tighter_ttft=text(brief.TIGHTER.ttft, "s"))
+prose.set(ex_tighter_tpot=text(brief.TIGHTER.tpot, "s"))
 prose.set(ex_most=brief.OUTPUT / whole, ex_claimed=text(brief.CLAIMED, "s"))
 prose.set(ex_both=(1 - brief.FIXED_TIME / brief.CLAIMED) * brief.OUTPUT / whole)
 prose.set(

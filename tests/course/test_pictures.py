@@ -4,6 +4,7 @@ import pytest
 
 from maialab import InputError
 from maialab.course import Axis, Bars
+from maialab.planning import Blueprint
 from maialab.views import diagrams, show
 from maialab.views.stepper import stepper
 
@@ -138,3 +139,11 @@ def test_a_notebooks_buttons_step_through_the_frames_and_stop_at_the_ends():
 def test_outside_a_notebook_a_picture_is_a_few_lines_of_text(capsys):
     show(Bars(Axis("Time"), ["a"], {"Reading": [3]}), alt="One bar.")
     assert capsys.readouterr().out == "One bar.\nTime for a\nReading: 3\n"
+
+
+def test_a_blueprints_budgets_show_its_own_rack():
+    design = Blueprint(stacks=6).filled()
+    svg = diagrams.budgets(design).svg()
+    assert f"It buys {design.chips:.0f} chips" in svg and design.chips > Blueprint().chips
+    with pytest.raises(InputError, match="one design"):
+        diagrams.budgets(Blueprint(stacks=[4, 6]))

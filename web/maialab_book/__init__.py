@@ -5,6 +5,7 @@ become figures, exercises and folded solutions, and its explorers become live el
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ WEB = Path(__file__).parent.parent
 # What Jupyter Book puts in place of an address that _config.yml does not give.
 _NO_REPOSITORY = "https://github.com/executablebooks/jupyter-book"
 _LAUNCHERS = {"binderhub_url": "https://mybinder.org", "colab_url": "https://colab.research.google.com"}
+_MATH_AND_PUNCTUATION = re.compile(r'<span class="math [^>]*>[^<]*</span>[.,:;?)]+')
 
 logger = logging.getLogger(__name__)
 
@@ -75,8 +77,11 @@ class Book:
             source[0] = source[0].replace(workbench.MARKER, workbench.element(live=not self.problem))
 
     def page(self, app: Sphinx, name: str, template: str, context: dict[str, Any], doctree: object) -> None:
-        """Give a page the scripts that it needs, and no others."""
+        """Give a page the scripts that it needs, and its last touches."""
         scripts.add(app, context, self.files)
+        if "body" in context:
+            # A browser would let a line end between a formula and its punctuation.
+            context["body"] = _MATH_AND_PUNCTUATION.sub(r'<span class="text-nowrap">\g<0></span>', context["body"])
         exercises.add_progress(app, name, context, live=not self.problem)
 
     def finish(self, app: Sphinx, error: Exception | None) -> None:

@@ -52,7 +52,7 @@
       title.textContent = side.title;
       conditions.textContent = side.conditions;
       if (command.textContent !== side.command) command.replaceChildren(...words(side.command));
-      notes.replaceChildren(...side.notes.map((note) => element("li", {}, note)));
+      notes.replaceChildren(...side.notes.map((note) => element("li", {}, ...note.split("`").map((text, i) => (i % 2 ? element("code", {}, text) : text)))));
     };
     return { node, show };
   }

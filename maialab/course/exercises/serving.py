@@ -23,6 +23,7 @@ CACHED = 0.8
 LIMIT = 30e-3
 CLAIMED = 10e-3
 MIXED = Workload(3000, 60, spread=1.1)
+TIGHTER = Target(ttft=3, tpot=0.02)
 SHARE = 0.98
 MOST_DRAFTS = 16
 STEP_FIXED = 10
@@ -154,12 +155,11 @@ def batching(answer: StudentAnswer) -> Verdict:
 def scheduler(answer: StudentAnswer) -> Verdict:
     """Settings that keep nearly all of some mixed traffic on target."""
     service = llama().replace(**as_settings(answer, ("chunk", "max_batch")))
-    target = Target()
     report = serve(service, MIXED.traffic(600, rate=4))
-    late = (report.ttft > target.ttft).mean()
-    slow = (report.tpot > target.tpot).mean()
+    late = (report.ttft > TIGHTER.ttft).mean()
+    slow = (report.tpot > TIGHTER.tpot).mean()
     worse = "for their first token" if late > slow else "per token"
-    met = report.attainment(target)
+    met = report.attainment(TIGHTER)
     message = f"{met:.1%} are on target." + f" Most of the others take too long {worse}." * (met < SHARE)
     return Verdict(met >= SHARE, message, percentile_chart({"": report}, "ttft" if late > slow else "tpot"))
 
@@ -181,7 +181,7 @@ CHECKERS: dict[str, Callable[[StudentAnswer], Verdict]] = {
     "requests-in-service": in_flight,
     "prefix-cache-rate": with_a_cache,
     "throughput-at-latency": both_at_once,
-    "tune-scheduler": scheduler,
+    "tighter-slo": scheduler,
     "best-draft-length": best_draft,
     "block-cache": block_cache,
     "batching-scheduler": batching,
