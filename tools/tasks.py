@@ -4,6 +4,7 @@ It needs only the standard library, and makes the environment in .venv on first 
 """
 
 import argparse
+import contextlib
 import hashlib
 import http.server
 import os
@@ -15,6 +16,7 @@ import venv
 import webbrowser
 import zipfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -77,6 +79,11 @@ class SiteHandler(http.server.SimpleHTTPRequestHandler):
 
     extensions_map = {".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}  # noqa: RUF012
 
+    def handle(self) -> None:
+        """A reader may leave a page while it is still loading."""
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
     def log_message(self, format: str, *arguments: object) -> None:
         """Log nothing."""
 
@@ -122,7 +129,7 @@ def configs() -> None:
     """Fetch the real model configs that the tests read, into .cache."""
     if PEER_CONFIGS.is_dir():
         return
-    install()
+    install("requirements-dev.txt")
     PEER_CONFIGS.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=PEER_CONFIGS.parent) as scratch:
         wheel_only = ["--no-deps", "--only-binary=:all:", "--platform=manylinux_2_28_x86_64", "--python-version=3.11"]
@@ -144,7 +151,7 @@ def _check_code() -> None:
 def _pytest(*arguments: str) -> None:
     """Run pytest on every core. Files go out in order, so that the run ends on small ones."""
     parallel = ["--numprocesses=logical", "--maxprocesses=8", "--no-loadscope-reorder"]
-    run("pytest", "-q", *parallel, *arguments, MAIALAB_SITE="")  # The site is built anew.
+    run("pytest", "-q", *parallel, *arguments, MAIALAB_SITE=str(SITE))
 
 
 def quick() -> None:
@@ -155,10 +162,14 @@ def quick() -> None:
 
 def test() -> None:
     """Run everything: those, the slow tests, the notebooks, the build and the browser tests."""
-    _check_code()
-    if os.environ.get("MAIALAB_REAL_MODELS"):
-        install("requirements-models.txt")
-        configs()
+    install("requirements-dev.txt")
+    with ThreadPoolExecutor() as pool:
+        built = pool.submit(run, "jupyter-book", "build", "--all", "--quiet", "--warningiserror", "--keep-going", ".")
+        _check_code()
+        if os.environ.get("MAIALAB_REAL_MODELS"):
+            install("requirements-models.txt")
+            configs()
+        built.result()
     _pytest("--nbval", "--nbval-current-env", "--nbval-cell-timeout=300", "chapters", "tests", "maialab")
 
 

@@ -4,7 +4,7 @@ It has no queue, so it is a limit for the simulator. Prompts come at random, and
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from maialab import units
-from maialab._support.arrays import Array, Real
+from maialab._support.arrays import Array, Real, scalar_cache
 from maialab.hardware import Software, System
 from maialab.hardware.catalog import completed
 from maialab.inference import Step, decode_step, prefill
@@ -83,13 +83,30 @@ def steady(
     >>> bool(rates[1] > 20 * rates[0])
     True
     """
+    return steady_by_batch(service, shape, degrees, prefill_degrees, system, prefill_system, software)(batch)
+
+
+def steady_by_batch(
+    service: Service,
+    shape: Shape,
+    degrees: Mapping[str, Any] | None = None,
+    prefill_degrees: Mapping[str, Any] | None = None,
+    system: System | None = None,
+    prefill_system: System | None = None,
+    software: Software | None = None,
+) -> Callable[[Counts], Steady]:
+    """`steady` for a search in several rounds. It prices only once the steps that do not depend on the batch."""
     options: dict[str, Any] = service.options | {"software": software or service.software}
     decoder = reader = _PoolModel(service, shape, system or service.machine, degrees or service.pool.degrees, options)
     if service.prefill:
         machine = (prefill_system or service.prefill_machine) if service.prefill_system else decoder.machine
         reader = _PoolModel(service, shape, machine, prefill_degrees or service.prefill.degrees, options)
-    load = _EvenLoad(service, shape, units.as_count("batch", batch, 1, 2**24), decoder, reader)
-    return load.of(shape) if shape.fresh else load.decode_alone()
+
+    def at(batch: Counts) -> Steady:
+        load = _EvenLoad(service, shape, units.as_count("batch", batch, 1, 2**24), decoder, reader)
+        return load.of(shape) if shape.fresh else load.decode_alone()
+
+    return at
 
 
 @dataclass(frozen=True)
@@ -149,7 +166,12 @@ class _PoolModel:
             allowed = allowed & (requests <= self.room)
         return np.where(np.asarray(allowed)[..., None], self._priced(step), np.nan)
 
-    def prefilling(self, count: Real, tokens: Real, behind: float) -> Array:
+    @cached_property
+    def prefilling(self) -> Callable[[Real, Real, float], Array]:
+        """From a count of prompts, their tokens, and the tokens behind those."""
+        return scalar_cache(self._prefilling)
+
+    def _prefilling(self, count: Real, tokens: Real, behind: float) -> Array:
         service = self.service
         context = np.maximum(np.round(behind - tokens / 2), 0)
         options = {**self.options, "memory": math.inf, "chunk": service.chunk, "draft": service.speculation}

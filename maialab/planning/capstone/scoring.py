@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from maialab.inference.formats import Formats
 from maialab.planning.capstone.blueprints import CHOICES, Blueprint
 from maialab.planning.capstone.prices import BASE
 from maialab.planning.contest import JOBS, MIX, PROFILE
-from maialab.serving import Pool, Service, Shape, steady
+from maialab.serving import Pool, Service, Shape
 from maialab.serving.batch_search import best_batch
+from maialab.serving.closed_form import steady_by_batch
 from maialab.units import Quantity
 
 GRID: Mapping[str, Array] = {
@@ -87,6 +88,9 @@ def rates(
     shape_of_all = np.shape(blueprint.problem)
     count = max(np.size(slowdown), math.prod(shape_of_all))
 
+    if not np.any(blueprint.possible):
+        return np.full(count, np.nan)
+
     def column(value: Real) -> Real:
         return np.broadcast_to(value, shape_of_all).reshape(-1, 1) if np.ndim(value) else value
 
@@ -99,7 +103,7 @@ def rates(
     for pool in pools or job.pools:
         service, whole = _service(kind, pool, bool(blueprint.fp4))
         for shape in _regimes(whole):
-            evaluate = partial(steady, service, shape, system=system, software=software)
+            evaluate = steady_by_batch(service, shape, system=system, software=software)
             found = best_batch(evaluate, job.target, pool.attention_dp * _BATCHES, slowdown=slowdown, fan_out=fan_out)
             best = np.maximum(best, found.rate)
     return np.where(np.ravel(blueprint.possible), best * np.ravel(own["chips"]), np.nan)
