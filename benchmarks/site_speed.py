@@ -7,8 +7,6 @@ to its far end. When that has been drawn, its second is moved too, and only Pyth
 """
 
 import argparse
-import os
-import shutil
 import statistics
 import threading
 from pathlib import Path
@@ -16,9 +14,9 @@ from pathlib import Path
 from playwright.sync_api import Playwright, sync_playwright
 
 from tools import tasks
+from tools.printing.pdf import find_browser
 
 MEASURES = ("controls appear", "first move drawn", "  after the move", "Python's first answer")
-_BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 
 # It runs in the page, so that the times are the browser's own, from the start of the navigation.
 _READER = """
@@ -46,7 +44,7 @@ window.waits = (async () => {
 
 def waits(playwright: Playwright, site: Path, page_name: str) -> list[float]:
     """The seconds of each of `MEASURES`, on one visit."""
-    program = os.environ.get("MAIALAB_CHROMIUM") or next(filter(None, map(shutil.which, _BROWSERS)), None)
+    program = find_browser()
     with tasks.serve(site, 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         with playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"]) as browser:

@@ -12,11 +12,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests import toys
 from tools import tasks
+from tools.printing import PrintingError, pdf
 
 PATIENCE = 60_000  # milliseconds
 expect.set_options(timeout=PATIENCE)
 
-_BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
@@ -28,9 +28,10 @@ def unavailable(reason):
 # Playwright keeps an event loop running, which the worker's other tests must not find.
 @pytest.fixture(scope="module")
 def browser():
-    found = os.environ.get("MAIALAB_CHROMIUM") or next(filter(None, map(shutil.which, _BROWSERS)), None)
-    if not found:
-        unavailable("Chromium was not found on PATH, and MAIALAB_CHROMIUM is not set")
+    try:
+        found = pdf.find_browser()
+    except PrintingError as error:
+        unavailable(str(error))
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=found, args=_QUIET + _OFFLINE)
 

@@ -237,3 +237,10 @@ def test_a_mistake_is_named_as_it_is_written(program, mistake, message):
 
 def test_an_empty_program_takes_no_time(program):
     assert (program.run().time, program.run().critical_path, program.run().to_dict()["energy"]) == (0, [], 0)
+
+
+def test_an_unknown_vector_operation_lists_the_known_ones():
+    tile = Program("maia300").clusters[0].tiles[0]
+    buffer = tile.alloc("b", (2, 2))
+    with pytest.raises(InputError, match=r"'zzz'\. Choose from: cast, add, .*row_max"):
+        tile.vector("zzz", buffer, buffer)

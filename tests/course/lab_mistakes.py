@@ -39,6 +39,7 @@ MISTAKES = {
         ("tiling", "not given", {"    m, k = x.shape\n": "    m, k = x.shape\n    tiles = cluster.tiles\n"}),
         ("tiling", "may import", {"from itertools": "from maialab.chip import patterns\nfrom itertools"}),
         ("double_buffering", "take turns", {"OWN = 2": "OWN = 1"}),
+        ("double_buffering", "larger blocks", {"128 if len(tiles) == 1 else 64": "64"}),
         ("all_tiles", "in turn", {"zip_longest(*workers)": "(step for worker in workers for step in worker)"}),
         (
             "online_softmax",
@@ -46,6 +47,8 @@ MISTAKES = {
             {'"multiply_add", sums, sums, state[:, 2:], part': '"add", sums, sums, part'},
         ),
         ("online_softmax", "Scale the scores", {"scale=size**-0.5": "scale=1.0"}),
+        ("online_softmax", "weight each part", {"total, part, theirs, total": "total, part, own, total"}),
+        ("streaming", "deepen the rings", {'"bf16", depth=STAGED * 12)': '"bf16", depth=2)'}),
         ("streaming", "side by side", {"zip_longest(*workers)": "(step for worker in workers for step in worker)"}),
     ],
     "all-reduce": [

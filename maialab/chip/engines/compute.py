@@ -219,7 +219,8 @@ def vector(
     shapes: Sequence[tuple[int, ...]] | None = None,
 ) -> Instruction:
     """The instruction for one of `VECTOR_OPS`. See `Tile.vector`."""
-    op = op if op in VECTOR_OPS else names.choose("vector operation", op, VECTOR_OPS)
+    if op not in VECTOR_OPS:
+        op = names.choose("vector operation", op, VECTOR_OPS, f"Choose from: {', '.join(VECTOR_OPS)}.")
     inputs, cost, function = VECTOR_OPS[op]
     if len(operands) != inputs or not all(isinstance(x, View | int | float | np.number | np.ndarray) for x in operands):
         raise ProgramError(f"{op} takes {inputs} buffers or numbers after its output.")

@@ -235,10 +235,11 @@ class Tile(SramUnit):
         shapes: Sequence[tuple[int, ...]] | None = None,
         **sync: Unpack[Synchronization],
     ) -> Instruction:
-        """One of `VECTOR_OPS` on the vector unit, in FP32, rounded to the format of `out`.
+        """An operation such as "add" or "exp" on the vector unit, in FP32, rounded to the format of `out`.
 
         Operands broadcast as in numpy. One may be a number, or an array that the unit is taken to generate, as it
-        would a mask. With `shapes`, each is read as that shape, and `out` need only have the right size.
+        would a mask. With `shapes`, each is read as that shape, and `out` need only have the right size. The
+        error for an unknown `op` lists the others.
         """
         views = tuple([operand for operand in operands if isinstance(operand, View)])
         self._check((out, *views), own=True)

@@ -19,6 +19,8 @@ GROUP = 16
 ONE_TILE = 0.55
 ALL_TILES = 0.5
 ATTENTION = 0.55
+_SELDOM_WAITS = 0.7
+_RINGS = "If you do, and the cluster's load still waits for space, deepen the rings in CSRAM."
 
 _ADVICE: dict[type[ProgramError], str] = {
     OverflowedError: "Cut the operands into pieces that fit, reuse the buffers, and mind the last, short piece.",
@@ -106,7 +108,10 @@ def run_attention(code: StudentCode, generator: Generator, heads: int, tokens: i
     k, v = _draw(generator, 2, heads, tokens, HEAD_SIZE)
     scores = q @ k.swapaxes(1, 2) / math.sqrt(HEAD_SIZE)
     wanted = np.exp(scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True)) @ v
-    hint = "When the running maximum rises, shrink the sums so far. Each head starts afresh, and ends with a division."
+    hint = (
+        "When the running maximum rises, shrink the sums so far. Each head starts afresh, and ends with a division. "
+        "If you split a context, weight each part's output and sum by exp(its largest score - the largest of all)."
+    )
     if spread > 1:
         hint = "These scores are in the hundreds: subtract the running maximum before the exponential."
     elif tokens <= 64:
@@ -118,7 +123,7 @@ def run_attention(code: StudentCode, generator: Generator, heads: int, tokens: i
 def _require_share(result: JudgedKernel, least: float, hint: str) -> None:
     rereads = result.run.bytes["hbm"] / result.nbytes
     if rereads > 1.3:
-        hint = f"It moves {rereads:.1f} times the operands' bytes through HBM. Keep what is reused in SRAM. {hint}"
+        hint = f"It moves {rereads:.1f} times the operands' bytes through HBM. Keep what is reused in SRAM."
     require(result.share >= least, f"{result}, and this stage needs {least:.0%}. {hint}\n{result.run.table()}")
 
 
@@ -133,6 +138,8 @@ def double_buffering(code: StudentCode, generator: Generator) -> None:
     """One tile whose tensor unit seldom waits."""
     result = run_gemm(code, generator, 64, 128 * int(generator.integers(7, 10)), 1024, 1)
     hint = "Small pieces pay mostly latency. With one buffer, a copy and a product take turns: use a ring."
+    if (busy := result.run.stalls["tile tensor"]["busy"]) > _SELDOM_WAITS:
+        hint = f"The tensor unit is {busy:.0%} busy, but each product pays to fill the array. Use larger blocks."
     _require_share(result, ONE_TILE, hint)
 
 
@@ -140,7 +147,7 @@ def all_tiles(code: StudentCode, generator: Generator) -> None:
     """Nine tiles that share the cluster's DMA."""
     result = run_gemm(code, generator, 32, 2304 - 32 * int(generator.integers(4)), 1024)
     hint = "Use every tile. The cluster's queue runs in order, so deal its copies to them in turn, not tile after tile."
-    _require_share(result, ALL_TILES, hint)
+    _require_share(result, ALL_TILES, f"{hint} {_RINGS}")
 
 
 def online_softmax(code: StudentCode, generator: Generator) -> None:
@@ -154,7 +161,7 @@ def online_softmax(code: StudentCode, generator: Generator) -> None:
 def streaming(code: StudentCode, generator: Generator) -> None:
     """Attention at the pace of the cache's bytes."""
     result = run_attention(code, generator, 9, int(generator.integers(1000, 1100)))
-    _require_share(result, ATTENTION, "Run the heads side by side, and fetch the next keys and values meanwhile.")
+    _require_share(result, ATTENTION, f"Run the heads side by side, and fetch the next piece meanwhile. {_RINGS}")
 
 
 def roofline_share(code: StudentCode, generator: Generator) -> tuple[float, list[str]]:
@@ -181,6 +188,6 @@ LAB = LabSpec(
         LabStage(online_softmax, 20),
         LabStage(streaming, 10),
     ),
-    LabScore(roofline_share, "Share of the roofline (%)", budget=35, ours=46),
+    LabScore(roofline_share, "Share of the roofline (%)", budget=50, ours=60.7),
     allowed=("maialab.chip.Ring", "maialab.chip.handover"),
 )
