@@ -14,6 +14,13 @@ pytestmark = pytest.mark.browser
 PAGES = re.findall(r"(?:root|file): (\S+)", (toys.ROOT / "_toc.yml").read_text(encoding="utf-8"))
 PACKAGE = "**/maialab-*.zip"
 TYPED = ("0", "1e300", "−2.5e-3", "1,024", "1/3")
+# All in one call, since each search of a chapter's page for an element is slow.
+SHOWN = """node => ({
+    name: node.getAttribute("name"),
+    view: node.view,
+    readout: [...node.querySelectorAll(".maia-readout b")].map((each) => each.textContent),
+    problem: node.querySelector(".maia-problem").textContent,
+})"""
 
 
 def assert_agrees(got, expected, tolerance):
@@ -44,11 +51,12 @@ def assert_shows(element, positions, source):
     """The explorer comes to show what CPython computes, and got it from the source named."""
     expect(element).to_have_attribute("data-state", "ready")
     expect(element).to_have_attribute("data-source", source)
-    view = EXPLORERS[element.get_attribute("name")].at(positions)
+    shown = element.evaluate(SHOWN)
+    view = EXPLORERS[shown["name"]].at(positions)
     tolerance = 1e-9 if source == "python" else 10 ** (1 - DIGITS)
-    assert_agrees(element.evaluate("node => node.view"), json.loads(json.dumps(view.to_dict())), tolerance)
-    assert element.locator(".maia-readout b").all_text_contents() == list(view.readout.values())
-    assert element.locator(".maia-problem").text_content() == view.problem
+    assert_agrees(shown["view"], json.loads(json.dumps(view.to_dict())), tolerance)
+    assert shown["readout"] == list(view.readout.values())
+    assert shown["problem"] == view.problem
     return view
 
 
