@@ -19,6 +19,8 @@ expect.set_options(timeout=PATIENCE)
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# Tabs in one process share the code that it has compiled.
+_SHARED = ["--process-per-site"]
 
 
 def unavailable(reason):
@@ -33,7 +35,7 @@ def browser():
     except PrintingError as error:
         unavailable(str(error))
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=_QUIET + _OFFLINE)
+        yield playwright.chromium.launch(executable_path=found, args=_QUIET + _OFFLINE + _SHARED)
 
 
 def pytest_collection_modifyitems(items):
@@ -68,33 +70,79 @@ def site_folder(built):
 
 
 @pytest.fixture(scope="session")
-def site(site_folder):
-    """The site's address. It is served under a sub-path, as it would be on most hosts."""
+def address(site_folder):
+    """The site is served under a sub-path, as it would be on most hosts."""
     with tasks.serve(site_folder.parent, 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/{site_folder.name}/"
         server.shutdown()
 
 
+def new_context(browser):
+    context = browser.new_context(viewport={"width": 1280, "height": 720})
+    context.set_default_timeout(PATIENCE)
+    return context
+
+
+@pytest.fixture(scope="module")
+def shared_context(browser):
+    with new_context(browser) as context:
+        yield context
+
+
+@pytest.fixture(scope="module")
+def site(address, shared_context):
+    """The site's address. One tab keeps a Python running, so that no later one has to compile Pyodide again."""
+    tab = shared_context.new_page()
+    tab.goto(f"{address}chapters/index.html")
+    tab.evaluate("maia.python.ask('maialab')")
+    return address
+
+
 @pytest.fixture
-def without_explorers(page):
+def context(request, browser, shared_context):
+    """The module's context, which is cleared after each test. A fake clock cannot be cleared, so it gets its own."""
+    if "clock" in request.fixturenames:
+        with new_context(browser) as context:
+            yield context
+        return
+    kept = shared_context.pages
+    yield shared_context
+    for tab in set(shared_context.pages) - set(kept):
+        tab.close()
+    for tab in kept:
+        tab.evaluate("localStorage.clear()")
+    shared_context.clear_permissions()
+
+
+@pytest.fixture
+def clock(context):
+    context.clock.install()
+    return context.clock
+
+
+@pytest.fixture
+def without_explorers(context):
     """The first Python of each page, which is its explorers', never starts. Starting it takes most of a short test."""
-    page.context.add_init_script("""{
+    with context.add_init_script("""{
         const real = Worker;
         window.Worker = function () {
             window.Worker = real;
             return { postMessage() {}, terminate() {} };
         };
-    }""")
+    }"""):
+        yield
 
 
 @pytest.fixture
-def page(browser):
+def page(context):
     """A page on which a request to any other host, which the browser cannot reach, fails the test."""
-    context = browser.new_context(viewport={"width": 1280, "height": 720})
-    context.set_default_timeout(PATIENCE)
     asked = []
-    context.on("request", lambda request: asked.append(request.url))
+
+    def note(request):
+        asked.append(request.url)
+
+    context.on("request", note)
     yield context.new_page()
-    context.close()
+    context.remove_listener("request", note)
     assert [url for url in asked if urlsplit(url).hostname not in (None, "127.0.0.1")] == []

@@ -68,15 +68,20 @@ def store(page, items):
 def page(page):
     """A page on which an error in a script fails the test."""
     errors = []
-    page.context.on("weberror", lambda error: errors.append(error.error.message))
+
+    def note(error):
+        errors.append(error.error.message)
+
+    page.context.on("weberror", note)
     yield page
+    page.context.remove_listener("weberror", note)
     assert not errors
 
 
 @WIDTHS
 def test_a_reader_answers_wrongly_and_rightly_and_finds_it_all_after_a_reload(page, site, site_folder, width):
     requests = []
-    page.context.on("request", lambda request: requests.append(request))
+    page.on("request", lambda request: requests.append(request))
     page.set_viewport_size({"width": width, "height": 800})
     page.goto(f"{site}{CHAPTER}#exercise-{NUMBER}")
     number = Exercise(page, NUMBER)
@@ -153,7 +158,7 @@ def test_python_starts_at_the_first_touch_and_a_failure_to_start_can_be_retried(
     expect(page.locator("maia-explorer").first).to_have_attribute("data-state", "ready")
     number = Exercise(page, NUMBER)
     held = []
-    page.context.route("**/maialab-*.zip", lambda route: held.append(route))
+    page.route("**/maialab-*.zip", lambda route: held.append(route))
     with page.expect_worker():
         number.field.focus()
     number.answer("6.5")
@@ -162,7 +167,7 @@ def test_python_starts_at_the_first_touch_and_a_failure_to_start_can_be_retried(
         page.wait_for_timeout(100)
     held[0].fulfill(status=404)
     expect(number.status).to_contain_text("Python could not start")
-    page.context.unroute("**/maialab-*.zip")
+    page.unroute("**/maialab-*.zip")
     number.press("Check")
     expect(number.verdict).to_contain_text("Right.")
 

@@ -92,7 +92,7 @@ def exercise(element):
 def hold_python(page):
     """Keeps Python from starting. The function that it returns lets it start."""
     held = []
-    page.context.route(PACKAGE, lambda route: held.append(route))
+    page.route(PACKAGE, lambda route: held.append(route))
 
     def release():
         while not held:
@@ -107,7 +107,7 @@ def test_a_page_loads_cleanly_and_its_explorers_agree_with_cpython(page, site, n
     problems = []
     page.on("pageerror", lambda error: problems.append(error.message))
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.context.on("response", lambda response: response.ok or problems.append(response.url))
+    page.on("response", lambda response: response.ok or problems.append(response.url))
     page.goto(f"{site}{name}.html")
     for element in page.locator("maia-explorer").all():
         exercise(element)
@@ -156,9 +156,8 @@ def test_a_newcomer_gets_a_first_answer_without_python_and_sees_when_the_next_is
     assert_shows(element, positions, "python")
 
 
-def test_old_numbers_fade_for_a_slow_answer_but_not_for_a_quick_one(page, site):
+def test_old_numbers_fade_for_a_slow_answer_but_not_for_a_quick_one(page, site, clock):
     hold_python(page)
-    page.clock.install()
     page.goto(site)
     element = page.locator("maia-explorer")
     element.evaluate("""node => {
@@ -168,15 +167,15 @@ def test_old_numbers_fade_for_a_slow_answer_but_not_for_a_quick_one(page, site):
     }""")
     element.locator("[name=context]").press("Home")
     expect(element).to_have_attribute("data-state", "ready")
-    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 60"))
+    clock.pause_at(page.evaluate("Date.now() / 1000 + 60"))
     for delay, fades in ((100, False), (500, True)):
         page.evaluate("delay => { window.delay = delay; }", delay)
         element.locator("[name=batch]").press("ArrowRight")
-        page.clock.run_for(delay - 1)
+        clock.run_for(delay - 1)
         assert element.get_attribute("data-state") == "busy"
         assert (element.get_attribute("data-stale") is not None) == fades
         assert ("Computing" in element.get_by_role("status").text_content()) == fades
-        page.clock.run_for(1000)
+        clock.run_for(1000)
         assert element.get_attribute("data-state") == "ready" and element.get_attribute("data-stale") is None
 
 
@@ -221,15 +220,15 @@ def test_no_control_and_no_chart_moves_as_the_values_change(page, site):
 
 
 def test_a_failure_to_start_is_shown_and_can_be_retried(page, site):
-    page.context.route(PACKAGE, lambda route: route.fulfill(status=404))
-    page.context.route("**/views-*/*", lambda route: route.fulfill(status=404))
+    page.route(PACKAGE, lambda route: route.fulfill(status=404))
+    page.route("**/views-*/*", lambda route: route.fulfill(status=404))
     page.goto(site)
     element = page.locator("maia-explorer")
     expect(element.get_by_role("status")).to_contain_text("Python could not start")
     expect(element.locator("svg")).to_be_visible()
     element.locator("[name=batch]").press("Home")
     expect(element.get_by_role("status")).to_contain_text("(404). The faded results are for another setting")
-    page.context.unroute(PACKAGE)
+    page.unroute(PACKAGE)
     element.get_by_role("button", name="Try again").click()
     assert_shows(element, [0, *defaults(EXPLORERS["decode-time"])[1:]], "python")
 

@@ -67,9 +67,8 @@ def test_on_a_phone_a_wide_diagram_scrolls_or_is_shown_whole(page, site):
 
 
 @at_both_widths
-def test_a_picture_is_stepped_by_buttons_and_keys_and_played(page, site, width):
+def test_a_picture_is_stepped_by_buttons_and_keys_and_played(page, site, clock, width):
     said = [text for _, text in diagrams.streaming().frames]
-    page.clock.install()
     open_at(page, site + CHAPTERS[0], width)
     picture = page.locator("maia-steps").first
     height = picture.bounding_box()["height"]
@@ -92,6 +91,6 @@ def test_a_picture_is_stepped_by_buttons_and_keys_and_played(page, site, width):
 
     picture.press("Space")
     expect(picture.get_by_role("button", name="Pause")).to_be_visible()
-    page.clock.run_for(60_000)
+    clock.run_for(60_000)
     expect_frame(len(said) - 1)
     expect(picture.get_by_role("button", name="Play")).to_be_visible()

@@ -130,7 +130,7 @@ def test_a_config_is_dropped_refused_and_linked_and_its_name_stays_text(page, si
 
 def test_the_default_is_shown_before_python_starts_and_is_dimmed_once_stale(page, site):
     held = []
-    page.context.route("**/pyodide.asm.wasm", lambda route: held.append(route))
+    page.route("**/pyodide.asm.wasm", lambda route: held.append(route))
     bench = opened(page, site + PAGE)
     results = bench.locator(".maia-results")
     expect(results).to_contain_text(view_of(default_setting())["sections"][0]["rows"][0][1]["text"])
@@ -146,10 +146,10 @@ def test_the_default_is_shown_before_python_starts_and_is_dimmed_once_stale(page
 
 
 def test_a_failure_loses_nothing_and_can_be_retried(page, site):
-    page.context.route("**/maialab-*.zip", lambda route: route.fulfill(status=404))
+    page.route("**/maialab-*.zip", lambda route: route.fulfill(status=404))
     bench = opened(page, site + PAGE + "#batch=3")
     expect(bench.get_by_role("status")).to_contain_text("could not be fetched")
-    page.context.unroute("**/maialab-*.zip")
+    page.unroute("**/maialab-*.zip")
     bench.get_by_role("button", name="Try again").click()
     assert_shows(bench, default_setting() | {"batch": "3"})
     page.evaluate(DROP, ["deep.json", list(b"[" * 100_000)])
