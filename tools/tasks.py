@@ -166,10 +166,10 @@ def test() -> None:
     with ThreadPoolExecutor() as pool:
         built = pool.submit(run, "jupyter-book", "build", "--all", "--quiet", "--warningiserror", "--keep-going", ".")
         _check_code()
+        if os.environ.get("MAIALAB_REAL_MODELS"):
+            install("requirements-models.txt")
+            configs()
         built.result()
-    if os.environ.get("MAIALAB_REAL_MODELS"):
-        install("requirements-models.txt")
-        configs()
     _pytest("--nbval", "--nbval-current-env", "--nbval-cell-timeout=300", "chapters", "tests", "maialab")
 
 

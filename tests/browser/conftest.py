@@ -92,11 +92,17 @@ def shared_context(browser):
 
 @pytest.fixture(scope="module")
 def site(address, shared_context):
-    """The site's address. One tab keeps a Python running, so that no later one has to compile Pyodide again."""
-    tab = shared_context.new_page()
-    tab.goto(f"{address}chapters/index.html")
-    tab.evaluate("maia.python.ask('maialab')")
+    """The site's address. One tab stays open on it, which keeps its process alive and can clear its storage."""
+    shared_context.new_page().goto(f"{address}_static/favicon.svg")
     return address
+
+
+@pytest.fixture(scope="module")
+def compiled_pyodide(site, shared_context):
+    """A Python keeps running in that tab, so that no later one has to compile Pyodide again."""
+    (tab,) = shared_context.pages
+    tab.goto(f"{site}chapters/index.html")
+    tab.evaluate("maia.python.ask('maialab')")
 
 
 @pytest.fixture

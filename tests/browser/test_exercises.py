@@ -13,7 +13,7 @@ from maialab.course.solutions import all_solutions
 from tests import toys
 from tests.contents import chapter, chapter_page
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("compiled_pyodide")]
 
 TITLE = "Precision formats"
 CHAPTER = chapter_page(TITLE)
@@ -295,9 +295,10 @@ def test_the_contents_count_only_this_books_present_exercises(page, site):
     expect(progress(page)).to_have_accessible_name(f"{len(STARTERS)} of {len(STARTERS)} exercises solved")
 
 
-def test_blocked_storage_gives_a_note_and_answers_are_still_marked(browser, site):
+@ALONE
+def test_blocked_storage_gives_a_note_and_answers_are_still_marked(context, site):
     # Not the fixture's page: the theme's own scripts raise errors when storage is refused.
-    with browser.new_page() as page:
+    with context.new_page() as page:
         refuse = 'get() { throw new DOMException("Access is denied", "SecurityError"); }'
         page.add_init_script(f"Object.defineProperty(window, 'localStorage', {{ {refuse} }})")
         page.goto(site + CHAPTER)

@@ -9,7 +9,7 @@ from maialab.course.explorers import EXPLORERS
 from tests import toys
 from tests.contents import chapter_page
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("compiled_pyodide")]
 
 PAGES = re.findall(r"(?:root|file): (\S+)", (toys.ROOT / "_toc.yml").read_text(encoding="utf-8"))
 PACKAGE = "**/maialab-*.zip"

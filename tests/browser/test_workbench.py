@@ -10,7 +10,7 @@ from maialab.course.workbench import default_setting, view_of
 from tests.browser.test_explorers import assert_agrees
 from tests.course.test_workbench import CONFIG, GOOD, ask
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("compiled_pyodide")]
 
 PAGE = "chapters/workbench.html"
 MARKUP = "<img src=x onerror=alert(1)>'s.json"
