@@ -4,6 +4,7 @@ The notebooks use no MyST syntax, so that they read well in any viewer. Here, as
 become figures, exercises and folded solutions, and its explorers become live elements.
 """
 
+import gc
 import json
 import re
 import shutil
@@ -103,6 +104,8 @@ class Book:
 
 def setup(app: Sphinx) -> dict[str, Any]:
     """Connect the extension."""
+    # Sphinx keeps every page's tree. At the usual threshold, collecting garbage is a third of its time.
+    gc.set_threshold(100_000)
     docstrings.connect(app)
     glossary.connect(app)
     sources.connect(app)
