@@ -149,6 +149,7 @@ def page(context):
         asked.append(request.url)
 
     context.on("request", note)
-    yield context.new_page()
+    with context.new_page() as page:
+        yield page
     context.remove_listener("request", note)
     assert [url for url in asked if urlsplit(url).hostname not in (None, "127.0.0.1")] == []
